@@ -1,0 +1,51 @@
+"""Every error that unspool raises on purpose."""
+
+
+class UnspoolError(Exception):
+    """The base of all unspool errors. The message is one line, fit to show to a user."""
+
+
+class SourceError(UnspoolError):
+    """A source cannot be read, or no longer holds what was read from it."""
+
+
+class BadRecord(UnspoolError, ValueError):
+    """A record is not JSON, or lacks what its format requires."""
+
+
+class PatchError(UnspoolError):
+    """A patch does not apply. `kind` is a stable name for the cause."""
+
+    def __init__(self, message: str, kind: str = "invalid_operation") -> None:
+        super().__init__(message)
+        self.kind = kind
+        self.op_index: int | None = None
+
+
+class BadPointer(UnspoolError, ValueError):
+    """Text that is not an RFC 6901 pointer."""
+
+
+class MissingValue(UnspoolError, LookupError):
+    """A well-formed pointer names nothing."""
+
+
+class PositionError(UnspoolError, IndexError):
+    """A step, patch, line, turn or checkpoint that the thread does not have."""
+
+
+class ThreadChoiceError(UnspoolError, LookupError):
+    """A thread id matches no thread, or several."""
+
+
+class QueryError(UnspoolError, ValueError):
+    """A query does not parse. `column` counts from 1."""
+
+    def __init__(self, reason: str, column: int) -> None:
+        super().__init__(f"bad query at column {column}: {reason}")
+        self.reason = reason
+        self.column = column
+
+
+class Refusal(UnspoolError):
+    """A fork, chat or restore that would break a rule or lose data."""

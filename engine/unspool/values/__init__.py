@@ -1,0 +1,1 @@
+"""JSON values: reading, writing, addressing, comparing and editing them."""

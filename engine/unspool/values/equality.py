@@ -1,0 +1,59 @@
+"""Type-strict equality and deep copies, at any depth."""
+
+from collections.abc import Iterator
+
+from unspool.values.types import Json
+
+
+def equal(first: Json, second: Json, *, numbers_by_value: bool = False) -> bool:
+    """Whether two values are the same JSON: 1, 1.0 and true differ, and NaN equals NaN."""
+    pending = [(first, second)]
+    while pending:
+        left, right = pending.pop()
+        if left is right:
+            continue
+        kind = type(left)
+        if kind is not type(right):
+            if not (numbers_by_value and {kind, type(right)} == {int, float} and left == right):
+                return False
+        elif kind is dict:
+            if left.keys() != right.keys():
+                return False
+            pending.extend([(value, right[key]) for key, value in left.items()])
+        elif kind is list:
+            if len(left) != len(right):
+                return False
+            pending.extend(zip(left, right, strict=True))
+        elif left != right and (left == left or right == right):
+            return False
+    return True
+
+
+def clone(value: Json) -> Json:
+    """A copy that shares no container with `value`. Tuples become lists."""
+    if not isinstance(value, dict | list | tuple):
+        return value
+    box = [value]
+    pending: list[Json] = [box]
+    while pending:
+        container = pending.pop()
+        for key, child in container.items() if type(container) is dict else enumerate(container):
+            if isinstance(child, (dict, list, tuple)):
+                container[key] = copied = dict(child) if isinstance(child, dict) else list(child)
+                pending.append(copied)
+    return box[0]
+
+
+def leaves(value: Json, *, keys: bool = False) -> Iterator[Json]:
+    """Every scalar inside `value`, and with `keys` every object key too, in no set order."""
+    pending = [value]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, dict):
+            if keys:
+                yield from item
+            pending.extend(item.values())
+        elif isinstance(item, list | tuple):
+            pending.extend(item)
+        else:
+            yield item
