@@ -1,0 +1,1 @@
+"""The values that describe a run, whatever format it came from."""
