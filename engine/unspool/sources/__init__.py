@@ -1,0 +1,1 @@
+"""Getting records out of files, folders and pipes, and keeping hold of them."""

@@ -1,0 +1,111 @@
+"""A file that is appended to, and now and then rotated, replaced or overwritten."""
+
+import zlib
+from collections import deque
+from enum import Enum
+from pathlib import Path
+
+from unspool.errors import SourceError
+from unspool.sources.decoding import CHUNK_BYTES
+from unspool.sources.framing import is_whole_record
+from unspool.sources.open_file import OpenFile, identity_of
+
+# Bytes already read are recognised by a checksum of the start and by the last few, verbatim.
+_CHECKED_START = 1 << 18
+_CHECKED_END = 1024
+_ROTATED_FILES_KNOWN = 32
+
+
+class Turnover(Enum):
+    """Why the bytes that follow do not continue the ones before."""
+
+    ROTATED = "the file was rotated"
+    REPLACED = "the file was replaced"
+    OVERWRITTEN = "the file was truncated or overwritten"
+
+
+class AppendedFile:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.file = OpenFile(path)
+        self._successors: deque[OpenFile] = deque()
+        self._rotated: deque[OpenFile] = deque(maxlen=_ROTATED_FILES_KNOWN)
+        self.offset = self._start_sum = 0
+        self._end = b""
+        self._paused = False
+
+    def read(self) -> bytes | Turnover:
+        """The next bytes; none when there is nothing new."""
+        self.look_for_successor()
+        if not self.file.held and self._successors:
+            return self._move_on()
+        if self._paused and not self._starts_the_same(self.file):
+            return self._start_over()
+        data = self.file.read(self.offset - len(self._end), len(self._end) + CHUNK_BYTES)
+        if not data.startswith(self._end):
+            return self._start_over()
+        fresh = data[len(self._end) :]
+        self._paused = not fresh
+        if not fresh:
+            return self._move_on() if self._successors else b""
+        if self.offset < _CHECKED_START:
+            self._start_sum = zlib.crc32(fresh[: _CHECKED_START - self.offset], self._start_sum)
+        self.offset += len(fresh)
+        self._end = data[-_CHECKED_END:]
+        return fresh
+
+    def look_for_successor(self) -> None:
+        """Hold on to each file that takes the name, so that none is lost while we are behind."""
+        newest = self._successors[-1] if self._successors else self.file
+        try:
+            if identity_of(self.path.stat()) != newest.identity:
+                self._successors.append(OpenFile(self.path))
+        except (OSError, SourceError):
+            return  # The name is absent for now; the old file may still grow.
+
+    def held_files(self) -> list[OpenFile]:
+        """This file's past, present and future holders of the name that are still open."""
+        return [file for file in (*self._rotated, self.file, *self._successors) if file.held]
+
+    def close(self) -> None:
+        for file in self.held_files():
+            file.release()
+
+    def _move_on(self) -> bytes | Turnover:
+        successor = self._successors[0]
+        start = successor.read(0, CHUNK_BYTES)
+        # Writers often finish with the old file after creating the new one, and what the new one
+        # means cannot be told before its first record.
+        if len(self._successors) == 1 and not _has_begun(start):
+            return b""
+        if not start:
+            self._successors.popleft().release()
+            return self._move_on()
+        renamed = self.file.held and self.file.status().st_nlink > 0
+        if renamed:
+            self._rotated.append(self.file)
+        self.file = self._successors.popleft()
+        same_end = self.file.read(self.offset - len(self._end), len(self._end)) == self._end
+        if not renamed and same_end and self._starts_the_same(self.file):
+            return self.read()
+        self._rewind()
+        return Turnover.ROTATED if renamed else Turnover.REPLACED
+
+    def _start_over(self) -> bytes | Turnover:
+        if not self.file.status().st_size:
+            self._paused = True
+            return self._move_on() if self._successors else b""
+        self._rewind()
+        return Turnover.OVERWRITTEN
+
+    def _starts_the_same(self, file: OpenFile) -> bool:
+        return zlib.crc32(file.read(0, min(self.offset, _CHECKED_START))) == self._start_sum
+
+    def _rewind(self) -> None:
+        self.offset = self._start_sum = 0
+        self._end = b""
+        self._paused = False
+
+
+def _has_begun(start: bytes) -> bool:
+    return b"\n" in start or len(start) == CHUNK_BYTES or is_whole_record(start)

@@ -1,0 +1,44 @@
+"""The files of a folder that might be logs."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+_SKIPPED_FOLDERS = frozenset(
+    {".git", ".hg", ".venv", "venv", "node_modules", "__pycache__", ".mypy_cache", ".tox"}
+)
+# Runtimes write a temporary file and rename it; the half-written one is no log.
+_SKIPPED_ENDINGS = (".tmp", ".swp", "~", "-wal", "-shm", "-journal")
+
+
+def might_be_log(name: str) -> bool:
+    return not name.endswith(_SKIPPED_ENDINGS) and not name.startswith(".tmp")
+
+
+def is_searched(folder: Path, path: Path) -> bool:
+    """Whether a search of `folder` would come to `path`."""
+    parts = path.relative_to(folder).parts if path.is_relative_to(folder) else ()
+    return bool(parts) and might_be_log(parts[-1]) and _SKIPPED_FOLDERS.isdisjoint(parts[:-1])
+
+
+def files_in(folder: Path, depth: int | None = None) -> Iterator[Path]:
+    """Regular files, shallowest first and then by name. Links to folders are not followed."""
+    level = [folder]
+    while level and (depth is None or depth >= 0):
+        below: list[Path] = []
+        for current in level:
+            for entry in _entries(current):
+                if entry.is_dir(follow_symlinks=False):
+                    if entry.name not in _SKIPPED_FOLDERS:
+                        below.append(current / entry.name)
+                elif might_be_log(entry.name) and os.path.isfile(entry):
+                    yield current / entry.name
+        level, depth = below, None if depth is None else depth - 1
+
+
+def _entries(folder: Path) -> list[os.DirEntry[str]]:
+    try:
+        with os.scandir(folder) as entries:
+            return sorted(entries, key=lambda entry: entry.name)
+    except OSError:
+        return []  # It vanished or is not ours to read, so it holds no logs for us.

@@ -1,0 +1,75 @@
+"""Finding the whole records in a line that a crashed writer damaged."""
+
+import json
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+from unspool.sources.value_framing import SKIMMER
+from unspool.values.codec import loads
+from unspool.values.rfc6902 import looks_like_patch
+from unspool.values.types import Json
+
+_RECORD_START = re.compile(r'\{\s*"|\[\s*\{\s*"')
+_FILLER = re.compile(r"[\0\s\ufeff]*")
+# Each try may skim the rest of the line, so the tries together get a fixed amount of text.
+_SKIM_BUDGET = 8_000_000
+
+
+class Piece(NamedTuple):
+    data: bytes
+    whole: bool
+
+
+def salvage(line: bytes, recognises: Callable[[Json], bool]) -> list[Piece]:
+    """Split `line` into whole records and the damage between them.
+
+    A torn record holds whole objects of its own, which must not pass for records. So after damage,
+    records count only if they run to the end of the line, and where the first could be a member of
+    the torn record, only if the format `recognises` it.
+    """
+    text = line.decode("utf-8", "surrogateescape")
+    pieces, at = _leading_records(text, 0)
+    if at == len(text):
+        return pieces
+    budget = _SKIM_BUDGET if text[at] in "{[" or "\0" in text or pieces else 0
+    for start in _RECORD_START.finditer(text, at + 1) if budget else ():
+        following, end = _leading_records(text, start.start())
+        if end == len(text) and _stands_alone(text[at : start.start()], following, recognises):
+            return [*pieces, _piece(text[at : start.start()], whole=False), *following]
+        budget -= max(end - start.start(), 1000 + len(text) // 20)
+        if budget < 0:
+            break
+    return [*pieces, _piece(text[at:], whole=False)]
+
+
+def _stands_alone(before: str, pieces: list[Piece], recognises: Callable[[Json], bool]) -> bool:
+    if not before.rstrip().endswith((":", ",", "[")):
+        return True
+    try:
+        first = loads(pieces[0].data)
+    except ValueError:
+        return False
+    return len(pieces) > 1 or (not looks_like_patch(first) and recognises(first))
+
+
+def _leading_records(text: str, at: int) -> tuple[list[Piece], int]:
+    pieces: list[Piece] = []
+    while True:
+        filler = _FILLER.match(text, at)
+        assert filler is not None
+        if "\0" in filler[0]:
+            pieces.append(_piece(filler[0], whole=False))
+        at = filler.end()
+        if not _RECORD_START.match(text, at):
+            return pieces, at
+        try:
+            end = SKIMMER.raw_decode(text, at)[1]
+        except (json.JSONDecodeError, RecursionError):
+            return pieces, at
+        pieces.append(_piece(text[at:end], whole=True))
+        at = end
+
+
+def _piece(text: str, *, whole: bool) -> Piece:
+    return Piece(text.encode("utf-8", "surrogateescape"), whole)

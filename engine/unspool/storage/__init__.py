@@ -1,0 +1,1 @@
+"""What unspool keeps in the user's data folder, and how files are written safely."""
