@@ -1,0 +1,1 @@
+"""Folding records into frames, and finding any frame again quickly."""

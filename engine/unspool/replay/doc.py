@@ -1,0 +1,272 @@
+"""The document that a format's records edit: state, messages, run and scratch."""
+
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+from unspool.errors import BadRecord
+from unspool.model.detached import evolve, peek
+from unspool.model.message import Message
+from unspool.model.problem import Severity
+from unspool.model.run_state import RunState
+from unspool.model.usage import add_known, add_usage, checked_cost, prompt_tokens
+from unspool.replay import index as facts
+from unspool.replay import kinds
+from unspool.values.editor import Editor, Frozen, UndoLog
+from unspool.values.preview import one_line, preview
+from unspool.values.types import MISSING, JsonObject
+
+TextField = Literal["content", "thinking"]
+
+
+class Snapshot(NamedTuple):
+    state: Frozen
+    messages: Frozen
+    scratch: Frozen
+    run: RunState
+
+
+class Splice(NamedTuple):
+    """`messages[start:stop]` became `inserted`."""
+
+    start: int
+    stop: int
+    inserted: Sequence[Message]
+
+
+class TextAppended(NamedTuple):
+    position: int
+    field: TextField
+    text: str
+
+
+EMPTY = Snapshot(Frozen({}), Frozen([]), Frozen({}), RunState())
+
+
+def kind_of_message(message: Message) -> int:
+    if message.tool_calls:
+        return kinds.CALL
+    return kinds.RESULT if message.role == "tool" else kinds.MESSAGE
+
+
+class Doc:
+    """`state` is what users see, and `scratch` the format's own memory; both are JSON editors.
+
+    Every change goes through these methods and editors, so that a failed step can be undone. The
+    methods that only note a fact do nothing when a step is folded again.
+    """
+
+    def __init__(
+        self, start: Snapshot, index: facts.Index | None = None, *, user_turns: bool = False
+    ) -> None:
+        self.undo: UndoLog = []
+        self.state = Editor(start.state, self.undo)
+        self.scratch = Editor(start.scratch, self.undo)
+        self.step = 0
+        self.index = index
+        self.message_journal: list[Splice | TextAppended] | None = None
+        self._messages = Editor(start.messages, self.undo)
+        self._run = [start.run]
+        self.user_turns = user_turns
+        # Streamed text waits here in pieces, because joining at each delta would be quadratic.
+        self._streams: dict[tuple[int, TextField], list[str]] = {}
+        self._streamed_bytes = 0
+
+    # Messages
+
+    @property
+    def messages(self) -> Sequence[Message]:
+        """Changes with later edits. Reading it joins streamed text, so avoid it for each delta."""
+        self._join_streams()
+        messages: list[Message] = self._messages.value
+        return messages
+
+    @property
+    def message_count(self) -> int:
+        return len(self._messages.value)
+
+    def add_message(self, message: Message) -> int:
+        """Append a message, and return the kind of step that this makes."""
+        if self.message_journal is not None:
+            count = self.message_count
+            self.message_journal.append(Splice(count, count, (message,)))
+        self._messages.append((), message)
+        self._note_message(message)
+        return kind_of_message(message)
+
+    def replace_message(self, position: int, message: Message) -> None:
+        self.splice_messages(position, position + 1, (message,))
+
+    def set_messages(self, messages: Sequence[Message]) -> None:
+        """Make the conversation `messages`. Those that were there already do not count as new."""
+        old, start, end = self.messages, 0, 0
+        shorter = min(len(old), len(messages))
+        while start < shorter and (old[start] is messages[start] or old[start] == messages[start]):
+            start += 1
+        while end < shorter - start and old[-1 - end] == messages[-1 - end]:
+            end += 1
+        self.splice_messages(start, len(old) - end, messages[start : len(messages) - end])
+
+    def splice_messages(self, start: int, stop: int, inserted: Sequence[Message] = ()) -> None:
+        """Replace `messages[start:stop]`."""
+        if not 0 <= start <= stop <= self.message_count:
+            raise BadRecord(f"the thread has no messages {start} to {stop}")
+        if start == stop and not inserted:
+            return
+        removed = self.messages[start:stop]
+        if self.message_journal is not None:
+            self.message_journal.append(Splice(start, stop, tuple(inserted)))
+        if start == self.message_count:
+            for message in inserted:
+                self._messages.append((), message)
+        else:
+            items = self._messages.own(self._messages.box, 0)
+            items[start:stop] = inserted
+            self.undo.append((items, slice(start, start + len(inserted)), removed))
+        if self.index is not None:
+            known = {_identity(message) for message in removed}
+            old_calls = {call for message in removed for call in message.tool_calls}
+            for message in inserted:
+                self._note_message(message, new=_identity(message) not in known, known=old_calls)
+
+    def append_text(self, position: int, text: str, field: TextField = "content") -> None:
+        """Extend a message's text by one streamed piece."""
+        if type(text) is not str:
+            raise BadRecord(f"streamed text must be a string, not {preview(text, 40)}")
+        if not 0 <= position < self.message_count:
+            raise BadRecord(f"the thread has no message {position}")
+        key = (position, field)
+        if key not in self._streams:
+            so_far = getattr(self._messages.value[position], field) or ""
+            self._streams[key] = [so_far]
+            self._streamed_bytes = max(self._streamed_bytes, len(so_far))
+            self.undo.append((self._streams, key, MISSING))
+        self._streams[key].append(text)
+        self.undo.append((self._streams[key], -1, MISSING))
+        if self.message_journal is not None:
+            self.message_journal.append(TextAppended(position, field, text))
+
+    # The run
+
+    @property
+    def run(self) -> RunState:
+        """Read only: change it with `update_run` and `add_usage`."""
+        return self._run[0]
+
+    def update_run(self, **changes: Any) -> None:
+        before = self._run[0]
+        self.undo.append((self._run, 0, before))
+        self._run[0] = after = evolve(before, **changes)
+        if self.index is not None and "total_usage" in changes:
+            tokens = after.total_tokens
+            if tokens is not None and tokens != before.total_tokens:
+                self._note(self.index.tokens, facts.TokenTotal(self.step, tokens))
+
+    def add_usage(
+        self, usage: JsonObject | None, *, prompt: int | None = None, cost: float | None = None
+    ) -> None:
+        """Count one model call. `usage` comes from `token_usage` and may be a correction.
+
+        Pass `prompt`, the input with its cache, where cache reads are not counted on top of input.
+        """
+        run = self.run
+        changes: JsonObject = {"cost": add_known(run.cost, checked_cost(cost))}
+        if usage is not None:
+            whole_prompt = prompt_tokens(usage) if prompt is None else prompt
+            changes["total_usage"] = add_usage(run.total_usage, usage)
+            changes["prompt_tokens"] = add_known(run.prompt_tokens, whole_prompt)
+        self.update_run(**changes)
+
+    # Facts about this step
+
+    def begin_turn(self, turn_id: str | None = None) -> None:
+        if self.index is not None:
+            self._note(self.index.turn_edges, facts.TurnEdge(self.step, turn_id))
+
+    def end_turn(self, message_count: int | None = None) -> None:
+        """The latest turn ends here. Pass `message_count` if later messages are already present."""
+        if self.index is not None:
+            count = self.message_count if message_count is None else message_count
+            self._note(self.index.turn_edges, facts.TurnEdge(self.step, None, count))
+
+    def mark_checkpoint(self, checkpoint_id: str) -> None:
+        if self.index is not None:
+            self._note(self.index.checkpoints, facts.Label(self.step, checkpoint_id))
+
+    def mark_rewind(self, target: int) -> None:
+        """The thread went back to step `target`; the steps since are abandoned."""
+        if self.index is not None and 0 <= target < self.step:
+            self._note(self.index.rewinds, facts.Rewind(self.step, target))
+
+    def mark_failed(
+        self, message: str, cause: Literal["patch", "record", "tool", "run"] = "run"
+    ) -> None:
+        """The run reports an error here. A result with `is_error` is marked without this."""
+        if self.index is not None:
+            self._note(self.index.failures, facts.Failure(self.step, cause, one_line(message, 400)))
+
+    def remark(self, message: str, severity: Severity = "warning") -> None:
+        """Report a problem with this record that does not stop it from being folded."""
+        if self.index is not None:
+            self._note(self.index.remarks, facts.Remark(self.step, severity, message))
+
+    def set_trust(self, trust: facts.Trust, reason: str | None = None) -> None:
+        """From this step on. Only `exact`, after a snapshot, lifts an earlier doubt."""
+        if self.index is None:
+            return
+        current = self.index.trust[-1].trust if self.index.trust else "exact"
+        if trust != current and (trust, current) != ("partial", "uncertain"):
+            self._note(self.index.trust, facts.TrustChange(self.step, trust, reason))
+
+    # For the engine
+
+    @property
+    def retained_bytes(self) -> int:
+        """About how much memory a snapshot taken now would keep alive."""
+        editors = (self.state, self.scratch, self._messages)
+        return self._streamed_bytes + sum(editor.retained_bytes for editor in editors)
+
+    def freeze(self, *, keep_growing: bool = False) -> Snapshot:
+        self._join_streams()
+        self.undo.clear()
+        self._streamed_bytes = 0
+        editors = (self.state, self._messages, self.scratch)
+        state, messages, scratch = (each.freeze(keep_growing=keep_growing) for each in editors)
+        return Snapshot(state, messages, scratch, self.run)
+
+    def _join_streams(self) -> None:
+        for key in list(self._streams):
+            position, field = key
+            pieces = self._streams.pop(key)
+            self.undo.append((self._streams, key, pieces))
+            message = evolve(self._messages.value[position], **{field: "".join(pieces)})
+            self._messages.set((position,), message)
+
+    def _note(self, listed: list[Any], fact: object) -> None:
+        listed.append(fact)
+        self.undo.append((listed, -1, MISSING))
+
+    def _note_message(
+        self, message: Message, *, new: bool = True, known: set[Any] | None = None
+    ) -> None:
+        index = self.index
+        if index is None:
+            return
+        for call in message.tool_calls:
+            if not known or call not in known:
+                fact = facts.Call(self.step, call.id, call.name, peek(call, "arguments"))
+                self._note(index.calls, fact)
+                earlier = index.calls_by_id.get(call.id, MISSING)
+                self.undo.append((index.calls_by_id, call.id, earlier))
+                index.calls_by_id[call.id] = fact
+        if not new:
+            return
+        if message.tool_call_id is not None:
+            self._note(index.answers, facts.Answer(self.step, message.tool_call_id))
+        if message.is_error:
+            self.mark_failed(message.content, "tool" if message.role == "tool" else "run")
+        if message.role == "user" and self.user_turns:
+            self.begin_turn()
+
+
+def _identity(message: Message) -> tuple[object, ...]:
+    return message.role, message.id or message.content, message.tool_call_id, message.is_error

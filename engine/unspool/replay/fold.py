@@ -1,0 +1,93 @@
+"""What replay asks of a format: how a record edits the document, and how to describe it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from unspool.errors import BadRecord, PatchError, UnspoolError
+from unspool.replay.doc import Doc
+from unspool.values.types import Json, JsonObject
+
+# A record can hold anything anywhere. A fold checks what it relies on, with errors that name the
+# field; whatever it misses surfaces as one of these and still costs only that record.
+RECORD_FAULTS = (
+    UnspoolError,
+    LookupError,
+    TypeError,
+    ValueError,
+    AttributeError,
+    ArithmeticError,
+    RecursionError,
+)
+
+
+def explain_fault(error: Exception) -> str:
+    if isinstance(error, PatchError):
+        return f"patch does not apply: {error}"
+    if isinstance(error, BadRecord):
+        return f"bad record: {error}"
+    if isinstance(error, KeyError):
+        return f"bad record: {error} is missing"
+    return f"bad record: a field has the wrong shape ({error})"
+
+
+@dataclass
+class Description:
+    """A step in words. Times are RFC 3339."""
+
+    summary: str
+    time: str | None = None
+    actor: str | None = None
+    # The tools that the step calls, answers for, or writes on behalf of.
+    tools: Sequence[str] = ()
+    # The call that the step answers, or that the log names as the cause of its writes.
+    call_id: str | None = None
+    # What a text search looks at: texts, arguments, results and written values. For a step with no
+    # note, every word of it must stand in the record itself. A delta gives just its new text.
+    content: Sequence[Json] = ()
+    # What about this step is a guess, such as its place in the order.
+    inferred: str | None = None
+    # Further facts for the Step pane, by label. A value with the label "diff" is a unified diff.
+    details: JsonObject = field(default_factory=dict)
+
+
+class Interruption(NamedTuple):
+    """The note of a step that the engine adds itself: a damaged record, or a marker."""
+
+    kind: int
+    text: str
+
+
+class Fold(ABC):
+    name: str
+    # Top-level keys of the state that belong to the runtime. A trailing * matches any ending.
+    reserved_keys: tuple[str, ...] = ()
+    # Whether each user message starts a turn. If not, the fold calls `begin_turn` itself.
+    turns_start_at_user_messages = True
+    # Whether the fold sets every field of the run state, so that frames fill in none of them.
+    folds_whole_run_state = False
+    keyframe_interval = 1000
+
+    @abstractmethod
+    def fold(self, doc: Doc, record: Json, note: Any) -> int:
+        """Edit `doc` as `record` says, and return the step's kind.
+
+        This runs again at every seek, so it may depend only on its arguments, and must change
+        neither `record` nor `note`. If it raises, its edits are undone and the step is an error.
+        """
+
+    @abstractmethod
+    def describe(self, record: Json, note: Any) -> Description: ...
+
+    def redact(self, record: Json) -> Json:
+        """The record as it may be shown or written: with its secrets masked."""
+        return record
+
+    def redact_text(self, text: str) -> str:
+        """The same for a damaged line, which cannot be parsed."""
+        return text
+
+    def state_ops(self, record: Json, note: Any) -> list[JsonObject] | None:
+        """All that the record does to the state, if it says so in RFC 6902 ops. Speeds up blame."""
+        return None

@@ -1,0 +1,149 @@
+"""What is noted about each step when it is first folded, so that no question needs a replay."""
+
+from array import array
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, fields
+from functools import partial
+from typing import Any, Literal, NamedTuple, TypeVar
+
+from unspool.model.problem import Severity
+from unspool.values.pointer import as_index, format_pointer
+from unspool.values.types import Json
+
+Trust = Literal["exact", "partial", "uncertain"]
+Steps = Sequence[int]
+Fact = TypeVar("Fact", bound=tuple[Any, ...])
+
+
+class Failure(NamedTuple):
+    step: int
+    cause: Literal["patch", "record", "tool", "run"]
+    message: str
+
+
+class Remark(NamedTuple):
+    step: int
+    severity: Severity
+    message: str
+
+
+class Call(NamedTuple):
+    step: int
+    id: str
+    name: str
+    arguments: Json
+
+
+class Answer(NamedTuple):
+    step: int
+    call_id: str
+
+
+class TurnEdge(NamedTuple):
+    """The start of a turn, or with `message_count` its end."""
+
+    step: int
+    id: str | None
+    message_count: int | None = None
+
+
+class Label(NamedTuple):
+    step: int
+    id: str
+
+
+class TrustChange(NamedTuple):
+    step: int
+    trust: Trust
+    reason: str | None
+
+
+class TokenTotal(NamedTuple):
+    step: int
+    tokens: int
+
+
+class Rewind(NamedTuple):
+    """At `step` the thread went back to `target`, abandoning the steps between."""
+
+    step: int
+    target: int
+
+
+def up_to(facts: list[Fact], step: int) -> int:
+    """How many of `facts` are at or before `step`."""
+    return bisect_right(facts, step, key=lambda fact: fact[0])
+
+
+def facts_at(facts: list[Fact], step: int) -> list[Fact]:
+    return facts[up_to(facts, step - 1) : up_to(facts, step)]
+
+
+def _step_lists() -> "defaultdict[str, array[int]]":
+    return defaultdict(partial(array, "I"))
+
+
+@dataclass
+class Index:
+    """Every list is in step order."""
+
+    failures: list[Failure] = field(default_factory=list)
+    remarks: list[Remark] = field(default_factory=list)
+    calls: list[Call] = field(default_factory=list)
+    answers: list[Answer] = field(default_factory=list)
+    turn_edges: list[TurnEdge] = field(default_factory=list)
+    checkpoints: list[Label] = field(default_factory=list)
+    trust: list[TrustChange] = field(default_factory=list)
+    tokens: list[TokenTotal] = field(default_factory=list)
+    rewinds: list[Rewind] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        # By exact pointer only: indexing each prefix too would cost half as much again.
+        self.writes = _step_lists()
+        # Appends are listed by their array, with the index of each, to save a key per item.
+        self.append_steps = _step_lists()
+        self.append_indexes = _step_lists()
+        # The latest call of each id.
+        self.calls_by_id: dict[str, Call] = {}
+
+    def cut(self, step: int) -> "Index":
+        """A copy that knows nothing after `step`."""
+        lists = (getattr(self, each.name) for each in fields(self))
+        index = Index(*(facts[: up_to(facts, step)] for facts in lists))
+        index.calls_by_id = {call.id: call for call in index.calls}
+        for pointer, steps in self.writes.items():
+            if steps[0] <= step:
+                index.writes[pointer] = steps[: bisect_right(steps, step)]
+        for pointer, steps in self.append_steps.items():
+            if count := bisect_right(steps, step):
+                index.append_steps[pointer] = steps[:count]
+                index.append_indexes[pointer] = self.append_indexes[pointer][:count]
+        return index
+
+    def trust_at(self, step: int) -> TrustChange:
+        count = up_to(self.trust, step)
+        return self.trust[count - 1] if count else TrustChange(0, "exact", None)
+
+    def steps_that_may_write(self, path: Sequence[str]) -> list[int]:
+        """Every step that wrote at, above or below `path`; a `*` stands for any one key."""
+        found: set[int] = set()
+        for steps in self._step_lists_near(path):
+            found.update(steps)
+        return sorted(found)
+
+    def _step_lists_near(self, path: Sequence[str]) -> Iterable[Steps]:
+        # Everything below the first wildcard is a candidate; the caller checks real values anyway.
+        path = path[: path.index("*")] if "*" in path else path
+        pointer = format_pointer(path)
+        for depth, key in enumerate(path):
+            above = format_pointer(path[:depth])
+            yield self.writes.get(above, ())
+            if above in self.append_steps and (index := as_index(key)) is not None:
+                pairs = zip(self.append_steps[above], self.append_indexes[above], strict=True)
+                yield [step for step, appended in pairs if appended == index]
+        below = pointer + "/"
+        for lists in (self.writes, self.append_steps):
+            yield lists.get(pointer, ())
+            yield from (steps for written, steps in lists.items() if written.startswith(below))
