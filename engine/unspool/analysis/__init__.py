@@ -1,0 +1,1 @@
+"""Questions about timelines: blame, queries, findings and comparison."""

@@ -1,0 +1,1 @@
+"""Going on from a past step: forks, side chats and restores."""

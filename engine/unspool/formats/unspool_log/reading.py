@@ -1,0 +1,112 @@
+"""Routing the lines of an unspool log to their threads."""
+
+from collections.abc import Callable
+
+from unspool.errors import BadRecord, SourceError
+from unspool.formats.reader import Context, Reader
+from unspool.formats.unspool_log import lines
+from unspool.model.origin import Origin
+from unspool.replay.timeline import Timeline
+from unspool.values.equality import equal
+from unspool.values.fields import as_object, lenient, optional, required
+from unspool.values.preview import preview
+from unspool.values.types import Json, JsonObject
+
+VERSION = 1
+
+
+def is_header(record: Json) -> bool:
+    if type(record) is not dict:
+        return False
+    return record.get("type") == "thread" or ("unspool" in record and "type" not in record)
+
+
+class UnspoolReader(Reader):
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._current: Timeline | None = None
+        self._add_to_current: Callable[[int, Json], None] | None = None
+        # Threads whose header is of a later version; None stands for "the latest header's".
+        self._refused: set[str | None] = set()
+
+    def record(self, record: Json, handle: int) -> None:
+        add = self._add_to_current
+        if (
+            add
+            and type(record) is dict
+            and record.get("type") == "patch"
+            and "thread" not in record
+        ):
+            add(handle, record)
+        elif is_header(record):
+            self._header(record, handle)
+        else:
+            name = optional(as_object(record, "a line"), "thread", str)
+            if name not in self._refused:
+                self._thread_named(name).history.add(handle, record)
+
+    def likeliest_owner(self, candidates: list[Timeline]) -> Timeline:
+        if self._current is not None and self._current in candidates:
+            return self._current
+        return super().likeliest_owner(candidates)
+
+    def _thread_named(self, name: str | None) -> Timeline:
+        if name is None and self._current is not None:
+            return self._current
+        thread_id = self.context.stem if name is None else name
+        timeline = self.context.threads.get(thread_id)
+        if timeline is None:
+            timeline = self.context.open_thread(thread_id)
+            with timeline.history.starting() as doc:
+                doc.set_trust("partial", "the thread's header is missing")
+        if name is None:
+            self._make_current(timeline)
+        return timeline
+
+    def _make_current(self, timeline: Timeline | None) -> None:
+        self._current = timeline
+        self._add_to_current = timeline.history.add if timeline else None
+
+    def _header(self, header: JsonObject, handle: int) -> None:
+        thread_id = lenient(header, "id", str) or self.context.stem
+        if self._refuses_version(header, thread_id, handle):
+            return
+        known = thread_id in self.context.threads
+        timeline = self.context.open_thread(thread_id, self_contained=True)
+        self._make_current(timeline)
+        self._refused -= {None, thread_id}
+        history = timeline.history
+        if known:
+            # A repeated header only switches threads, unless it says that the state is another.
+            if "state" in header and not equal(header["state"], history.head.state.value):
+                history.add(handle, header)
+            return
+        timeline.title = lenient(header, "title", str)
+        timeline.owner = lenient(header, "owner", str)
+        timeline.parent = lenient(header, "parent", str)
+        timeline.origin = Origin.from_json(header.get("origin"))
+        timeline.metadata = lenient(header, "metadata", dict) or {}
+        with history.starting(handle) as doc:
+            optional(header, "id", str)
+            timeline.context = tuple(lines.read_messages(header, "context"))
+            lines.fold_header(doc, header)
+
+    def _refuses_version(self, header: JsonObject, thread_id: str, handle: int) -> bool:
+        if "unspool" not in header:
+            return False
+        try:
+            if required(header, "unspool", int) == VERSION:
+                return False
+        except BadRecord:
+            pass
+        line = self.context.store.place(handle)[1]
+        cause = (
+            f"unspool log version {preview(header['unspool'], 20)} is not supported; "
+            f"this unspool reads version {VERSION}"
+        )
+        if not self.context.threads:
+            raise SourceError(f"line {line}: {cause}")
+        self.context.report(line, f"{cause}, so thread '{thread_id}' is left out")
+        self._refused |= {None, thread_id}
+        self._make_current(None)
+        return True

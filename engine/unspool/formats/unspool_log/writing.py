@@ -1,0 +1,208 @@
+"""Writing the steps of any timeline as unspool log lines, one line a step."""
+
+from collections.abc import Iterator
+
+from unspool.formats.unspool_log.copied import COPIED_RUN_FIELDS
+from unspool.formats.unspool_log.lines import LINE_KEYS
+from unspool.formats.unspool_log.reading import VERSION
+from unspool.formats.writing import Draft
+from unspool.model.run_state import RunState
+from unspool.replay import kinds
+from unspool.replay.doc import Splice, TextAppended
+from unspool.replay.effects import Effects, effects_of
+from unspool.replay.frame import snapshot_of
+from unspool.replay.history import History
+from unspool.replay.index import facts_at
+from unspool.replay.step import describe
+from unspool.replay.timeline import Timeline
+from unspool.values.codec import dumps
+from unspool.values.editor import Edit
+from unspool.values.fields import without_nulls
+from unspool.values.pointer import format_pointer
+from unspool.values.times import now
+from unspool.values.types import JsonObject
+
+EDITOR = "unspool"
+_NOT_COPIED_VERBATIM = (kinds.FAILED_PATCH, kinds.DAMAGED, kinds.MARKER)
+
+
+def encode_line(line: JsonObject) -> bytes:
+    return dumps(line).encode() + b"\n"
+
+
+def header_line(thread_id: str, **keys: object) -> JsonObject:
+    return {"unspool": VERSION, "type": "thread", "id": thread_id, **without_nulls(keys)}
+
+
+def start_of(timeline: Timeline, thread_id: str) -> JsonObject:
+    """A header whose step 0 is that of `timeline`."""
+    history = timeline.history
+    start = history.snapshot_at(0)
+    header = header_line(thread_id, owner=timeline.owner, metadata=timeline.metadata or None)
+    header["state"] = start.state.value
+    if start.messages.value:
+        header["messages"] = [message.to_json() for message in start.messages.value]
+    if timeline.context:
+        header["context"] = [message.to_json() for message in timeline.context]
+    blank = vars(RunState())
+    run = {key: value for key, value in vars(start.run).items() if value != blank[key]}
+    facts = _facts(history, 0, run)
+    return header | {"copied": facts} if facts else header
+
+
+def step_lines(timeline: Timeline, first: int, last: int) -> Iterator[JsonObject]:
+    """Lines that fold to the same frames as steps `first` to `last`."""
+    history = timeline.history
+    if history.fold.name != "unspool":
+        yield from (_copied_line(history, each) for each in effects_of(history, first, last))
+        return
+    doubted = {change.step for change in history.index.trust}
+    records = history.store.records(history.handles[first : last + 1])
+    for step, record in enumerate(records, first):
+        if history.kinds[step] in _NOT_COPIED_VERBATIM:
+            yield _copied_line(history, Effects(step, [], [], {}, 0))
+            continue
+        line = {key: value for key, value in record.items() if key != "thread"}
+        if line.get("type") == "thread" or step in doubted:
+            line = _copied_line(history, next(effects_of(history, step, step)))
+        yield line
+
+
+def fork_bytes(draft: Draft) -> bytes:
+    """The history up to the cut under the same step numbers, then a step for each kind of edit."""
+    origin = {"origin": draft.origin.to_json(), "time": now()}
+    if draft.origin.kind == "sideChat":
+        lines = [_side_chat_header(draft) | origin, *_added_messages(draft, 0)]
+    else:
+        header = start_of(draft.source, draft.id) | origin
+        lines = [header, *step_lines(draft.source, 1, draft.frame.step), *_edit_lines(draft)]
+    if draft.working_directories is not None:
+        directories = {"working_directories": list(draft.working_directories)}
+        lines[0]["metadata"] = lines[0].get("metadata", {}) | directories
+    return b"".join(map(encode_line, lines))
+
+
+def restore_line(draft: Draft) -> JsonObject:
+    frame = draft.frame
+    doubt = {} if frame.trust == "exact" else {"trust": frame.trust, "reason": frame.reason}
+    return {
+        "type": "restore",
+        **_stamp(),
+        "to": frame.step,
+        "state": draft.state,
+        "messages": [message.to_json() for message in draft.messages],
+        **_settings(draft.run),
+        **doubt,
+    }
+
+
+def _stamp() -> JsonObject:
+    return {"time": now(), "source": EDITOR}
+
+
+def _settings(run: RunState) -> JsonObject:
+    names = ("provider", "model", "system_prompt")
+    return without_nulls({name: getattr(run, name) for name in names})
+
+
+def _side_chat_header(draft: Draft) -> JsonObject:
+    frame = draft.frame
+    header = header_line(draft.id, owner=draft.source.owner, **_settings(draft.run))
+    header |= {"state": draft.state, "context": [each.to_json() for each in draft.context]}
+    if frame.trust != "exact":
+        header["copied"] = {"trust": frame.trust, "reason": frame.reason}
+    return header
+
+
+def _edit_lines(draft: Draft) -> Iterator[JsonObject]:
+    if changes := draft.state_changes:
+        ops = [change.as_op() for change in changes]
+        yield {"type": "patch", **_stamp(), "description": "edited in the fork", "ops": ops}
+    if settings := draft.run_changes:
+        yield {"type": "event", **_stamp(), "event": "settings edited in the fork", **settings}
+    kept, had = draft.unchanged_messages, len(snapshot_of(draft.frame).messages.value)
+    if kept < had:
+        edit = _message_edit(Splice(kept, had, draft.messages[kept:had]))
+        facts = {"kind": "message", "summary": f"messages edited in the fork, from number {kept}"}
+        yield {"type": "step", **_stamp(), "message_edits": [edit], "copied": facts}
+    yield from _added_messages(draft, had)
+
+
+def _added_messages(draft: Draft, start: int) -> Iterator[JsonObject]:
+    for message in draft.messages[start:]:
+        yield {"type": "message", "time": now(), **message.to_json()}
+
+
+def _copied_line(history: History, effects: Effects) -> JsonObject:
+    about = describe(history, effects.step)[1]
+    kind = history.kinds[effects.step]
+    labels = {
+        "kind": "failed_patch" if kind == kinds.FAILED_PATCH else kinds.NAMES[kind],
+        "summary": about.summary,
+        "inferred": about.inferred,
+        "tools": list(about.tools) or None,
+    }
+    line = without_nulls({"time": about.time, "source": about.actor})
+    body = _body(effects)
+    if body["type"] != "message" and about.call_id is not None:
+        line["tool_call_id"] = about.call_id
+    facts = without_nulls(labels) | _facts(history, effects.step, effects.run)
+    if _marks_own_failure(effects):
+        facts.pop("error", None)
+    return {**body, **line, "copied": facts}
+
+
+def _body(effects: Effects) -> JsonObject:
+    """The plainest type of line that holds these edits."""
+    ops = [_op(edit) for edit in effects.state]
+    if ops and not effects.messages and all(op["op"] != "append_text" for op in ops):
+        return {"type": "patch", "ops": ops}
+    if not ops and len(effects.messages) == 1:
+        edit = effects.messages[0]
+        appended = type(edit) is Splice and edit.start == effects.message_count_before
+        if type(edit) is Splice and appended and len(edit.inserted) == 1:
+            message = edit.inserted[0].to_json()
+            if LINE_KEYS.isdisjoint(message) and "system_prompt" not in message:
+                return {"type": "message", **message}
+    message_edits = [_message_edit(edit) for edit in effects.messages]
+    return without_nulls(
+        {"type": "step", "edits": ops or None, "message_edits": message_edits or None}
+    )
+
+
+def _marks_own_failure(effects: Effects) -> bool:
+    splices = (edit for edit in effects.messages if type(edit) is Splice)
+    return any(message.is_error for edit in splices for message in edit.inserted)
+
+
+def _op(edit: Edit) -> JsonObject:
+    op = {"op": edit.op, "path": format_pointer(edit.path)}
+    return op if edit.op == "remove" else op | {"value": edit.after}
+
+
+def _message_edit(edit: Splice | TextAppended) -> JsonObject:
+    if isinstance(edit, TextAppended):
+        thinking = {"thinking": True} if edit.field == "thinking" else {}
+        return {"at": edit.position, "text": edit.text, **thinking}
+    inserted = [message.to_json() for message in edit.inserted]
+    return {"at": edit.start, "remove": edit.stop - edit.start, "insert": inserted}
+
+
+def _facts(history: History, step: int, run: JsonObject) -> JsonObject:
+    index = history.index
+    turns = [
+        {"begin": edge.id} if edge.message_count is None else {"end": edge.message_count}
+        for edge in facts_at(index.turn_edges, step)
+    ]
+    facts: JsonObject = {
+        "run": {key: run[key] for key in COPIED_RUN_FIELDS if key in run},
+        "turns": turns,
+        "checkpoints": [label.id for label in facts_at(index.checkpoints, step)],
+        "error": "; ".join(failure.message for failure in facts_at(index.failures, step)),
+    }
+    facts = {key: value for key, value in facts.items() if value}
+    for rewind in facts_at(index.rewinds, step):
+        facts["rewind"] = rewind.target
+    for change in facts_at(index.trust, step):
+        facts |= {"trust": change.trust, "reason": change.reason}
+    return facts

@@ -1,0 +1,1 @@
+"""Joining sources to formats: what `unspool.open` does."""

@@ -1,0 +1,184 @@
+"""The threads of a log: their ids, their family tree, and choosing one."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from unspool.errors import ThreadChoiceError
+from unspool.replay.timeline import Timeline
+from unspool.storage.folders import real
+from unspool.values.preview import clip
+
+_IDS_LISTED = 20
+
+
+class Place(NamedTuple):
+    """Where a file stands in what was opened. Of two threads with one id, the lesser keeps it."""
+
+    depth: int
+    relative_path: str
+
+
+class Catalog:
+    def __init__(self) -> None:
+        self.timelines: dict[str, Timeline] = {}
+        # Counts additions, removals and renamings.
+        self.changes = 0
+        self._places: dict[Timeline, Place] = {}
+        self._by_source_id: defaultdict[str, list[Timeline]] = defaultdict(list)
+
+    def add(self, timeline: Timeline, place: Place) -> None:
+        self._places[timeline] = place
+        self._by_source_id[timeline.source_id].append(timeline)
+        holder = self.timelines.get(timeline.source_id)
+        if holder is not None and self._places[holder] <= place:
+            self._name(timeline, f"{timeline.source_id}@{place.relative_path}")
+        else:
+            if holder is not None:
+                del self.timelines[holder.id]
+                self._name(holder, f"{holder.id}@{self._places[holder].relative_path}")
+            self._name(timeline, timeline.source_id)
+
+    def remove(self, timeline: Timeline) -> Place:
+        del self.timelines[timeline.id]
+        self._by_source_id[timeline.source_id].remove(timeline)
+        self.changes += 1
+        return self._places.pop(timeline)
+
+    def rename(self, timeline: Timeline, source_id: str) -> None:
+        place = self.remove(timeline)
+        timeline.source_id = source_id
+        self.add(timeline, place)
+
+    def retire(self, timeline: Timeline) -> None:
+        """Free a thread's id for the run that has overwritten it."""
+        place = self.remove(timeline)
+        timeline.retired = True
+        self._places[timeline] = place
+        self._by_source_id[timeline.source_id].append(timeline)
+        self._name(timeline, f"{timeline.id}~overwritten")
+
+    def _name(self, timeline: Timeline, wanted: str) -> None:
+        name, number = wanted, 1
+        while name in self.timelines:
+            number += 1
+            name = f"{wanted}-{number}"
+        timeline.id = name
+        self.timelines[name] = timeline
+        self.changes += 1
+
+    # Lineage
+
+    def parent_of(self, timeline: Timeline) -> Timeline | None:
+        return self._nearest(timeline, timeline.parent, None)
+
+    def origin_of(self, timeline: Timeline) -> Timeline | None:
+        origin = timeline.origin
+        return self._nearest(timeline, origin.thread, origin.path) if origin else None
+
+    def above(self, timeline: Timeline) -> Timeline | None:
+        """The thread that this one is listed under."""
+        return self.origin_of(timeline) or self.parent_of(timeline)
+
+    def successor_of(self, retired: Timeline) -> Timeline | None:
+        """The thread of the new run that best continues what one was watching."""
+        same_file = [
+            each
+            for each in self.timelines.values()
+            if each.file == retired.file and not each.retired
+        ]
+        same_id = [each for each in same_file if each.source_id == retired.source_id]
+        return next(iter(same_id or same_file), None)
+
+    def _nearest(self, to: Timeline, source_id: str | None, path: str | None) -> Timeline | None:
+        known = self._by_source_id.get(source_id, ()) if source_id is not None else ()
+        candidates = [each for each in known if each is not to]
+        if len(candidates) < 2:
+            return candidates[0] if candidates else None
+
+        def distance(other: Timeline) -> tuple[object, ...]:
+            return (
+                other.retired != to.retired,
+                path is None or str(real(other.file)) != path,
+                other.file != to.file,
+                Path(other.file).parent != Path(to.file).parent,
+                self._places[other],
+            )
+
+        return min(candidates, key=distance)
+
+    def tree(self) -> list[tuple[Timeline, int]]:
+        """Every thread with its depth, each after the one it is listed under. Loops are cut."""
+        children: defaultdict[Timeline | None, list[Timeline]] = defaultdict(list)
+        for timeline in self.timelines.values():
+            children[self.above(timeline)].append(timeline)
+        rows: list[tuple[Timeline, int]] = []
+        seen: set[Timeline] = set()
+        roots = sorted(children[None], key=lambda each: self._places[each].depth)
+        for root in (*roots, *self.timelines.values()):
+            pending = [(root, 0)]
+            while pending:
+                timeline, depth = pending.pop()
+                if timeline not in seen:
+                    seen.add(timeline)
+                    rows.append((timeline, depth))
+                    pending += [(child, depth + 1) for child in reversed(children[timeline])]
+        return rows
+
+    def relatives(self, timeline: Timeline) -> Iterator[Timeline]:
+        """The other threads of the same file that hang from the same top-level thread."""
+        family: list[Timeline] = []
+        for member, depth in self.tree():
+            if depth == 0:
+                if timeline in family:
+                    break
+                family = []
+            family.append(member)
+        return (each for each in family if each is not timeline and each.file == timeline.file)
+
+    def loops(self) -> Iterator[Timeline]:
+        """One thread of each set whose parent or origin links lead in a circle."""
+        return (each for each, depth in self.tree() if depth == 0 and self.above(each))
+
+    # Choosing
+
+    def choose(self, wanted: str | None) -> Timeline:
+        """The thread with this id or unique prefix; with None, the only top-level one."""
+        if wanted is None:
+            return self._only(self.top_level(), "there are several threads")
+        if wanted in self.timelines:
+            return self.timelines[wanted]
+        matches = [each for name, each in self.timelines.items() if name.startswith(wanted)]
+        if not matches:
+            have = _listed(list(self.timelines.values()))
+            raise ThreadChoiceError(
+                f"there is no thread '{clip(wanted, 80)}'; the threads are {have}"
+            )
+        # A branch's id extends its thread's, which must not make every prefix of that ambiguous.
+        stem = min(matches, key=lambda each: len(each.id))
+        if all(each is stem or each.id.startswith(f"{stem.id}~") for each in matches):
+            return stem
+        return self._only(matches, f"several threads start with '{clip(wanted, 80)}'")
+
+    def top_level(self) -> list[Timeline]:
+        threads = [each for each in self.timelines.values() if not each.retired]
+        return (
+            [each for each in threads if each.is_default and each.origin is None]
+            or [each for each in threads if each.parent is None and each.origin is None]
+            or [each for each in threads if self.above(each) is None]
+            or threads
+        )
+
+    def _only(self, candidates: list[Timeline], trouble: str) -> Timeline:
+        if len(candidates) == 1:
+            return candidates[0]
+        if not candidates:
+            raise ThreadChoiceError("there are no threads")
+        raise ThreadChoiceError(f"{trouble}; choose one with --thread: {_listed(candidates)}")
+
+
+def _listed(timelines: list[Timeline]) -> str:
+    more = len(timelines) - _IDS_LISTED
+    names = ", ".join(clip(each.id, 200) for each in timelines[:_IDS_LISTED])
+    return f"{names} and {more:,} more" if more > 0 else names

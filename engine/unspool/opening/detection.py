@@ -1,0 +1,74 @@
+"""Telling a source's format from its content."""
+
+from typing import NamedTuple
+
+from unspool.errors import SourceError
+from unspool.formats import FORMAT_NAMES, all_formats
+from unspool.formats.base import Access, Format
+from unspool.replay.fold import RECORD_FAULTS
+from unspool.sources.open_file import OpenFile
+from unspool.sources.sample import Sample, growing_samples
+
+_LINES_ENDINGS = (".jsonl", ".ndjson", ".sse")
+_LOG_STARTS = (b"{", b"[", b"data:", b"event:", b"id:", b"retry:", b":", b"\0")
+
+
+class NotALog(SourceError):
+    """Nothing is wrong with the file, except that it is no log, or not yet."""
+
+
+class Detected(NamedTuple):
+    format: Format
+    access: Access
+    sample: Sample
+
+
+def detect(sample: Sample, forced: Format | None, *, settle: bool = False) -> Detected | None:
+    """The format that takes this sample. With `settle`, do not wait for more of it."""
+    settle = settle or sample.complete
+    for candidate in (forced,) if forced else all_formats():
+        if candidate.is_fallback and not settle:
+            continue
+        try:
+            access = candidate.detect(sample)
+        except RECORD_FAULTS:
+            continue
+        if access is not None:
+            return Detected(candidate, access, sample)
+    if forced and sample.named and settle and (sample.records or sample.head.strip()):
+        return Detected(forced, forced.default_access, sample)
+    return None
+
+
+def detect_file(file: OpenFile, forced: Format | None, *, named: bool) -> Detected:
+    """Raises `NotALog` with the cause."""
+    sample = Sample(file.path, named)
+    for sample in growing_samples(file, named=named):
+        if found := detect(sample, forced):
+            return found
+        if not sample.records and (_is_binary(sample) or not (named or _may_be_log(sample))):
+            break
+    raise NotALog(why_not_a_log(sample))
+
+
+def _may_be_log(sample: Sample) -> bool:
+    start = sample.head.lstrip()
+    named_as_lines = sample.path.name.removesuffix(".gz").endswith(_LINES_ENDINGS)
+    return named_as_lines or not start or start.startswith(_LOG_STARTS)
+
+
+def _is_binary(sample: Sample) -> bool:
+    start = sample.head[:4096]
+    return b"\0" in start.lstrip(b"\0") or start.decode(errors="replace").count("\ufffd") > 20
+
+
+def why_not_a_log(sample: Sample) -> str:
+    if not sample.head.strip():
+        return "it is empty"
+    if not sample.records:
+        if _is_binary(sample) or b"\0" in sample.head:
+            return "it is a binary file, not a log"
+        if sample.first_fault and sample.head.lstrip().startswith((b"{", b"[")):
+            return "it holds no whole record; line {}: {}".format(*sample.first_fault)
+        return "it holds no JSON records"
+    return f"it is in no format that unspool knows ({', '.join(FORMAT_NAMES)})"

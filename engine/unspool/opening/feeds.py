@@ -1,0 +1,183 @@
+"""One source each, read in the way that its format asks for."""
+
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from pathlib import Path
+
+from unspool.errors import SourceError
+from unspool.formats.reader import Work
+from unspool.opening.catalog import Place
+from unspool.opening.delivery import Delivery
+from unspool.sources.appended import AppendedFile, Turnover
+from unspool.sources.decoding import decode_whole
+from unspool.sources.framing import Batch, is_whole_record
+from unspool.sources.open_file import OpenFile
+from unspool.sources.pipe import Pipe
+from unspool.sources.sample import growing_samples
+from unspool.sources.store import SMALL_FILE_BYTES
+from unspool.sources.stream import RecordStream
+from unspool.values import limits
+
+
+class NewRun(Exception):
+    """A followed file no longer continues what was read, so its reader must start afresh."""
+
+    def __init__(self, source: AppendedFile, turnover: Turnover) -> None:
+        self.source = source
+        self.turnover = turnover
+
+
+class Feed(ABC):
+    def __init__(self, path: Path, place: Place, *, named: bool) -> None:
+        self.path = path
+        self.place = place
+        self.named = named
+        self.stale = True
+        self.size = 0
+        self.bytes_read = 0
+        self.failure: str | None = None
+        # The line of a record that is still being written, or was left torn.
+        self.unfinished_line: int | None = None
+
+    @abstractmethod
+    def read(self, delivery: Delivery, *, follow: bool) -> Work:
+        """Deliver whatever is new."""
+
+    def close(self) -> None:
+        """Release what the feed holds open."""
+        self.stale = False
+
+
+class FileFeed(Feed):
+    def __init__(
+        self, path: Path, place: Place, *, named: bool, source: AppendedFile | None = None
+    ) -> None:
+        super().__init__(path, place, named=named)
+        self.source = source
+        # A file that is held open can be drained after a rotation.
+        self.hold = named
+        self._stream = RecordStream()
+
+    def read(self, delivery: Delivery, *, follow: bool) -> Work:
+        source = self.source = self.source or AppendedFile(self.path)
+        if not source.file.held and not self.path.exists():
+            return
+        while chunk := source.read():
+            if isinstance(chunk, Turnover):
+                yield from self._turn_over(delivery, source, chunk)
+                continue
+            self.bytes_read = source.offset
+            yield from self._deliver(delivery, source.file, self._stream.push(chunk))
+        yield from self._deliver(delivery, source.file, self._stream.pause(final=not follow))
+        self.unfinished_line = self._stream.unfinished_line
+        if not (follow and self.hold) and source.offset <= SMALL_FILE_BYTES:
+            source.file.release()
+
+    def close(self) -> None:
+        if self.source:
+            self.source.close()
+
+    def _deliver(self, delivery: Delivery, file: OpenFile | None, batches: Iterable[Batch]) -> Work:
+        for batch in batches:
+            small = max(self.size, self.bytes_read) <= SMALL_FILE_BYTES
+            delivery.deliver(batch, file, small=small)
+            yield
+
+    def _turn_over(self, delivery: Delivery, source: AppendedFile, turnover: Turnover) -> Work:
+        yield from self._deliver(delivery, None, self._stream.pause(final=True))
+        self._stream, self.size = RecordStream(), 0
+        if turnover is Turnover.OVERWRITTEN or (
+            turnover is Turnover.REPLACED and self._opens_run(delivery, source.file)
+        ):
+            self.source = None
+            raise NewRun(source, turnover)
+        handle = delivery.context.keep(None)
+        for timeline in delivery.context.threads.values():
+            timeline.history.add_marker(handle, turnover.value)
+
+    def _opens_run(self, delivery: Delivery, file: OpenFile) -> bool:
+        sample = next(
+            each for each in growing_samples(file, named=True) if each.records or each.complete
+        )
+        return not sample.records or delivery.format.opens_run(sample.records[0])
+
+
+class PipeFeed(Feed):
+    """`head` is what detection has already taken from the pipe."""
+
+    def __init__(self, path: Path, place: Place, pipe: Pipe, head: bytes, *, whole: bool) -> None:
+        super().__init__(path, place, named=True)
+        self.pipe = pipe
+        self._held = bytearray(head)
+        self._whole = whole
+        self._stream = RecordStream()
+
+    def read(self, delivery: Delivery, *, follow: bool) -> Work:
+        yield from self._read_whole(delivery) if self._whole else self._read_records(delivery)
+
+    def _read_records(self, delivery: Delivery) -> Work:
+        while chunk := bytes(self._held) or self.pipe.read():
+            self._held.clear()
+            self.bytes_read += len(chunk)
+            for batch in self._stream.push(chunk):
+                delivery.deliver(batch, None, small=self.bytes_read <= SMALL_FILE_BYTES)
+                yield
+        for batch in self._stream.pause(final=self.pipe.ended):
+            delivery.deliver(batch, None, small=True)
+
+    def _read_whole(self, delivery: Delivery) -> Work:
+        while chunk := self.pipe.read():
+            self._held += chunk
+            _check_size(len(self._held))
+            yield
+        last_line = self._held[self._held.rstrip().rfind(b"\n") + 1 :]
+        if len(self._held) > self.bytes_read and (self.pipe.ended or is_whole_record(last_line)):
+            self.bytes_read = len(self._held)
+            yield from _deliver_version(delivery, bytes(self._held))
+
+
+class WholeFileFeed(Feed):
+    def __init__(self, path: Path, place: Place, *, named: bool) -> None:
+        super().__init__(path, place, named=named)
+        self.checksum: int | None = None
+
+    def read(self, delivery: Delivery, *, follow: bool) -> Work:
+        try:
+            file = OpenFile(self.path)
+        except SourceError:
+            if self.path.exists():
+                raise
+            delivery.reader.removed()
+            return
+        try:
+            size = file.status().st_size
+            _check_size(size)
+            data = file.read(0, size)
+        finally:
+            file.release()
+        checksum = zlib.crc32(data)
+        # A file that is rewritten in place is empty for a moment.
+        if checksum != self.checksum and (data or self.checksum is None):
+            self.checksum = checksum
+            yield from _deliver_version(delivery, data)
+        self.bytes_read = size
+
+
+class DatabaseFeed(Feed):
+    def read(self, delivery: Delivery, *, follow: bool) -> Work:
+        yield from delivery.reader.poll(self.path)
+        self.bytes_read = self.size
+
+
+def _check_size(size: int) -> None:
+    if size > limits.RECORD_BYTES:
+        limit = limits.in_mebibytes(limits.RECORD_BYTES)
+        raise SourceError(f"it is larger than the limit of {limit} for one document")
+
+
+def _deliver_version(delivery: Delivery, data: bytes) -> Work:
+    context, text = delivery.context, decode_whole(data)
+    context.problems.pop(context.file, None)
+    context.store.count_lines(context.file, text.rstrip().count(b"\n") + 1)
+    yield from delivery.reader.version(text)

@@ -1,0 +1,108 @@
+"""Keeping a loader up to date: file events as hints, and polling for where they never arrive."""
+
+import queue
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from unspool.opening.feeds import PipeFeed
+from unspool.opening.loader import Loader
+from unspool.opening.roots import Root
+from unspool.replay.timeline import Timeline
+from unspool.sources.watching import Watcher
+
+POLL_SECONDS = 0.25
+# Each file of a folder puts its next full search off by this long, to keep idle CPU low.
+_SECONDS_PER_FILE_SEARCHED = 0.01
+_LIVE_SECONDS = 10
+
+
+class Follower:
+    """`wake` is called from other threads; answer it by calling `look` and working the loader."""
+
+    def __init__(self, format_name: str | None, wake: Callable[[], None] | None = None) -> None:
+        self._woken = threading.Event()
+        self._wake = wake or self._woken.set
+        self.loader = Loader(format_name, self._wake)
+        self.loader.on_new_root = self._watch
+        self._events: queue.SimpleQueue[set[str]] = queue.SimpleQueue()
+        self._watcher = Watcher(self._note_events)
+        self._polled_at = self._searched_at = time.monotonic()
+        self._grew_at: dict[Timeline, tuple[int, float]] = {}
+
+    def look(self, watched: Timeline | None = None) -> None:
+        """Queue work for whatever has changed. `watched` is polled even in a huge folder."""
+        loader, now = self.loader, time.monotonic()
+        while not self._events.empty():
+            for changed in self._events.get():
+                self._look_at_event(Path(changed))
+        loader.poll_unwatched()
+        if now - self._polled_at < POLL_SECONDS * 0.9:
+            return
+        self._polled_at = now
+        search = now - self._searched_at >= len(loader.signatures) * _SECONDS_PER_FILE_SEARCHED
+        self._searched_at = now if search else self._searched_at
+        for root in list(loader.roots):
+            if not root.path.is_dir():
+                loader.look_at(root, root.path)
+            elif search:
+                self._watch(root)
+                loader.rescan(root)
+            elif watched is not None and Path(watched.file).is_relative_to(root.path):
+                loader.look_at(root, Path(watched.file))
+
+    def wait(self) -> None:
+        """For callers with no loop of their own: block until there may be work, and queue it."""
+        self._woken.wait(POLL_SECONDS)
+        self._woken.clear()
+        self.look()
+
+    def is_live(self, timeline: Timeline) -> bool:
+        """Whether the thread's pipe is open, or its file was written a moment ago."""
+        path = Path(timeline.file)
+        if timeline.retired or path not in self.loader.feeds:
+            return False
+        feed = self.loader.feeds[path][1]
+        if isinstance(feed, PipeFeed):
+            return not feed.pipe.ended
+        steps = timeline.history_so_far.last
+        known_steps, grew_at = self._grew_at.get(timeline, (None, 0.0))
+        if steps != known_steps:
+            first_sight = known_steps is None or self.loader.progress() is not None
+            written_at = (self.loader.signatures.get(path) or (0, 0, 0))[2] / 1e9
+            grew_at = written_at if first_sight or feed.size > feed.bytes_read else time.time()
+            self._grew_at[timeline] = (steps, grew_at)
+        return time.time() - grew_at < _LIVE_SECONDS
+
+    @property
+    def only_ended_pipes(self) -> bool:
+        """Whether nothing more can ever arrive."""
+        loader = self.loader
+        feeds = (feed for _, feed in loader.feeds.values())
+        open_pipes = any(isinstance(feed, PipeFeed) and not feed.pipe.ended for feed in feeds)
+        return not (loader.roots or loader.waiting_pipes() or open_pipes)
+
+    def close(self) -> None:
+        self._watcher.close()
+        self.loader.close()
+
+    def _watch(self, root: Root) -> None:
+        if root.path.is_dir():
+            self._watcher.watch_folder(root.path)
+        else:
+            self._watcher.watch_file(root.path)
+
+    def _note_events(self, paths: set[str]) -> None:
+        self._events.put(paths)
+        self._wake()
+
+    def _look_at_event(self, resolved: Path) -> None:
+        for root in list(self.loader.roots):
+            if (path := root.file_for_event(resolved)) is None:
+                continue
+            if path.is_dir():
+                self.loader.rescan(root)
+            else:
+                # A file time can miss a rewrite that an event does not.
+                self.loader.look_at(root, path, surely_changed=True)

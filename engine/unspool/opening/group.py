@@ -1,0 +1,78 @@
+"""The files that one reader takes together."""
+
+from pathlib import Path
+
+from unspool.errors import SourceError
+from unspool.formats.base import Format
+from unspool.formats.reader import Work
+from unspool.model.origin import Origin
+from unspool.model.problem import Problem
+from unspool.opening.catalog import Catalog
+from unspool.opening.context import ReadingContext
+from unspool.opening.delivery import TORN, Delivery
+from unspool.opening.feeds import DatabaseFeed, Feed, WholeFileFeed
+from unspool.replay.fold import RECORD_FAULTS, explain_fault
+from unspool.replay.timeline import Timeline
+from unspool.sources.store import RecordStore
+
+
+class Group:
+    def __init__(self, format: Format, store: RecordStore, catalog: Catalog) -> None:
+        self.format = format
+        self.context = ReadingContext(format, store, catalog)
+        self.delivery = Delivery(format, self.context)
+        self.feeds: dict[Path, Feed] = {}
+        # Only listed so far: nobody has needed its steps.
+        self.dormant = False
+        # For a fork whose format has no place for its origin.
+        self.origin: Origin | None = None
+
+    @property
+    def timelines(self) -> list[Timeline]:
+        return [*self.context.threads.values(), *self.context.listed.values()]
+
+    def enter(self, feed: Feed) -> None:
+        self.context.file, self.context.place = str(feed.path), feed.place
+
+    def read(self, *, follow: bool) -> Work:
+        while stale := [feed for feed in self.feeds.values() if feed.stale]:
+            for feed in sorted(stale, key=lambda each: self.format.order(each.path)):
+                feed.stale = False
+                # Each version of a file or database is a fresh chance; a stream cannot skip ahead.
+                if feed.failure is None or isinstance(feed, WholeFileFeed | DatabaseFeed):
+                    feed.failure = None
+                    self.enter(feed)
+                    yield from _guarded(feed, feed.read(self.delivery, follow=follow))
+            yield from _guarded(stale[-1], self._finish())
+
+    def _finish(self) -> Work:
+        yield from self.delivery.reader.caught_up()
+        for timeline in list(self.context.listed.values()):
+            self.context.drop(timeline)
+        for timeline in self.context.threads.values() if self.origin else ():
+            if timeline.parent is None and (not timeline.origin or timeline.origin.step is None):
+                timeline.origin = self.origin
+
+    def problems(self) -> list[Problem]:
+        found = [problem for listed in self.context.problems.values() for problem in listed]
+        for feed in self.feeds.values():
+            if feed.failure is not None:
+                found.append(Problem(str(feed.path), None, feed.failure))
+            if feed.unfinished_line is not None:
+                found.append(Problem(str(feed.path), feed.unfinished_line, TORN, "warning"))
+        return found
+
+    def close(self) -> None:
+        self.delivery.reader.close()
+        for feed in self.feeds.values():
+            feed.close()
+
+
+def _guarded(feed: Feed, work: Work) -> Work:
+    """One unreadable file must not stop the others."""
+    try:
+        yield from work
+    except SourceError as error:
+        feed.failure = str(error)
+    except RECORD_FAULTS as error:
+        feed.failure = explain_fault(error)

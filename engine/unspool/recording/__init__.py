@@ -1,0 +1,1 @@
+"""Writing unspool logs from a running agent, and steering that agent."""

@@ -1,0 +1,41 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from support import Following
+
+
+@pytest.fixture(autouse=True)
+def private_home(tmp_path_factory, monkeypatch):
+    """No test, and no process that one starts, sees the real home folder."""
+    home = tmp_path_factory.mktemp("home")
+    monkeypatch.setenv("HOME", str(home))
+    for name in ("DATA", "CONFIG", "CACHE", "STATE"):
+        monkeypatch.setenv(f"XDG_{name}_HOME", str(home / name.lower()))
+    for name in ("XDG_RUNTIME_DIR", "CLAUDE_CONFIG_DIR", "CODEX_HOME", "NO_COLOR", "UNSPOOL_POLL"):
+        monkeypatch.delenv(name, raising=False)
+    return home
+
+
+@pytest.fixture
+def upstream():
+    """The folder of other programs' samples and results, which is not part of this project."""
+    folder = os.environ.get("UNSPOOL_UPSTREAM_SAMPLES")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("UNSPOOL_UPSTREAM_SAMPLES does not name a folder")
+    return Path(folder)
+
+
+@pytest.fixture
+def follow():
+    """`follow(path)` follows a source until the test ends."""
+    started = []
+
+    def start(*paths, format=None):
+        started.append(Following(paths, format))
+        return started[-1]
+
+    yield start
+    for each in started:
+        each.follower.close()

@@ -1,0 +1,1 @@
+"""The terminal interface: commands and the debugger."""
