@@ -7,10 +7,10 @@ from unspool.errors import PatchError
 from unspool.model.detached import Detached, peek
 from unspool.values.editor import Editor, Frozen
 from unspool.values.equality import clone, equal
-from unspool.values.fields import as_object, lenient, optional, required, without_nulls
+from unspool.values.fields import as_object, optional, required, without_nulls
 from unspool.values.plain_patch import patch_in_place
 from unspool.values.preview import preview
-from unspool.values.tirea_ops import apply_ops
+from unspool.values.tirea_ops import apply_ops, is_tirea_op
 from unspool.values.types import Json, JsonObject
 
 _LABELS = ("id", "timestamp", "source", "description")
@@ -35,7 +35,7 @@ class TrackedPatch:
     @property
     def dialect(self) -> str:
         ops = peek(self, "ops")
-        return "tirea" if ops and lenient(ops[0], "path", list) is not None else "rfc6902"
+        return "tirea" if ops and is_tirea_op(ops[0]) else "rfc6902"
 
     @classmethod
     def from_json(cls, data: Json) -> Self:

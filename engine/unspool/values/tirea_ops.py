@@ -19,6 +19,14 @@ def show_path(path: KeyPath | list[Json]) -> str:
     return "$" + "".join(f"[{key}]" if type(key) is int else f".{key}" for key in path)
 
 
+def is_tirea_op(op: Json) -> bool:
+    """Whether `op` is meant as one of these, valid or not. RFC 6902 has a `remove` too."""
+    if type(op) is not dict:
+        return False
+    name = op.get("op")
+    return type(op.get("path")) is list or (type(name) is str and name != "remove" and name in _OPS)
+
+
 def check_ops(ops: Json) -> None:
     """Raise unless tirea would load `ops`."""
     if type(ops) is not list:
