@@ -10,6 +10,7 @@ from unspool.errors import UnspoolError
 from unspool.version import __version__
 
 if TYPE_CHECKING:
+    from unspool.branching.chats import create_chat
     from unspool.model.chats import ChatSource, CreateChatParams
     from unspool.model.checkpoint import Checkpoint
     from unspool.model.custom_messages import CustomMessage, CustomMessageRegistry
@@ -42,6 +43,7 @@ __all__ = [
     "TrackedPatch",
     "UnspoolError",
     "__version__",
+    "create_chat",
     "open",
 ]
 
@@ -62,6 +64,7 @@ _MODULES = {
     "Timeline": "replay.timeline",
     "ToolCall": "model.message",
     "TrackedPatch": "model.patch",
+    "create_chat": "branching.chats",
     "open": "opening.log",
 }
 

@@ -110,3 +110,8 @@ def decode_whole(data: bytes) -> bytes:
             limit = limits.in_mebibytes(limits.RECORD_BYTES)
             raise SourceError(f"the document is larger than the limit of {limit}")
     return bytes(text) + decoder.finish()
+
+
+def is_plain_utf8(data: bytes) -> bool:
+    """Whether `data` is neither compressed nor in a wider encoding."""
+    return not data.startswith(_GZIP_MAGIC) and json.detect_encoding(data).startswith("utf-8")

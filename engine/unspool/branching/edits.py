@@ -1,0 +1,85 @@
+"""What the user changes when going on from a step."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from unspool.errors import BadRecord, PatchError, Refusal
+from unspool.model.detached import evolve
+from unspool.model.message import Message
+from unspool.model.run_state import RunState
+from unspool.values.codec import loads
+from unspool.values.equality import clone
+from unspool.values.plain_patch import patch_in_place
+from unspool.values.pointer import lookup, parse_pointer
+from unspool.values.preview import clip
+from unspool.values.types import MISSING, Json, JsonObject
+
+
+@dataclass(frozen=True)
+class Edits:
+    """`ops` (RFC 6902) apply first, then `sets`. Messages are numbered from 0."""
+
+    sets: Sequence[tuple[str, Json]] = ()
+    ops: Sequence[JsonObject] = ()
+    message_texts: Mapping[int, str] = field(default_factory=dict)
+    new_messages: Sequence[str] = ()
+    system_prompt: str | None = None
+    model: str | None = None
+
+    def state_from(self, state: Json) -> Json:
+        if not (self.ops or self.sets):
+            return state
+        try:
+            state = patch_in_place(clone(state), list(self.ops))
+        except PatchError as error:
+            raise Refusal(f"the edits do not apply: {error}") from None
+        for pointer, value in self.sets:
+            state = _set(state, pointer, value)
+        return state
+
+    def messages_from(self, messages: Sequence[Message]) -> list[Message]:
+        """The edited messages, without the new ones."""
+        edited = list(messages)
+        for number, text in self.message_texts.items():
+            if not -len(edited) <= number < len(edited):
+                have = f"they are 0 to {len(edited) - 1}" if edited else "the thread has none yet"
+                raise Refusal(f"there is no message {number} to edit: {have}")
+            if text != edited[number].content:
+                edited[number] = edited[number].with_content(text)
+        return edited
+
+    def added_messages(self) -> list[Message]:
+        return [Message("user", text) for text in self.new_messages]
+
+    def run_from(self, run: RunState) -> RunState:
+        given = {"system_prompt": self.system_prompt, "model": self.model}
+        edited: RunState = evolve(run, **{k: v for k, v in given.items() if v is not None})
+        return edited
+
+
+def _set(state: Json, pointer: str, value: Json) -> Json:
+    path = parse_pointer(pointer)
+    exists = lookup(state, path) is not MISSING
+    if not exists and type(lookup(state, path[:-1])) not in (dict, list):
+        above = pointer.rpartition("/")[0]
+        raise Refusal(f"cannot set {clip(pointer)}: there is no object or array at {clip(above)}")
+    op = {"op": "replace" if exists else "add", "path": pointer, "value": value}
+    try:
+        return patch_in_place(state, [op])
+    except PatchError as error:
+        raise Refusal(f"cannot set {clip(pointer)}: {str(error).partition('): ')[2]}") from None
+
+
+def parse_assignment(text: str) -> tuple[str, Json]:
+    """`POINTER=JSON`. A key may hold `=` too, so the first split that leaves JSON is taken."""
+    splits = [at for at, character in enumerate(text) if character == "="]
+    if not splits:
+        raise Refusal(f"'{clip(text, 80)}' is not POINTER=JSON, as in /cart/total=42")
+    parse_pointer(text[: splits[0]])
+    for at in splits:
+        try:
+            return text[:at], loads(text[at + 1 :])
+        except BadRecord:
+            continue
+    value = clip(text[splits[0] + 1 :], 60)
+    raise Refusal(f"'{value}' is not JSON; a string needs its quotes, as in '/name=\"{value}\"'")

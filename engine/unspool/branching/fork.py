@@ -1,0 +1,219 @@
+"""Forks and side chats: a new thread, in a new file, that goes on from a step of another."""
+
+import os
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from unspool.branching import chats
+from unspool.branching.edits import Edits
+from unspool.branching.pending_calls import PendingChoice, clean_cut, pending_calls, with_stand_ins
+from unspool.branching.preview import differences
+from unspool.branching.read_back import check_reads_back
+from unspool.errors import Refusal
+from unspool.formats import all_formats, format_named
+from unspool.formats.base import Format
+from unspool.formats.writing import Draft, Written
+from unspool.model.chats import FORK, SIDE_CHAT, ChatSource
+from unspool.model.message import ToolCall
+from unspool.model.origin import Origin
+from unspool.replay.frame import Frame, snapshot_of
+from unspool.replay.step import fingerprint
+from unspool.replay.timeline import Timeline
+from unspool.replay.turns import Turn, turns_of
+from unspool.storage.folders import make_private_folder, real
+from unspool.storage.fork_list import forks_folder, remember_fork
+from unspool.storage.safe_write import create_file, refusing_os_errors
+from unspool.values.types import JsonObject
+
+DEFAULT_FORMAT = "unspool"
+
+
+@dataclass(frozen=True)
+class ForkRequest:
+    at: int | str = "end"
+    # Cut before the step that `at` names, not after it.
+    before: bool = False
+    edits: Edits = field(default_factory=Edits)
+    to: str = DEFAULT_FORMAT
+    out: Path | None = None
+    id: str | None = None
+    pending_calls: PendingChoice = "keep"
+    side_chat: bool = False
+    selection: JsonObject | None = None
+    working_directories: Sequence[str] | None = None
+
+
+@dataclass(frozen=True)
+class ForkDraft:
+    """A fork that has been thought through, but not yet put in its format."""
+
+    request: ForkRequest
+    draft: Draft
+    # The calls that the asked-for cut leaves waiting, whatever was then done about them.
+    pending: Sequence[ToolCall]
+    warnings: Sequence[str]
+
+    def preview(self) -> list[str]:
+        return differences(self.draft.frame, self.draft)
+
+    def plan(self) -> "ForkPlan":
+        target = format_named(self.request.to)
+        path = self.request.out or forks_folder()
+        if self.request.out is None or path.is_dir():
+            path = path / target.fork_file_name(self.draft)
+        if os.path.lexists(path):
+            raise Refusal(f"{path}: already exists, and a fork never overwrites a file")
+        return ForkPlan(self, path, target.write_fork(self.draft, path.absolute()))
+
+
+@dataclass(frozen=True)
+class ForkPlan:
+    drafted: ForkDraft
+    path: Path
+    written: Written
+
+    @property
+    def origin(self) -> Origin:
+        return self.drafted.draft.origin
+
+    @property
+    def is_log(self) -> bool:
+        """False for a request, which is sent to a runtime and cannot be opened."""
+        return self.written.messages is not None
+
+    @property
+    def warnings(self) -> list[str]:
+        return [*self.drafted.warnings, *self.written.losses]
+
+    def save(self, *, remember: bool | None = None) -> Path:
+        """Check the fork and write it. By default only forks in the data folder are remembered."""
+        written, request = self.written, self.drafted.request
+        if written.messages is not None:
+            expected = (written.id, written.state, written.messages)
+            check_reads_back(written.data, self.path.name, request.to, *expected)
+        if request.out is None:
+            with refusing_os_errors(self.path.parent):
+                make_private_folder(self.path.parent)
+        create_file(self.path, written.data)
+        remember = request.out is None if remember is None else remember
+        if remember and self.is_log and self.origin.path is not None:
+            remember_fork(Path(self.origin.path), self.path, self.origin)
+        return self.path
+
+
+def plan_fork(
+    source: Timeline, request: ForkRequest, threads: Collection[Timeline] = ()
+) -> ForkPlan:
+    """`threads` are the others of the log, where a session's rules are found."""
+    return draft_fork(source, request, threads).plan()
+
+
+def fork_targets(source: Timeline) -> list[Format]:
+    return [each for each in all_formats() if each.fork_refusal(source) is None]
+
+
+def draft_fork(source: Timeline, request: ForkRequest, threads: Collection[Timeline]) -> ForkDraft:
+    if refusal := format_named(request.to).fork_refusal(source):
+        names = ", ".join(each.name for each in fork_targets(source))
+        raise Refusal(f"{refusal}; this thread can be forked to {names}")
+    if request.selection is not None and not request.side_chat:
+        raise Refusal("only a side chat can have a selection")
+    source, step = source.locate(request.at)
+    if request.before:
+        step = _step_before(source, request.at, step)
+    warnings = list(format_named(source.format).fork_caveats(source))
+    pending = [] if request.side_chat else pending_calls(source.at(step).messages)
+    if pending and request.pending_calls == "move":
+        step = clean_cut(source.history, step)
+    frame = source.at(step)
+    turn, directories = _chat_terms(frame, request, threads, warnings)
+    if pending:
+        warnings.append(_pending_warning(pending, request.pending_calls, step))
+    if frame.trust != "exact":
+        warnings.append(f"The state at step {step} is {frame.trust}: {frame.reason}.")
+    return ForkDraft(request, _draft(frame, request, turn, directories), pending, warnings)
+
+
+def origin_at(frame: Frame, kind: str = FORK) -> Origin:
+    source = frame.timeline
+    path = str(real(source.file)) if os.path.isfile(source.file) and source.file != "-" else None
+    return Origin(source.source_id, frame.step, kind, path, fingerprint(source.history, frame.step))
+
+
+def _names_a_turn(request: ForkRequest) -> bool:
+    return str(request.at).strip().startswith("turn:")
+
+
+def _step_before(source: Timeline, at: int | str, step: int) -> int:
+    if str(at).strip().startswith("turn:"):
+        step = chats.check_turn(source, SIDE_CHAT, str(at).strip().removeprefix("turn:")).first
+    if step == 0:
+        raise Refusal("there is nothing before step 0")
+    return step - 1
+
+
+def _chat_terms(
+    frame: Frame, request: ForkRequest, threads: Collection[Timeline], warnings: list[str]
+) -> tuple[Turn | None, Sequence[str] | None]:
+    """The turn of the cut and the working directories, once the rules for chats are met."""
+    source, kind = frame.timeline, SIDE_CHAT if request.side_chat else FORK
+    begun = [turn for turn in turns_of(source.history) if turn.first <= frame.step]
+    turn = begun[-1] if begun else None
+    by_turn = _names_a_turn(request) and not request.before
+    rules = chats.rules_for(source, threads)
+    # A host that has sessions copies whole turns, whatever step was named.
+    by_host = rules is not None and request.to == source.format
+    if by_turn:
+        turn = chats.check_turn(source, kind, str(request.at).strip().removeprefix("turn:"))
+    elif by_host and turn is not None:
+        chats.check_turn(source, kind, turn.id)
+        if frame.step < turn.last:
+            warnings.append(f"The host takes all of turn '{turn.id}', up to step {turn.last}.")
+    if request.working_directories is not None and kind == FORK:
+        warnings.append(
+            "A fork inherits its source's working directories; those given are ignored."
+        )
+    if not (by_turn or by_host or request.side_chat):
+        return turn, None
+    return turn, chats.check_session(rules, kind, request.working_directories)
+
+
+def _draft(
+    frame: Frame, request: ForkRequest, turn: Turn | None, directories: Sequence[str] | None
+) -> Draft:
+    edits, kind = request.edits, SIDE_CHAT if request.side_chat else FORK
+    whole_turn = turn is not None and _names_a_turn(request) and not request.before
+    messages = edits.messages_from(
+        frame.messages[: turn.message_count if turn and whole_turn else None]
+    )
+    if request.pending_calls == "stand-in":
+        messages = with_stand_ins(messages, pending_calls(messages))
+    if request.selection is not None:
+        ChatSource(kind, frame.timeline.source_id, turn.id if turn else "", request.selection)
+    origin = replace(
+        origin_at(frame, kind), turn=turn.id if turn else None, selection=request.selection
+    )
+    context = [*frame.timeline.context, *(messages if request.side_chat else ())]
+    return Draft(
+        frame,
+        request.id
+        or f"{'side' if request.side_chat else 'fork'}-{frame.step}-{os.urandom(3).hex()}",
+        request.id is not None,
+        origin,
+        edits.state_from(snapshot_of(frame).state.value),
+        (*(() if request.side_chat else messages), *edits.added_messages()),
+        edits.run_from(frame.run),
+        context,
+        directories,
+    )
+
+
+def _pending_warning(calls: Sequence[ToolCall], choice: PendingChoice, step: int) -> str:
+    named = ", ".join(f"{call.id} ({call.name})" for call in calls)
+    outcome = {
+        "keep": "It stays pending for the agent to run; a model may refuse to go on without it",
+        "move": f"The cut was moved to step {step}",
+        "stand-in": "A labelled stand-in result was added",
+    }[choice]
+    return f"The cut leaves tool call {named} unanswered. {outcome}."

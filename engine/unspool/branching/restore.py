@@ -1,0 +1,139 @@
+"""Taking a thread back to a step, in its own file."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from unspool.branching.edits import Edits
+from unspool.branching.fork import origin_at
+from unspool.branching.pending_calls import pending_calls
+from unspool.branching.preview import SIDE_EFFECTS, differences
+from unspool.branching.read_back import check_reads_back
+from unspool.errors import Refusal
+from unspool.formats import format_named
+from unspool.formats.writing import Draft, Restoration
+from unspool.opening.log import Log
+from unspool.opening.roots import Signature, signature_of
+from unspool.replay.frame import snapshot_of
+from unspool.replay.timeline import Timeline
+from unspool.sources.decoding import is_plain_utf8
+from unspool.storage import backups, platform
+from unspool.storage.folders import real
+from unspool.storage.safe_write import refusing_os_errors, replace_file
+
+
+class BeingRecorded(Refusal):
+    """A recorder has the file open, so only its agent can restore it."""
+
+
+@dataclass(frozen=True)
+class RestorePlan:
+    draft: Draft
+    restoration: Restoration
+    preview: list[str]
+    notes: list[str]
+    # What the file was when it was read; None if nothing is to be written.
+    signature: Signature | None
+
+    @property
+    def is_being_recorded(self) -> bool:
+        return self.restoration.path is not None and platform.is_locked(self.restoration.path)
+
+    def commit(self) -> Path:
+        """Back the file up and replace it. Returns the backup."""
+        restoration, source = self.restoration, self.draft.source
+        assert restoration.path is not None, "an action is sent by the user, not written"
+        path = real(restoration.path)
+        with _held_for_writing(path) as old:
+            _require_unchanged(path, self.signature)
+            if not is_plain_utf8(old):
+                raise Refusal(f"{path}: only plain UTF-8 files are restored; fork it instead")
+            new = restoration.data
+            if restoration.append:
+                new = old + (b"" if old.endswith(b"\n") else b"\n") + new
+            if restoration.messages is not None:
+                expected = (source.source_id, restoration.state, restoration.messages)
+                check_reads_back(new, path.name, source.format, *expected)
+            return _replace_with_backup(path, old, new, self.signature)
+
+
+def plan_restore(log: Log, timeline: Timeline, at: int | str, edits: Edits) -> RestorePlan:
+    if timeline.retired or timeline.file == "-" or not Path(timeline.file).is_file():
+        raise Refusal(f"{timeline.file}: there is no file to restore; fork the thread instead")
+    frame = timeline.at(at)
+    messages = (*edits.messages_from(frame.messages), *edits.added_messages())
+    state = edits.state_from(snapshot_of(frame).state.value)
+    source = frame.timeline
+    draft = Draft(
+        frame, source.source_id, False, origin_at(frame), state, messages, edits.run_from(frame.run)
+    )
+    try:
+        restoration = format_named(source.format).restore(draft)
+    except Refusal as refusal:
+        raise Refusal(f"{source.file}: {refusal}") from None
+    notes = [*restoration.notes, SIDE_EFFECTS]
+    if frame.trust != "exact":
+        notes.append(f"The state at step {frame.step} is {frame.trust}: {frame.reason}.")
+    for call in pending_calls(messages):
+        notes.append(f"Tool call {call.id} ({call.name}) is left unanswered.")
+    path, loader = restoration.path, log.loader
+    signature = None if path is None or loader.is_reading(source) else loader.signatures.get(path)
+    return RestorePlan(draft, restoration, differences(source.at("end"), draft), notes, signature)
+
+
+@dataclass(frozen=True)
+class UndoPlan:
+    backup: backups.Backup
+    signature: Signature | None
+
+    def commit(self) -> None:
+        path = self.backup.source
+        with _held_for_writing(path) as current:
+            if backups.digest(current) != self.backup.replaced_by:
+                raise Refusal(
+                    f"{path}: it has changed since the restore, and undoing would lose that; "
+                    f"the earlier content is in {self.backup.path}"
+                )
+            with refusing_os_errors(self.backup.path):
+                earlier = self.backup.path.read_bytes()
+            _replace_with_backup(path, current, earlier, self.signature)
+
+
+def plan_undo(path: Path) -> UndoPlan:
+    """Put back what the latest restore of this file, or of a file in this folder, replaced."""
+    backup = backups.latest_for(path)
+    if backup is None:
+        raise Refusal(f"{path}: there is no restore to undo")
+    return UndoPlan(backup, signature_of(backup.source))
+
+
+@contextmanager
+def _held_for_writing(path: Path) -> Iterator[bytes]:
+    """The file's content, with recorders locked out."""
+    with refusing_os_errors(path), path.open("rb") as file:
+        if not platform.lock(file.fileno()):
+            raise BeingRecorded(
+                f"{path}: a recorder is writing it, and its agent takes no requests because it "
+                "does not call sync(); stop the agent first, or fork"
+            )
+        if not os.access(path, os.W_OK) or not path.stat().st_mode & 0o222:
+            raise Refusal(f"{path}: it is read-only; fork it instead")
+        yield file.read()
+
+
+def _require_unchanged(path: Path, signature: Signature | None) -> None:
+    if signature is None or signature_of(path) != signature:
+        raise Refusal(f"{path}: it changed after it was read, so nothing was written")
+
+
+def _replace_with_backup(path: Path, old: bytes, new: bytes, signature: Signature | None) -> Path:
+    def last_check() -> None:
+        _require_unchanged(path, signature)
+        if path.read_bytes() != old:
+            _require_unchanged(path, None)
+
+    backup = backups.save(path, old, replaced_by=new)
+    replace_file(path, new, last_check)
+    return backup

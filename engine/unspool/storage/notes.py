@@ -1,0 +1,64 @@
+"""What the user has pinned to a thread: marks, breakpoints and watches."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from unspool.storage.folders import data_folder, key_of, real
+from unspool.storage.stored_json import read_stored, updating_stored
+from unspool.values.fields import lenient
+from unspool.values.types import JsonObject
+
+
+class Mark(NamedTuple):
+    step: int
+    # Of the step's record, so that the mark can follow it if the numbers change.
+    fingerprint: str | None
+    note: str
+
+
+class Breakpoint(NamedTuple):
+    query: str
+    enabled: bool = True
+
+
+class Notes:
+    """A thread that came through a pipe has no name to be found by, so its notes are not kept."""
+
+    def __init__(self, file: str | None, thread: str) -> None:
+        self._labels = {"file": file and str(real(file)), "thread": thread}
+        self.path = file and data_folder() / "marks" / f"{key_of(real(file), thread)}.json"
+        self.marks: list[Mark] = []
+        self.breakpoints: list[Breakpoint] = []
+        self.watches: list[str] = []
+
+    def load(self) -> None:
+        if self.path:
+            self._take(read_stored(self.path))
+
+    @contextmanager
+    def editing(self) -> Iterator[None]:
+        """Edit the lists inside this. They are read again first: another debugger may be open."""
+        if not self.path:
+            yield
+            return
+        with updating_stored(self.path) as stored:
+            self._take(stored)
+            yield
+            stored |= self._labels
+            stored["marks"] = [mark._asdict() for mark in sorted(self.marks, key=lambda m: m.step)]
+            stored["breakpoints"] = [each._asdict() for each in self.breakpoints]
+            stored["watches"] = self.watches
+
+    def _take(self, stored: JsonObject) -> None:
+        self.marks = [
+            Mark(step, lenient(each, "fingerprint", str), lenient(each, "note", str) or "")
+            for each in lenient(stored, "marks", list) or ()
+            if (step := lenient(each, "step", int)) is not None and step >= 0
+        ]
+        self.breakpoints = [
+            Breakpoint(query, each.get("enabled") is not False)
+            for each in lenient(stored, "breakpoints", list) or ()
+            if (query := lenient(each, "query", str))
+        ]
+        self.watches = [each for each in lenient(stored, "watches", list) or () if type(each) is str]

@@ -1,0 +1,43 @@
+"""The theme and the recently opened paths. Losing them is harmless, so nothing here raises."""
+
+import contextlib
+from pathlib import Path
+
+from unspool.errors import UnspoolError
+from unspool.storage.folders import data_folder, real
+from unspool.storage.stored_json import read_stored, updating_stored
+from unspool.values.fields import lenient
+from unspool.values.types import JsonObject
+
+_RECENT_KEPT = 12
+
+
+def _file() -> Path:
+    return data_folder() / "preferences.json"
+
+
+def _read() -> JsonObject:
+    with contextlib.suppress(UnspoolError):
+        return read_stored(_file())
+    return {}
+
+
+def prefers_light() -> bool:
+    return _read().get("theme") == "light"
+
+
+def remember_theme(*, light: bool) -> None:
+    with contextlib.suppress(UnspoolError), updating_stored(_file()) as stored:
+        stored["theme"] = "light" if light else "dark"
+
+
+def recent_paths() -> list[Path]:
+    listed = (each for each in lenient(_read(), "recent", list) or () if type(each) is str)
+    return [path for path in map(Path, listed) if path.exists()]
+
+
+def remember_opened(path: Path) -> None:
+    name = str(real(path))
+    with contextlib.suppress(UnspoolError), updating_stored(_file()) as stored:
+        others = [each for each in lenient(stored, "recent", list) or () if each != name]
+        stored["recent"] = [name, *others][:_RECENT_KEPT]
