@@ -3,9 +3,10 @@
 from array import array
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import partial
+from itertools import compress
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from unspool.model.problem import Severity
@@ -126,24 +127,35 @@ class Index:
         count = up_to(self.trust, step)
         return self.trust[count - 1] if count else TrustChange(0, "exact", None)
 
-    def steps_that_may_write(self, path: Sequence[str]) -> list[int]:
-        """Every step that wrote at, above or below `path`; a `*` stands for any one key."""
-        found: set[int] = set()
-        for steps in self._step_lists_near(path):
-            found.update(steps)
-        return sorted(found)
+    def steps_that_may_write(
+        self, path: Sequence[str], first: int = 1, *, appends_inside: bool = True
+    ) -> list[int]:
+        """Every step from `first` on that wrote at, above or below `path`."""
+        lists = [*self._writes_above(path), *_at_or_below(self.writes, path)]
+        lists += _at_or_below(self.append_steps, path) if appends_inside else ()
+        return _merged(lists, first)
 
-    def _step_lists_near(self, path: Sequence[str]) -> Iterable[Steps]:
-        # Everything below the first wildcard is a candidate; the caller checks real values anyway.
-        path = path[: path.index("*")] if "*" in path else path
-        pointer = format_pointer(path)
+    def steps_that_append_inside(self, path: Sequence[str], first: int = 1) -> list[int]:
+        return _merged(_at_or_below(self.append_steps, path), first)
+
+    def _writes_above(self, path: Sequence[str]) -> Iterable[Steps]:
         for depth, key in enumerate(path):
             above = format_pointer(path[:depth])
             yield self.writes.get(above, ())
             if above in self.append_steps and (index := as_index(key)) is not None:
-                pairs = zip(self.append_steps[above], self.append_indexes[above], strict=True)
-                yield [step for step, appended in pairs if appended == index]
-        below = pointer + "/"
-        for lists in (self.writes, self.append_steps):
-            yield lists.get(pointer, ())
-            yield from (steps for written, steps in lists.items() if written.startswith(below))
+                indexes = self.append_indexes[above]
+                yield list(compress(self.append_steps[above], map(index.__eq__, indexes)))
+
+
+def _at_or_below(lists: "Mapping[str, array[int]]", path: Sequence[str]) -> list[Steps]:
+    pointer = format_pointer(path)
+    below = pointer + "/"
+    found: list[Steps] = [steps for written, steps in lists.items() if written.startswith(below)]
+    return [lists.get(pointer, ()), *found]
+
+
+def _merged(lists: Iterable[Steps], first: int) -> list[int]:
+    found: set[int] = set()
+    for steps in lists:
+        found.update(steps[bisect_right(steps, first - 1) :])
+    return sorted(found)

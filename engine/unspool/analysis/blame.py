@@ -1,0 +1,139 @@
+"""The steps at which a value really changed, and what lay behind each."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from unspool.analysis.tracking import Tracker
+from unspool.replay import kinds
+from unspool.replay.history import History
+from unspool.replay.index import up_to
+from unspool.replay.step import describe
+from unspool.values.equality import equal
+from unspool.values.types import Json
+
+_CONVERSATION_KINDS = (kinds.MESSAGE, kinds.CALL, kinds.RESULT)
+_STEPS_SEARCHED_FOR_A_CAUSE = 200
+
+
+class ValueChange(NamedTuple):
+    """A side where there was no value is MISSING."""
+
+    step: int
+    before: Json
+    after: Json
+
+
+class Cause(NamedTuple):
+    """The message or tool result behind a write. If not `exact`, it is only the likeliest."""
+
+    step: int
+    exact: bool
+
+
+def writes_to(history: History, path: Sequence[str], first: int = 1) -> Iterator[ValueChange]:
+    """Every step from `first` on that may have changed the value, whether or not it did."""
+    steps = history.index.steps_that_may_write(path, first)
+    if steps:
+        tracker = Tracker(history, path, steps[0] - 1)
+        for step in steps:
+            before = tracker.value
+            yield ValueChange(step, before, tracker.after_next_write(step))
+
+
+def changes_of(history: History, path: Sequence[str]) -> Iterator[ValueChange]:
+    return (each for each in writes_to(history, path) if not equal(each.before, each.after))
+
+
+def change_steps(history: History, path: Sequence[str], first: int) -> Iterator[tuple[int, bool]]:
+    """Candidate steps, with whether each changed the value. Skips the values where it can."""
+    index = history.index
+    # An append always changes what holds the array, so a growing list is never compared.
+    appends = index.steps_that_append_inside(path, first)
+    if not appends:
+        for each in writes_to(history, path, first):
+            yield each.step, not equal(each.before, each.after)
+        return
+    doubtful = set(index.steps_that_may_write(path, first, appends_inside=False))
+    tracker: Tracker | None = None
+    for step in sorted({*appends, *doubtful}):
+        if step in doubtful:
+            tracker = tracker or Tracker(history, path, step - 1)
+            before = tracker.skip_to(step - 1)
+            yield step, not equal(before, tracker.skip_to(step))
+        else:
+            yield step, True
+
+
+class ChangeList:
+    """The steps that changed one value, brought up to date a slice at a time."""
+
+    def __init__(self, history: History, path: Sequence[str]) -> None:
+        self._history = history
+        self._path = path
+        self._revision = history.revision
+        self._done = 0
+        self.steps: list[int] = []
+
+    def covers(self, step: int) -> bool:
+        return self._revision == self._history.revision and self._done >= step
+
+    def update(self) -> Iterator[None]:
+        history = self._history
+        while not self.covers(history.last):
+            if self._revision != history.revision:
+                self._revision, self._done, self.steps = history.revision, 0, []
+            revision, last = history.revision, history.last
+            for step, changed in change_steps(history, self._path, self._done + 1):
+                if changed and step > self._done:
+                    self.steps.append(step)
+                self._done = max(self._done, step)
+                yield
+                if revision != history.revision:
+                    break
+            else:
+                self._done = max(self._done, last)
+                return
+
+    def latest(self, step: int) -> int | None:
+        """The last change at or before `step`."""
+        count = bisect_right(self.steps, step)
+        return self.steps[count - 1] if count else None
+
+
+def neighbour(steps: Sequence[int], step: int, direction: int) -> int | None:
+    """The nearest of the sorted `steps` after, or with a negative direction before, `step`."""
+    position = bisect_right(steps, step) if direction > 0 else bisect_left(steps, step) - 1
+    return steps[position] if 0 <= position < len(steps) else None
+
+
+def cause_of(history: History, step: int) -> Cause | None:
+    if history.kinds[step] in _CONVERSATION_KINDS:
+        return Cause(step, True)
+    if history.kinds[step] in (kinds.START, kinds.RESTORE):
+        return None
+    about = describe(history, step)[1]
+    if about.call_id is not None and (linked := _step_of_call(history, about.call_id, step)):
+        return Cause(linked, True)
+    earlier = range(step - 1, max(0, step - _STEPS_SEARCHED_FOR_A_CAUSE), -1)
+    spoken = [at for at in earlier if history.kinds[at] in _CONVERSATION_KINDS]
+    names = {*about.tools, about.actor}
+    for at in spoken:
+        if history.kinds[at] != kinds.RESULT:
+            break
+        if not names.isdisjoint(describe(history, at)[1].tools):
+            return Cause(at, False)
+    return Cause(spoken[0], False) if spoken else None
+
+
+def _step_of_call(history: History, call_id: str, near: int) -> int | None:
+    """The call's result if the log has one, else the call itself."""
+    index = history.index
+    made = index.calls[: up_to(index.calls, near)][-_STEPS_SEARCHED_FOR_A_CAUSE:]
+    call = next((each for each in reversed(made) if each.id == call_id), None)
+    call = call or index.calls_by_id.get(call_id)
+    if call is None:
+        return None
+    start = up_to(index.answers, call.step - 1)
+    later = index.answers[start : start + _STEPS_SEARCHED_FOR_A_CAUSE]
+    return next((each.step for each in later if each.call_id == call_id), call.step)

@@ -1,0 +1,151 @@
+"""What a step did, without the times and generated ids that differ between any two runs."""
+
+import re
+from collections.abc import Container, Iterator
+from typing import NamedTuple
+
+from unspool.model.detached import peek
+from unspool.model.message import Message
+from unspool.replay import kinds
+from unspool.replay.doc import TextAppended
+from unspool.replay.effects import Effects, effects_of
+from unspool.replay.history import History
+from unspool.replay.index import facts_at
+from unspool.replay.step import describe
+from unspool.values.codec import parse_embedded, scalar_text
+from unspool.values.diff import Change
+from unspool.values.types import MISSING, Json, Key, KeyPath
+
+# The actor of the events that unspool's own recorder and forks add.
+BOOKKEEPER = "unspool"
+_TIME = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[+-]\d\d:\d\d)?"
+_ID = (
+    r"\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|\b[0-9a-f]{32}\b"
+    r"|\b(?:call|toolu|msg|req|resp|run|chatcmpl)[_-](?=\w*[0-9A-Z])\w{6,}"
+)
+_GENERATED_ID = re.compile(_ID)
+_TIME_OR_ID = re.compile(f"{_TIME}|{_ID}")
+_DURATION = re.compile(r"\d+(?:\.\d+)? ?m?s\b")
+_TIME_KEY = re.compile(r"(?:^|_)(?:at|time|timestamp|ts|created|updated)(?:_[mun]s)?$|[a-z]At$")
+_MEASURED_KEY = re.compile(r"^(?:event_count|(?:duration|elapsed|latency)(?:_?[mM]s)?)$")
+_EARLIEST_CLOCK = 1e9
+
+
+class Signed(NamedTuple):
+    """One step, or a run of deltas. Steps of one `shape` did the same kind of thing."""
+
+    first: int
+    last: int
+    signature: int
+    shape: int
+
+
+def is_volatile(change: Change) -> bool:
+    """Whether a difference is only in times or generated ids."""
+    if any(type(key) is str and _GENERATED_ID.search(key) for key in change.path[-1:]):
+        return True
+    key = change.path[-1] if change.path else ""
+    return _plain(change.before, (), key) == _plain(change.after, (), key)
+
+
+def start_signature(history: History) -> int:
+    start = history.snapshot_at(0)
+    messages = tuple(_message(each, ()) for each in start.messages.value)
+    return hash((_plain(start.state.value, (), ""), messages))
+
+
+def signed_steps(history: History) -> Iterator[Signed]:
+    call_ids = history.index.calls_by_id
+    streamed: list[str] = []
+    stream_start = 0
+    for effects in effects_of(history, 1, history.last):
+        step, kind = effects.step, history.kinds[effects.step]
+        if kind == kinds.DELTA:
+            # Where a stream is cut into pieces is chance, so a run of them counts as one step.
+            stream_start = stream_start or step
+            streamed += [str(piece) for piece in describe(history, step)[1].content]
+            if step == history.last or history.kinds[step + 1] != kinds.DELTA:
+                yield Signed(
+                    stream_start, step, hash(_plain("".join(streamed), call_ids, "")), kind
+                )
+                streamed, stream_start = [], 0
+        elif signed := _sign(history, effects, call_ids):
+            yield signed
+
+
+def _sign(history: History, effects: Effects, call_ids: Container[str]) -> Signed | None:
+    step, kind = effects.step, history.kinds[effects.step]
+    writes = sorted(
+        (_path(edit.path, call_ids, edit.op), _plain(edit.after, call_ids, _key(edit.path)))
+        for edit in effects.state
+        if edit.op != "replace" or not is_volatile(Change(edit.path, edit.before, edit.after))
+    )
+    said = [
+        (edit.text, "") if isinstance(edit, TextAppended) else _message(message, call_ids)
+        for edit in effects.messages
+        for message in (getattr(edit, "inserted", None) or [Message("custom")])
+    ]
+    failed = bool(facts_at(history.index.failures, step))
+    if writes or said:
+        shape = (tuple(path for path, _ in writes), tuple(each[0] for each in said))
+        return Signed(step, step, hash((tuple(writes), tuple(said), failed)), hash(shape))
+    about = describe(history, step)[1]
+    if kind == kinds.MARKER or (kind == kinds.EVENT and about.actor == BOOKKEEPER):
+        return None
+    # A write that changed nothing, or only a clock, says no more than its kind.
+    words = "" if kind in (kinds.PATCH, kinds.SNAPSHOT) else about.summary
+    words = _DURATION.sub("", _TIME_OR_ID.sub("", words))
+    return Signed(step, step, hash((kinds.NAMES[kind], words)), hash(kinds.NAMES[kind]))
+
+
+def _key(path: KeyPath) -> Key:
+    return path[-1] if path else ""
+
+
+def _path(path: KeyPath, call_ids: Container[str], op: str) -> str:
+    # One inserted item would otherwise make every later append differ by its index.
+    keys = (*path[:-1], "-") if op == "add" and type(_key(path)) is int else path
+    return "/".join(_text(str(key), call_ids, _GENERATED_ID) for key in keys)
+
+
+def _message(message: Message, call_ids: Container[str]) -> tuple[str, str]:
+    content = parse_embedded(message.content)
+    if type(content) is str:
+        content = _TIME_OR_ID.sub("<id>", content)
+    arguments = [peek(call, "arguments") for call in message.tool_calls]
+    names = " ".join(call.name for call in message.tool_calls)
+    return f"{message.role} {names}", _plain([content, arguments], call_ids, "")
+
+
+def _text(text: str, call_ids: Container[str], generated: re.Pattern[str]) -> str:
+    return "<id>" if text in call_ids else generated.sub("<id>", text)
+
+
+def _plain(value: Json, call_ids: Container[str], key: Key) -> str:
+    """Canonical text of a value, with a placeholder for each clock reading and generated id."""
+    parts: list[str] = []
+    pending: list[tuple[Key, Json]] = [(key, value)]
+    while pending:
+        key, value = pending.pop()
+        if type(value) is dict:
+            members = [(_text(name, call_ids, _GENERATED_ID), name) for name in value]
+            members.sort(key=lambda member: member[0])
+            parts.append(repr([shown for shown, _ in members]))
+            pending += [(name, value[name]) for _, name in members]
+        elif type(value) is list:
+            parts.append(f"[{len(value)}")
+            pending += [(key, item) for item in value]
+        else:
+            parts.append(_leaf(value, call_ids, key))
+    return "\0".join(parts)
+
+
+def _leaf(value: Json, call_ids: Container[str], key: Key) -> str:
+    clocked = type(key) is str and _TIME_KEY.search(key) is not None
+    if type(value) is str:
+        return '"' + _text(value, call_ids, _TIME_OR_ID if clocked else _GENERATED_ID)
+    if type(value) in (int, float) and (
+        (clocked and value >= _EARLIEST_CLOCK) or _MEASURED_KEY.match(str(key))
+    ):
+        return "<time>"
+    return "" if value is MISSING else scalar_text(value)
