@@ -28,6 +28,9 @@ class Catalog:
         self._places: dict[Timeline, Place] = {}
         self._by_source_id: defaultdict[str, list[Timeline]] = defaultdict(list)
 
+    def __contains__(self, timeline: Timeline) -> bool:
+        return timeline in self._places
+
     def add(self, timeline: Timeline, place: Place) -> None:
         self._places[timeline] = place
         self._by_source_id[timeline.source_id].append(timeline)

@@ -16,6 +16,10 @@ _LOG_STARTS = (b"{", b"[", b"data:", b"event:", b"id:", b"retry:", b":", b"\0")
 class NotALog(SourceError):
     """Nothing is wrong with the file, except that it is no log, or not yet."""
 
+    def __init__(self, cause: str, *, binary: bool = False) -> None:
+        super().__init__(cause)
+        self.binary = binary
+
 
 class Detected(NamedTuple):
     format: Format
@@ -48,7 +52,7 @@ def detect_file(file: OpenFile, forced: Format | None, *, named: bool) -> Detect
             return found
         if not sample.records and (_is_binary(sample) or not (named or _may_be_log(sample))):
             break
-    raise NotALog(why_not_a_log(sample))
+    raise NotALog(why_not_a_log(sample), binary=_is_binary(sample))
 
 
 def _may_be_log(sample: Sample) -> bool:

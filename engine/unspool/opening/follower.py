@@ -31,17 +31,18 @@ class Follower:
         self._polled_at = self._searched_at = time.monotonic()
         self._grew_at: dict[Timeline, tuple[int, float]] = {}
 
-    def look(self, watched: Timeline | None = None) -> None:
+    def look(self, watched: Timeline | None = None, *, thorough: bool = False) -> None:
         """Queue work for whatever has changed. `watched` is polled even in a huge folder."""
         loader, now = self.loader, time.monotonic()
         while not self._events.empty():
             for changed in self._events.get():
                 self._look_at_event(Path(changed))
         loader.poll_unwatched()
-        if now - self._polled_at < POLL_SECONDS * 0.9:
+        if now - self._polled_at < POLL_SECONDS * 0.9 and not thorough:
             return
         self._polled_at = now
-        search = now - self._searched_at >= len(loader.signatures) * _SECONDS_PER_FILE_SEARCHED
+        pause = len(loader.signatures) * _SECONDS_PER_FILE_SEARCHED
+        search = thorough or now - self._searched_at >= pause
         self._searched_at = now if search else self._searched_at
         for root in list(loader.roots):
             if not root.path.is_dir():
@@ -53,10 +54,9 @@ class Follower:
                 loader.look_at(root, Path(watched.file))
 
     def wait(self) -> None:
-        """For callers with no loop of their own: block until there may be work, and queue it."""
+        """For callers with no loop of their own: block until it is time to `look` again."""
         self._woken.wait(POLL_SECONDS)
         self._woken.clear()
-        self.look()
 
     def is_live(self, timeline: Timeline) -> bool:
         """Whether the thread's pipe is open, or its file was written a moment ago."""
@@ -78,10 +78,14 @@ class Follower:
     @property
     def only_ended_pipes(self) -> bool:
         """Whether nothing more can ever arrive."""
+        return not (self.loader.roots or self.has_open_pipe)
+
+    @property
+    def has_open_pipe(self) -> bool:
         loader = self.loader
         feeds = (feed for _, feed in loader.feeds.values())
         open_pipes = any(isinstance(feed, PipeFeed) and not feed.pipe.ended for feed in feeds)
-        return not (loader.roots or loader.waiting_pipes() or open_pipes)
+        return open_pipes or bool(loader.waiting_pipes())
 
     def close(self) -> None:
         self._watcher.close()

@@ -83,6 +83,10 @@ class Loader:
             self.on_new_root(root)
             self.rescan(root)
 
+    def ignore(self, path: Path) -> None:
+        """Never open this file, as when it is the one being written."""
+        self._real_paths.add(real(path))
+
     @property
     def busy(self) -> bool:
         return bool(self._scans or self._reads)

@@ -5,6 +5,7 @@ from bisect import bisect_right
 from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import takewhile
 from typing import Any
 
 from unspool.errors import PatchError
@@ -226,3 +227,9 @@ class History:
         if self.head.retained_bytes <= max(step - previous, 100) * _RETAINED_BYTES_PER_STEP + read:
             self._keyframe_steps.append(step)
             self._keyframes.append(self.head.freeze(keep_growing=True))
+
+
+def shared_steps(history: History, earlier_handles: "array[int]") -> int:
+    """The last step up to which a history is still what it was when it had those handles."""
+    pairs = zip(history.handles[1:], earlier_handles[1:], strict=False)
+    return sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))

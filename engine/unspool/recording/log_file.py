@@ -1,0 +1,144 @@
+"""Appending whole lines to a log that other threads and processes may be appending to."""
+
+import contextlib
+import os
+import threading
+import warnings
+from collections import deque
+from collections.abc import Iterator
+from pathlib import Path
+
+from unspool.sources.open_file import describe_os_error, identity_of
+from unspool.storage import platform
+from unspool.storage.folders import OWNER_ONLY_FILE
+from unspool.values.limits import MEBIBYTE
+
+_BACKLOG_BYTES = 32 * MEBIBYTE
+_OPEN_FLAGS = os.O_RDWR | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0)
+
+
+class RecordingWarning(RuntimeWarning):
+    """Something could not be recorded. The agent goes on."""
+
+
+def warn(message: str) -> None:
+    # Even where warnings are set to be errors, a log must not take the agent down.
+    with contextlib.suppress(RecordingWarning):
+        warnings.warn(f"unspool: {message}", RecordingWarning, stacklevel=2)
+
+
+class LogFile:
+    """Each line is one `write` in append mode, which the system never interleaves with another.
+
+    The file is under a shared lock while it is open, which is how a restore knows to keep off.
+    Lines that cannot be written wait in memory and go out ahead of the next one that can.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.lock = threading.RLock()
+        # Whether another recorder had the file open when this one joined it.
+        self.shared_with_others = False
+        self.had_content = False
+        # Counts the times that waiting lines had to be dropped.
+        self.losses = 0
+        self._descriptor: int | None = None
+        self._backlog: deque[bytes] = deque()
+        self._backlog_bytes = 0
+        self._end_of_torn_write: int | None = None
+        self._torn_start = b""
+        self._failing = False
+
+    @contextlib.contextmanager
+    def opening(self) -> Iterator[None]:
+        """Open the file. Until the block ends, other recorders in its folder wait to do so."""
+        with contextlib.ExitStack() as stack:
+            with contextlib.suppress(OSError):
+                self.path.parent.mkdir(parents=True, exist_ok=True)
+                turnstile = os.open(self.path.parent, os.O_RDONLY)
+                stack.callback(os.close, turnstile)
+                platform.lock(turnstile, wait=True)
+            self.shared_with_others = platform.is_locked(self.path)
+            self._flush()
+            self.had_content = self.offset > 0
+            yield
+
+    @property
+    def offset(self) -> int:
+        """Where this writer's last line ends."""
+        with contextlib.suppress(OSError):
+            return 0 if self._descriptor is None else os.lseek(self._descriptor, 0, os.SEEK_CUR)
+        return 0
+
+    def write(self, line: bytes) -> None:
+        with self.lock:
+            self._backlog.append(line)
+            self._backlog_bytes += len(line)
+            self._flush()
+
+    def close(self) -> None:
+        with self.lock:
+            if self._backlog:
+                self._flush()
+            if self._backlog:
+                warn(f"{self.path}: {len(self._backlog)} records could not be written and are lost")
+            if self._descriptor is not None:
+                os.close(self._descriptor)
+                self._descriptor = None
+
+    def _flush(self) -> None:
+        backlog = self._backlog
+        try:
+            descriptor = self._open() if self._descriptor is None else self._descriptor
+            if self._end_of_torn_write is not None:
+                self._mend_torn_write(descriptor)
+            while backlog:
+                written = os.write(descriptor, backlog[0])
+                self._backlog_bytes -= written
+                if written == len(backlog[0]):
+                    backlog.popleft()
+                    self._torn_start, self._end_of_torn_write = b"", None
+                else:
+                    self._torn_start += backlog[0][:written]
+                    backlog[0], self._end_of_torn_write = backlog[0][written:], self.offset
+            self._failing = False
+        except OSError as error:
+            self._fail(error)
+
+    def _mend_torn_write(self, descriptor: int) -> None:
+        """The rest of a line can follow its start only if nothing has come between them."""
+        if os.fstat(descriptor).st_size != self._end_of_torn_write:
+            self._backlog[0] = b"\n" + self._torn_start + self._backlog[0]
+            self._backlog_bytes += 1 + len(self._torn_start)
+            self._torn_start, self._end_of_torn_write = b"", None
+
+    def _fail(self, error: OSError) -> None:
+        if not self._failing:
+            self._failing = True
+            warn(f"{self.path}: cannot be written ({describe_os_error(error)}); will try again")
+        if self._backlog_bytes > _BACKLOG_BYTES and len(self._backlog) > 1:
+            self._backlog = deque([self._backlog[0]])
+            self._backlog_bytes = len(self._backlog[0])
+            self.losses += 1
+
+    def _open(self) -> int:
+        while True:
+            descriptor = os.open(self.path, _OPEN_FLAGS, OWNER_ONLY_FILE)
+            try:
+                platform.lock(descriptor, shared=True, wait=True)
+                status = os.fstat(descriptor)
+                # A restore may have replaced the file while we waited for the lock.
+                if identity_of(status) == identity_of(self.path.stat()):
+                    if status.st_size and _last_byte(descriptor) != b"\n":
+                        os.write(descriptor, b"\n")
+                    self._descriptor = descriptor
+                    return descriptor
+            except OSError:
+                os.close(descriptor)
+                raise
+            os.close(descriptor)
+
+
+def _last_byte(descriptor: int) -> bytes:
+    os.lseek(descriptor, -1, os.SEEK_END)
+    return os.read(descriptor, 1)

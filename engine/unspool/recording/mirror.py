@@ -1,0 +1,122 @@
+"""Keeping all that a followed source shows in an unspool log, which no runtime will prune."""
+
+import os
+from array import array
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from unspool.errors import Refusal
+from unspool.formats.unspool_log.writing import encode_line, start_of, step_lines
+from unspool.opening.catalog import Catalog
+from unspool.replay.history import shared_steps
+from unspool.replay.timeline import Timeline
+from unspool.storage import platform
+from unspool.storage.folders import OWNER_ONLY_FILE
+from unspool.storage.safe_write import refusing_os_errors
+from unspool.values.fields import without_nulls
+from unspool.values.types import JsonObject
+
+
+@dataclass
+class _Copy:
+    id: str
+    revision: int
+    handles: "array[int]"
+    # The step in the recording of each step of the source; a revision makes them differ.
+    numbers: list[int] = field(default_factory=lambda: [0])
+    length: int = 0
+
+
+class Mirror:
+    def __init__(self, catalog: Catalog, path: Path, only: str | None = None) -> None:
+        self.steps_written = 0
+        self._id_prefix = only or ""
+        self._catalog = catalog
+        self._path = path
+        self._copies: dict[Timeline, _Copy] = {}
+        flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_EXCL
+        with refusing_os_errors(path):
+            try:
+                self._file = open(os.open(path, flags, OWNER_ONLY_FILE), "ab")  # noqa: SIM115
+            except FileExistsError:
+                raise Refusal(f"{path}: already exists, and is never overwritten") from None
+        platform.lock(self._file.fileno(), shared=True)
+
+    @property
+    def threads_written(self) -> int:
+        return len(self._copies)
+
+    def catch_up(self) -> None:
+        behind = (self._is_behind(each) for each in self._catalog.timelines.values())
+        if any(behind):
+            with refusing_os_errors(self._path):
+                for timeline, _ in self._catalog.tree():
+                    if self._is_behind(timeline):
+                        self._copy(timeline)
+                self._file.flush()
+
+    def close(self) -> None:
+        with refusing_os_errors(self._path), self._file:
+            self._file.flush()
+            os.fsync(self._file.fileno())
+        if not self._copies:
+            self._path.unlink()
+
+    def _is_behind(self, timeline: Timeline) -> bool:
+        if not timeline.id.startswith(self._id_prefix):
+            return False
+        copy, history = self._copies.get(timeline), timeline.history
+        return not copy or (copy.revision, len(copy.handles)) != (
+            history.revision,
+            history.last + 1,
+        )
+
+    def _copy(self, timeline: Timeline) -> None:
+        history = timeline.history
+        copy = self._copies.get(timeline) or self._open(timeline)
+        if copy.revision != history.revision:
+            copy.revision = history.revision
+            self._go_back(timeline, copy, shared_steps(history, copy.handles))
+        for line in step_lines(timeline, len(copy.handles), history.last):
+            self._write(copy, line)
+            copy.numbers.append(copy.length)
+        copy.handles += history.handles[len(copy.handles) :]
+
+    def _open(self, timeline: Timeline) -> _Copy:
+        taken = {copy.id for copy in self._copies.values()}
+        name, number = timeline.id, 1
+        while name in taken:
+            number += 1
+            name = f"{timeline.id}~run-{number}"
+        parent = self._catalog.parent_of(timeline)
+        origin = self._catalog.origin_of(timeline)
+        lineage = {
+            "title": timeline.title,
+            "parent": self._copies[parent].id if parent in self._copies else timeline.parent,
+            "origin": timeline.origin and timeline.origin.to_json(),
+        }
+        if origin in self._copies and timeline.origin:
+            lineage["origin"] = timeline.origin.brief() | {"thread": self._copies[origin].id}
+        self._file.write(encode_line(start_of(timeline, name) | without_nulls(lineage)))
+        history = timeline.history
+        self._copies[timeline] = _Copy(name, history.revision, history.handles[:1])
+        return self._copies[timeline]
+
+    def _go_back(self, timeline: Timeline, copy: _Copy, step: int) -> None:
+        """The source revised its history. What it had said stays, as abandoned steps."""
+        frame = timeline.at(step)
+        del copy.handles[step + 1 :], copy.numbers[step + 1 :]
+        line = {
+            "type": "restore",
+            "source": "unspool",
+            "to": copy.numbers[step],
+            "state": frame.state,
+            "messages": [message.to_json() for message in frame.messages],
+        }
+        doubt = {} if frame.trust == "exact" else {"trust": frame.trust, "reason": frame.reason}
+        self._write(copy, line | doubt)
+
+    def _write(self, copy: _Copy, line: JsonObject) -> None:
+        self._file.write(encode_line({**line, "thread": copy.id}))
+        copy.length += 1
+        self.steps_written += 1
