@@ -96,4 +96,5 @@ class Following:
 
     def _catch_up(self):
         self.follower.wait()
+        self.follower.look()
         self.follower.loader.run()

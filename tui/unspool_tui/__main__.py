@@ -1,0 +1,3 @@
+from unspool_tui.cli import main
+
+main()

@@ -1,0 +1,93 @@
+"""The `unspool` command. Only the debugger imports Textual, so the rest starts at once."""
+
+import gc
+import io
+import os
+import sys
+from typing import NoReturn
+
+import click
+
+from unspool import UnspoolError, __version__
+from unspool_tui.cli import branching, debugger, inquiry, reading, watching
+from unspool_tui.cli.output import BAD_USAGE, complain
+
+_INTERRUPTED = 130
+_PIPE_CLOSED = 141
+
+_EXAMPLES = """\b
+Examples:
+  unspool demo                              a scripted run with a bug to find
+  unspool run.jsonl --at checkpoint:paid    debug a file, a folder, or - for a pipe
+  unspool state run.jsonl /cart --at 42     a value at a step
+  unspool blame run.jsonl /cart/total       the steps that changed it
+  unspool fork run.jsonl --at 42 --set /cart/total=90
+  ssh HOST tail -F run.jsonl | unspool -    follow a remote run
+
+\b
+AT is a step number, end, patch:I, line:N, turn:ID or checkpoint:ID.
+Exit status: 0 done; 1 nothing matched, runs differ or a log is damaged; 2 an error.
+"""
+
+
+class _DebuggerByDefault(click.Group):
+    """Arguments that name no command are the debugger's."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        own = (*self.commands, "-h", "--help", "--version")
+        if (not args or args[0] not in own) and not (ctx.resilient_parsing and not args):
+            args = [debugger.open_command.name or "", *args]
+        return super().parse_args(ctx, args)
+
+
+@click.group(
+    cls=_DebuggerByDefault,
+    epilog=_EXAMPLES,
+    subcommand_metavar="[PATH]... | COMMAND [ARGS]...",
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(__version__, message="unspool %(version)s")
+def unspool() -> None:
+    """A time-travel debugger for AI agent runs.
+
+    With paths and no command, open them in the debugger (see `unspool open --help`). With nothing,
+    choose from the logs in this folder, recent ones and the demos.
+    """
+
+
+for _module in (debugger, reading, inquiry, branching, watching):
+    for _command in _module.COMMANDS:
+        unspool.add_command(_command)
+
+
+def main() -> NoReturn:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    # Indexing makes millions of objects and no cycles; young collections would only waste time.
+    gc.set_threshold(50_000, 20, 100)
+    sys.exit(run(sys.argv[1:]))
+
+
+def run(arguments: list[str]) -> int:
+    try:
+        status = unspool.main(arguments, "unspool", standalone_mode=False)
+        sys.stdout.flush()
+    except UnspoolError as error:
+        complain(str(error))
+        return BAD_USAGE
+    except click.ClickException as error:
+        context = getattr(error, "ctx", None)
+        hint = f" (see {context.command_path} --help)" if context else ""
+        complain(error.format_message() + hint)
+        return BAD_USAGE
+    except (click.Abort, KeyboardInterrupt):
+        return _INTERRUPTED
+    except BrokenPipeError:
+        # Python flushes again at exit, which must not fail a second time.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _PIPE_CLOSED
+    except MemoryError:
+        complain("out of memory")
+        return BAD_USAGE
+    return status or 0

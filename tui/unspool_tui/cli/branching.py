@@ -1,0 +1,274 @@
+"""Commands that go on from a step: `fork` and `restore`."""
+
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from unspool.errors import BadRecord, Refusal
+from unspool.sources.decoding import decode_whole
+from unspool.sources.open_file import describe_os_error
+from unspool.values.codec import loads
+from unspool.values.fields import without_nulls
+from unspool.values.types import Json
+from unspool_tui.cli.options import FORMAT, Command, at_option, example, open_thread, source_options
+from unspool_tui.cli.output import say, say_json, say_line, tell, warn
+
+if TYPE_CHECKING:
+    from unspool.branching.edits import Edits
+    from unspool.branching.fork import ForkPlan
+    from unspool.branching.restore import RestorePlan
+
+_SECONDS_FOR_AN_AGENT_TO_ANSWER = 30
+
+
+def _edit_options(command: Command) -> Command:
+    options: list[Callable[[Command], Command]] = [
+        click.option("--set", "sets", multiple=True, metavar="POINTER=JSON", help="Set a value."),
+        click.option("--edits", "edits_file", metavar="FILE", help="A file of RFC 6902 edits."),
+        click.option("--message", multiple=True, metavar="TEXT", help="Add a user message."),
+        click.option(
+            "--edit-message",
+            multiple=True,
+            metavar="N=TEXT",
+            help="Replace the text of message N, as `messages` numbers them.",
+        ),
+        click.option("--system-prompt", metavar="TEXT", help="Change the system prompt."),
+        click.option("--model", metavar="NAME", help="Change the model."),
+        click.option("--dry-run", is_flag=True, help="Show the preview and write nothing."),
+    ]
+    for decorate in reversed(options):
+        command = decorate(command)
+    return command
+
+
+def _edits(given: dict[str, Any]) -> "Edits":
+    from unspool.branching.edits import Edits, parse_assignment
+
+    texts = {}
+    for edit in given["edit_message"]:
+        number, equals, text = edit.partition("=")
+        if not (equals and number.removeprefix("-").isdecimal() and len(number) < 12):
+            raise Refusal(f"--edit-message takes N=TEXT, as in 0=Hello, not '{edit[:60]}'")
+        texts[int(number)] = text
+    return Edits(
+        [parse_assignment(each) for each in given["sets"]],
+        _read_ops(given["edits_file"]) if given["edits_file"] else (),
+        texts,
+        given["message"],
+        given["system_prompt"],
+        given["model"],
+    )
+
+
+def _read_ops(file: str) -> list[Json]:
+    try:
+        ops = loads(decode_whole(Path(file).read_bytes()))
+    except OSError as error:
+        raise Refusal(f"{file}: {describe_os_error(error)}") from None
+    except BadRecord as error:
+        raise Refusal(f"{file}: {error}") from None
+    if type(ops) is not list:
+        raise Refusal(f"{file}: the edits must be one array of RFC 6902 operations")
+    return ops
+
+
+@click.command(
+    epilog=example(
+        "fork run.jsonl --at 42 --set /cart/total=90 --out fixed.jsonl",
+        "fork threads/ --at turn:2 --message 'Try the replica' --to tirea",
+        "fork run.jsonl --at 42 --exec 'python agent.py --resume {}'",
+    )
+)
+@source_options
+@at_option
+@click.option("--before", is_flag=True, help="Cut before that step or turn, not after it.")
+@_edit_options
+@click.option("--to", type=FORMAT, default="unspool", metavar="FORMAT", help="unspool by default.")
+@click.option("--out", type=click.Path(path_type=Path), help="A new file, or a folder for one.")
+@click.option("--id", "new_id", metavar="ID", help="The new thread's id.")
+@click.option(
+    "--pending",
+    type=click.Choice(["keep", "move", "stand-in"]),
+    default="keep",
+    help="For a tool call that the cut leaves unanswered; keep by default.",
+)
+@click.option("--side-chat", is_flag=True, help="Start with no turns and the history as context.")
+@click.option("--selection", metavar="TEXT", help="The text that a side chat is about.")
+@click.option("--selection-part", metavar="ID", help="The response part that the text is from.")
+@click.option("--working-directory", multiple=True, metavar="URI", help="For a side chat.")
+@click.option("--exec", "command", metavar="'COMMAND {}'", help="Start your agent on the fork.")
+def fork(
+    path: str, thread: str | None, format_name: str | None, as_json: bool, **given: Any
+) -> int:
+    """Write a new thread that goes on from a step, with your edits.
+
+    Without --out it is kept in unspool's data folder, and listed under its origin from then on.
+    """
+    from unspool.branching import launch
+    from unspool.branching.fork import ForkRequest, plan_fork
+
+    words = launch.split_command(given["command"]) if given["command"] is not None else None
+    selection = {"text": given["selection"], "responsePartId": given["selection_part"]}
+    request = ForkRequest(
+        given["at"],
+        given["before"],
+        _edits(given),
+        given["to"],
+        given["out"],
+        given["new_id"],
+        given["pending"],
+        given["side_chat"],
+        without_nulls(selection) or None,
+        given["working_directory"] or None,
+    )
+    log, timeline = open_thread(path, thread, format_name)
+    plan = plan_fork(timeline, request, log.timelines.values())
+    for warning in plan.warnings:
+        warn(warning)
+    if given["dry_run"]:
+        tell([*plan.drafted.preview(), f"Nothing was written; the fork would be {plan.path}"])
+        return 0
+    plan.save()
+    _report_fork(plan, as_json=as_json)
+    if words is None:
+        return 0
+    return _run_agent(launch.arguments_for(words, plan.path), path, plan, as_json=as_json)
+
+
+def _report_fork(plan: "ForkPlan", *, as_json: bool) -> None:
+    origin = plan.origin
+    if as_json:
+        made = {"path": str(plan.path), "id": plan.written.id, "origin": origin.brief()}
+        say_json(made | {"resume": plan.written.resume, "warnings": plan.warnings})
+        return
+    what = "Side chat" if origin.kind == "sideChat" else "Fork"
+    say_line(f"{what} '{plan.written.id}' of '{origin.thread}' at step {origin.step}: {plan.path}")
+    for line in plan.drafted.preview():
+        say_line(f"  {line}")
+    say(plan.written.resume)
+
+
+def _run_agent(arguments: list[str], source: str, plan: "ForkPlan", *, as_json: bool) -> int:
+    from unspool.branching import launch
+    from unspool_tui.cli.debugger import debug, has_terminal
+    from unspool_tui.launch import Launch
+
+    sys.stdout.flush()
+    if as_json or not has_terminal():
+        status = launch.run_in_foreground(
+            arguments, output=sys.stderr.fileno() if as_json else None
+        )
+        if status:
+            raise Refusal(f"{arguments[0]} ended with status {status}; the fork is {plan.path}")
+        return 0
+    paths = [Path(source)] if Path(source).exists() else []
+    fork = (plan.path, plan.origin) if plan.is_log else None
+    return debug(Launch(paths, fork=fork, command=arguments))
+
+
+@click.command(
+    epilog=example(
+        "restore run.jsonl --at checkpoint:paid --set /cart/total=90",
+        "restore run.jsonl --undo --yes",
+    )
+)
+@source_options
+@click.option("--at", metavar="AT", help="The step to go back to, as any AT.")
+@_edit_options
+@click.option("--yes", is_flag=True, help="Do not ask. Needed when there is no terminal.")
+@click.option("--undo", is_flag=True, help="Put back what the latest restore replaced.")
+def restore(
+    path: str, thread: str | None, format_name: str | None, as_json: bool, **given: Any
+) -> None:
+    """Take the thread itself back to a step, after a preview and a backup."""
+    from unspool.branching.restore import plan_restore
+
+    if given["undo"]:
+        _undo(Path(path), yes=given["yes"], as_json=as_json)
+        return
+    if given["at"] is None:
+        raise click.UsageError("say where to go back to with --at", click.get_current_context())
+    edits = _edits(given)
+    log, timeline = open_thread(path, thread, format_name)
+    plan = plan_restore(log, timeline, given["at"], edits)
+    step = plan.draft.frame.step
+    changes = [
+        f"  {line}" for line in plan.preview or ["(the state and messages stay as they are)"]
+    ]
+    tell([f"Restore '{timeline.id}' to step {step}:", *changes, *plan.notes])
+    if plan.restoration.action is not None:
+        say_json(plan.restoration.action, None if as_json else 2)
+    elif not given["dry_run"]:
+        _confirm(f"Change {plan.restoration.path}?", yes=given["yes"])
+        _carry_out(plan, as_json=as_json)
+
+
+def _carry_out(plan: "RestorePlan", *, as_json: bool) -> None:
+    import shlex
+
+    file, step = str(plan.restoration.path), plan.draft.frame.step
+    backup = None if _sent_to_agent(plan) else plan.commit()
+    if as_json:
+        done = {"path": file, "id": plan.draft.source.id, "step": step}
+        say_json(done | {"backup": backup and str(backup)})
+    elif backup is None:
+        say_line(f"The running agent has gone back to step {step}, and its log records that.")
+    else:
+        say_line(f"Restored {file} to step {step}. The backup is {backup}")
+        say_line(f"To undo: unspool restore {shlex.quote(file)} --undo")
+
+
+def _sent_to_agent(plan: "RestorePlan") -> bool:
+    from unspool.formats.unspool_log.writing import restore_line
+    from unspool.recording.control import DebuggerLink
+
+    if plan.restoration.path is None or not plan.is_being_recorded:
+        return False
+    link = DebuggerLink(plan.restoration.path, plan.draft.source.source_id)
+    try:
+        link.refresh()
+        if link.state is None:
+            return False
+        if not link.in_control:
+            raise Refusal("a debugger is controlling this agent; restore it from there")
+        link.restore(restore_line(plan.draft))
+        deadline = time.monotonic() + _SECONDS_FOR_AN_AGENT_TO_ANSWER
+        while not link.restore_taken:
+            if link.state == "gone" or time.monotonic() > deadline:
+                raise Refusal("the agent did not call sync() to take the restore; it is withdrawn")
+            time.sleep(0.02)
+            link.refresh()
+        return True
+    finally:
+        link.close()
+
+
+def _undo(path: Path, *, yes: bool, as_json: bool) -> None:
+    from unspool.branching.restore import plan_undo
+
+    plan = plan_undo(path)
+    source = plan.backup.source
+    _confirm(f"Put back {source} as it was before the restore of {plan.backup.time}?", yes=yes)
+    plan.commit()
+    if as_json:
+        say_json({"path": str(source), "backup": str(plan.backup.path)})
+    else:
+        say_line(f"Put back {source} from {plan.backup.path}")
+
+
+def _confirm(question: str, *, yes: bool) -> None:
+    from unspool_tui.sanitise import visible
+
+    if yes:
+        return
+    if not (sys.stdin and sys.stdin.isatty()):
+        raise Refusal("nothing was changed: there is no terminal to confirm on, so pass --yes")
+    if not click.confirm(visible(question), err=True):
+        raise Refusal("nothing was changed")
+
+
+COMMANDS = (fork, restore)

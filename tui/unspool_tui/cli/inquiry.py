@@ -1,0 +1,206 @@
+"""Commands that answer questions: who wrote this, how do two runs differ, what is wrong."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from unspool.errors import UnspoolError
+from unspool.opening.log import Log, open_log
+from unspool.replay.step import read_step
+from unspool.replay.timeline import Timeline
+from unspool.values.diff import Change
+from unspool.values.pointer import lookup, parse_pointer
+from unspool.values.preview import counted, one_line, preview
+from unspool.values.types import MISSING, Json, JsonObject
+from unspool_tui import wording
+from unspool_tui.cli.options import ANY_PATH, FORMAT, example, open_thread, source_options
+from unspool_tui.cli.output import NOTHING_MATCHED, complain, say, say_json, say_line, say_table
+
+if TYPE_CHECKING:
+    from unspool.analysis.compare import Comparison
+
+_DIFFERENCES_SHOWN = 50
+
+
+@click.command(epilog=example("blame run.jsonl /cart/total"))
+@source_options
+@click.argument("pointer")
+def blame(
+    path: str, thread: str | None, format_name: str | None, as_json: bool, pointer: str
+) -> int:
+    """List every step that really changed the value at POINTER."""
+    from unspool.analysis.blame import changes_of
+
+    keys = parse_pointer(pointer)
+    timeline = open_thread(path, thread, format_name)[1]
+    found = False
+    for change in changes_of(timeline.history, keys):
+        found = True
+        row = _blame_row(timeline, change.step, Change(keys, change.before, change.after))
+        say_json(row) if as_json else _say_blame(row)
+    start = lookup(timeline.history.snapshot_at(0).state.value, keys)
+    if not found and start is MISSING:
+        complain(f"{path}: there is never a value at {pointer}")
+        return NOTHING_MATCHED
+    if not found:
+        complain(f"{pointer} is {preview(start, 80)} from the start, and no step changes it")
+    return 0
+
+
+def _blame_row(timeline: Timeline, number: int, change: Change) -> JsonObject:
+    from unspool.analysis.blame import cause_of
+
+    history = timeline.history
+    step, cause = read_step(history, number), cause_of(history, number)
+    behind = cause and {
+        "step": cause.step,
+        "summary": read_step(history, cause.step).summary,
+        "inferred": not cause.exact,
+    }
+    return {
+        "step": number,
+        "actor": step.actor,
+        **change.sides(),
+        "kind": step.kind,
+        "time": step.time,
+        "line": step.line,
+        "cause": behind,
+        "trust": history.index.trust_at(number).trust,
+    }
+
+
+def _say_blame(row: JsonObject) -> None:
+    from unspool.values.text_diff import telling_parts
+
+    before, after = telling_parts(row.get("before", MISSING), row.get("after", MISSING), 60)
+    doubt = "" if row["trust"] == "exact" else f"  ({row['trust']})"
+    say_line(f"{row['step']:>5}  {row['actor'] or row['kind']:<16} {before} → {after}{doubt}")
+    cause = row["cause"]
+    if cause and cause["step"] != row["step"]:
+        link = "probably after" if cause["inferred"] else "because of"
+        say_line(f"{'':7}{link} step {cause['step']}: {one_line(cause['summary'], 100)}")
+
+
+@click.command(epilog=example("compare run.jsonl fixed.jsonl", "compare fork.jsonl"))
+@source_options
+@click.argument("other", type=ANY_PATH, required=False)
+@click.option("--other-thread", metavar="ID", help="The thread to take from OTHER.")
+@click.option("--other-format", type=FORMAT, metavar="NAME", help="Skip detection for OTHER.")
+def compare(
+    path: str,
+    thread: str | None,
+    format_name: str | None,
+    as_json: bool,
+    other: str | None,
+    other_thread: str | None,
+    other_format: str | None,
+) -> int:
+    """Show where two threads diverge and how their final states differ.
+
+    Without OTHER, compare with --other-thread in the same source, or a fork with its origin.
+    Times and generated ids are no divergence.
+    """
+    from unspool.analysis.compare import Comparison
+
+    log, first = open_thread(path, thread, format_name)
+    if other is not None:
+        second = open_thread(other, other_thread, other_format)[1]
+    else:
+        second = log.timeline(other_thread) if other_thread else _origin_of(log, first)
+    comparison = Comparison(first, second).run()
+    diverged, differences = comparison.diverged_at(), comparison.differences()
+    if as_json:
+        say_json(
+            {
+                "diverged_at": diverged[0] if diverged else None,
+                "differences": [{"path": each.pointer, **each.sides()} for each in differences],
+                "other_diverged_at": diverged[1] if diverged else None,
+                "threads": [first.id, second.id],
+                **comparison.totals(),
+            }
+        )
+    else:
+        _say_comparison(comparison, differences)
+    return NOTHING_MATCHED if diverged else 0
+
+
+def _origin_of(log: Log, timeline: Timeline) -> Timeline:
+    origin = timeline.origin
+    if found := log.loader.catalog.origin_of(timeline):
+        return found
+    if origin is None or origin.path is None or not Path(origin.path).is_file():
+        raise UnspoolError(f"{timeline.file}: thread '{timeline.id}' has no origin; name OTHER")
+    return _open_origin(origin.path, origin.thread)
+
+
+def _open_origin(path: str, source_id: str) -> Timeline:
+    """A fork's header says where it came from. That file is only ever read, and only as a log."""
+    log = open_log(path)
+    matches = (each for each in log.timelines.values() if each.source_id == source_id)
+    return next(matches, None) or log.timeline(source_id)
+
+
+def _say_comparison(comparison: "Comparison", differences: list[Change]) -> None:
+    from unspool.branching.preview import change_line
+
+    sides, diverged = (comparison.left, comparison.right), comparison.diverged_at()
+    say("The threads diverge:" if diverged else "The threads take the same steps.")
+    for timeline, number in zip(sides, diverged or (), strict=False):
+        ended = number > timeline.last_step
+        text = "(has ended)" if ended else read_step(timeline.history, number).summary
+        say_line(f"  {timeline.id}, step {number}: {one_line(text, 120)}")
+    say(f"\nThe final states have {counted(len(differences), 'difference')}.")
+    for change in differences[:_DIFFERENCES_SHOWN]:
+        say_line(f"  {change_line(change)}")
+    if len(differences) > _DIFFERENCES_SHOWN:
+        say("  … --json lists them all")
+    say()
+    rows = [
+        (name, *(_figure(name, value) for value in figures.values()))
+        for name, figures in comparison.totals().items()
+    ]
+    say_table([("", sides[0].id, sides[1].id, "difference"), *rows])
+
+
+def _figure(name: str, value: Json) -> str:
+    if value is None:
+        return wording.UNKNOWN
+    return wording.cost_text(value) if name == "cost" else f"{value:,}"
+
+
+@click.command(epilog=example("check runs/ --json"))
+@source_options
+def check(path: str, thread: str | None, format_name: str | None, as_json: bool) -> int:
+    """Report damage, failed patches, and findings about the agent.
+
+    Only rows of severity `error` (damage or a failed patch) give exit status 1.
+    """
+    from unspool.analysis.findings import findings_as_problems
+
+    log = open_log(path, format=format_name)
+    problems, timelines = log.problems, list(log.timelines.values())
+    if thread is not None:
+        timelines = [chosen := log.timeline(thread)]
+        problems = [
+            each
+            for each in problems
+            if each.thread == chosen.id or (each.thread is None and each.file == chosen.file)
+        ]
+    findings = [finding for each in timelines for finding in findings_as_problems(each)]
+    for problem in (*problems, *findings):
+        if as_json:
+            say_json(problem.to_json())
+        else:
+            line = "" if problem.line is None else f":{problem.line}"
+            step = f" ({problem.thread}, step {problem.step})" if problem.step else ""
+            say_line(f"{problem.file}{line}: {problem.severity}: {problem.message}{step}")
+    errors = sum(problem.severity == "error" for problem in problems)
+    if not as_json:
+        totals = {"error": errors, "warning": len(problems) - errors, "finding": len(findings)}
+        tally = ", ".join(counted(count, noun) for noun, count in totals.items())
+        say(f"{counted(len(timelines), 'thread')}: {tally}")
+    return NOTHING_MATCHED if errors else 0
+
+
+COMMANDS = (blame, compare, check)

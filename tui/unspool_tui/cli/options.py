@@ -1,0 +1,96 @@
+"""The arguments that commands share, and opening what they name."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+from click.shell_completion import CompletionItem
+
+from unspool.errors import UnspoolError
+from unspool.formats import FORMAT_NAMES
+from unspool.model.problem import Problem
+from unspool.opening.log import Log, open_log
+from unspool.replay.frame import Frame
+from unspool.replay.timeline import Timeline
+from unspool_tui.cli.output import warn
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+ANY_PATH = click.Path(allow_dash=True, readable=False)
+FORMAT = click.Choice(FORMAT_NAMES)
+_PROBLEMS_SHOWN = 5
+
+
+def _complete_thread(ctx: click.Context, _: click.Parameter, start: str) -> list[CompletionItem]:
+    path = ctx.params.get("path") or next(iter(ctx.params.get("paths") or ctx.args), None)
+    try:
+        ids = open_log(path).timelines if path and path != "-" else ()
+    except UnspoolError:
+        return []
+    return [CompletionItem(each) for each in ids if each.startswith(start) and each.isprintable()]
+
+
+thread_option = click.option(
+    "--thread",
+    metavar="ID",
+    shell_complete=_complete_thread,
+    help="The thread, by its id or a unique prefix.",
+)
+format_option = click.option(
+    "--format",
+    "format_name",
+    type=FORMAT,
+    metavar="NAME",
+    help=f"Skip detection: {', '.join(FORMAT_NAMES)}.",
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, an object a line.")
+at_option = click.option(
+    "--at",
+    default="end",
+    metavar="AT",
+    help="A step number, end (the default), patch:I, line:N, turn:ID or checkpoint:ID.",
+)
+
+
+def source_options(command: Command) -> Command:
+    """PATH, --thread, --format and --json."""
+    for decorate in (
+        json_option,
+        format_option,
+        thread_option,
+        click.argument("path", type=ANY_PATH),
+    ):
+        command = decorate(command)
+    return command
+
+
+def example(*lines: str) -> str:
+    return "\b\nExamples:\n" + "\n".join(f"  unspool {line}" for line in lines)
+
+
+def open_thread(path: str, thread: str | None, format_name: str | None) -> tuple[Log, Timeline]:
+    log = open_log(path, format=format_name)
+    timeline = log.timeline(thread)
+    if timeline.load:
+        timeline.load()
+    own = [
+        problem
+        for problem in log.loader.problems()
+        if problem.thread == timeline.id or (not problem.thread and problem.file == timeline.file)
+    ]
+    warn_of(own)
+    return log, timeline
+
+
+def warn_of(problems: list[Problem]) -> None:
+    errors = [problem for problem in problems if problem.severity == "error"]
+    for problem in errors[:_PROBLEMS_SHOWN]:
+        warn(str(problem))
+    if len(errors) > _PROBLEMS_SHOWN:
+        warn(f"and {len(errors) - _PROBLEMS_SHOWN:,} more problems; `unspool check` lists them")
+
+
+def frame_at(timeline: Timeline, at: str) -> Frame:
+    frame = timeline.at(at)
+    if frame.trust != "exact":
+        warn(f"the state at step {frame.step} is {frame.trust}: {frame.reason}")
+    return frame

@@ -1,0 +1,69 @@
+"""Printing for people and for scripts."""
+
+import sys
+import unicodedata
+from collections.abc import Iterable, Sequence
+
+from unspool.replay.step import Step
+from unspool.values.types import Json
+from unspool_tui.sanitise import safe_json, visible, visible_lines
+from unspool_tui.wording import GLYPHS
+
+NOTHING_MATCHED = 1
+BAD_USAGE = 2
+
+
+def say(text: str = "", indent: str = "") -> None:
+    for line in visible_lines(text):
+        sys.stdout.write(f"{indent}{line}".rstrip() + "\n")
+
+
+def say_line(text: str) -> None:
+    """Exactly one line, whatever the text holds."""
+    sys.stdout.write(visible(text).rstrip() + "\n")
+
+
+def say_json(value: Json, indent: int | None = None) -> None:
+    sys.stdout.write(safe_json(value, indent) + "\n")
+
+
+def complain(text: str) -> None:
+    sys.stderr.write(f"unspool: {visible(text)}\n")
+
+
+def warn(text: str) -> None:
+    complain(f"warning: {text}")
+
+
+def tell(lines: Iterable[str]) -> None:
+    """Remarks for a person, kept out of the output that a script reads."""
+    for text in lines:
+        for line in visible_lines(text):
+            sys.stderr.write(line + "\n")
+
+
+def say_table(rows: Sequence[Sequence[str]]) -> None:
+    cells = [[visible(cell) for cell in row] for row in rows]
+    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        padded = (
+            cell + " " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)
+        )
+        say_line("  ".join(padded))
+
+
+def _width(text: str) -> int:
+    wide = sum(unicodedata.east_asian_width(character) in "WF" for character in text)
+    return len(text) + wide - sum(map(bool, map(unicodedata.combining, text)))
+
+
+def step_line(step: Step) -> str:
+    glyph = GLYPHS["error" if step.error else step.kind]
+    clock = step.time[11:19] if step.time else ""
+    text = step.summary
+    if step.error and step.error[:60] not in text:
+        text = f"{text} — {step.error}"
+    guess = " (inferred)" if step.inferred else ""
+    return (
+        f"{step.number:>5} {clock:8} {glyph} {step.kind:<10} {step.actor or '':<14} {text}{guess}"
+    )

@@ -1,0 +1,228 @@
+"""Commands that can follow a source with no screen: `log` and `record`."""
+
+import signal
+import sys
+from array import array
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from unspool.errors import SourceError, ThreadChoiceError
+from unspool.opening.detection import NotALog
+from unspool.opening.log import shown_path, why_nothing_opened
+from unspool.replay.history import shared_steps
+from unspool.replay.step import read_step
+from unspool.replay.timeline import Timeline
+from unspool.storage import platform
+from unspool.values.preview import counted
+from unspool_tui.cli.options import example, open_thread, source_options
+from unspool_tui.cli.output import NOTHING_MATCHED, say_json, say_line, step_line, tell, warn
+
+if TYPE_CHECKING:
+    from unspool.opening.follower import Follower
+
+_QUERY_HELP = "Only steps that match: words, kind:, actor:, tool:, error, changed:/a/*, /a > 1."
+
+
+class _Printer:
+    """Prints each step of one thread once, however many times it is asked to catch up."""
+
+    def __init__(self, timeline: Timeline, where: str | None, as_json: bool) -> None:
+        self.timeline = timeline
+        self.printed = 0
+        self._as_json = as_json
+        self._seen = array("Q", [0])
+        self._revision = timeline.history.revision
+        self._search = None
+        if where is not None:
+            from unspool.analysis.query import parse_query
+            from unspool.analysis.search import Search
+
+            self._search = Search(timeline.history, parse_query(where))
+
+    def catch_up(self) -> None:
+        history = self.timeline.history
+        if self._revision != history.revision:
+            self._revision, kept = history.revision, shared_steps(history, self._seen)
+            if kept < len(self._seen) - 1:
+                warn(f"the history of '{self.timeline.id}' was revised after step {kept}")
+            del self._seen[kept + 1 :]
+        first = len(self._seen)
+        self._seen += history.handles[first:]
+        if self._search is None:
+            numbers: Iterator[int] = iter(range(first, history.last + 1))
+        else:
+            hits = self._search.run() if first <= history.last else ()
+            numbers = (number for number in hits if number >= first)
+        for number in numbers:
+            self.print_step(number)
+
+    def print_step(self, number: int) -> None:
+        step = read_step(self.timeline.history, number, self.timeline.start_summary)
+        self.printed += 1
+        if self._as_json:
+            say_json(step.to_json() | {"thread": self.timeline.id})
+        else:
+            say_line(step_line(step))
+
+
+@click.command(
+    "log",
+    epilog=example("log run.jsonl --where 'tool:search error'", "log run.jsonl -f --json"),
+)
+@source_options
+@click.option("--where", metavar="QUERY", help=_QUERY_HELP)
+@click.option("-f", "--follow", is_flag=True, help="Keep printing steps as they are written.")
+def log_command(
+    path: str,
+    thread: str | None,
+    format_name: str | None,
+    as_json: bool,
+    where: str | None,
+    follow: bool,
+) -> int:
+    """Print the timeline, a line a step."""
+    if where is not None:
+        from unspool.analysis.query import parse_query
+
+        parse_query(where)
+    if follow:
+        printed = _follow_steps(
+            Path(path), thread, format_name, lambda t: _Printer(t, where, as_json)
+        )
+    else:
+        printer = _Printer(open_thread(path, thread, format_name)[1], where, as_json)
+        printer.catch_up()
+        printed = printer.printed
+    return NOTHING_MATCHED if where is not None and not printed else 0
+
+
+def _follow_steps(
+    path: Path, thread: str | None, format_name: str | None, new: Callable[[Timeline], _Printer]
+) -> int:
+    printers: dict[Timeline, _Printer] = {}
+    catalog_changes, warned = -1, set()
+    with _following(path, format_name) as follower:
+        for _ in _rounds(follower, path):
+            catalog = follower.loader.catalog
+            for printer in printers.values():
+                printer.catch_up()
+            if catalog.changes != catalog_changes:
+                catalog_changes = catalog.changes
+                for timeline in _threads_to_print(follower, thread, first=not printers):
+                    if timeline not in printers:
+                        printers[timeline] = printer = new(timeline)
+                        if len(printers) > 1:
+                            printer.print_step(0)
+                        printer.catch_up()
+            for problem in (
+                each for group in follower.loader.groups.values() for each in group.problems()
+            ):
+                if problem.severity == "error" and problem not in warned:
+                    warned.add(problem)
+                    warn(str(problem))
+            sys.stdout.flush()
+        if not printers:
+            follower.loader.catalog.choose(thread)
+    return sum(printer.printed for printer in printers.values())
+
+
+def _threads_to_print(follower: "Follower", thread: str | None, *, first: bool) -> list[Timeline]:
+    """The chosen thread, and later any new run that takes over from it."""
+    catalog = follower.loader.catalog
+    retired = [each for each in catalog.timelines.values() if each.retired]
+    if thread is not None:
+        runs = [each for each in retired if each.source_id.startswith(thread)]
+        try:
+            return [*runs, catalog.choose(thread)]
+        except ThreadChoiceError:
+            if any(name.startswith(thread) for name in catalog.timelines):
+                raise
+            return runs
+    if first and not retired:
+        return [catalog.choose(None)] if catalog.timelines else []
+    return [each for each in retired if each.parent is None] + catalog.top_level()
+
+
+@contextmanager
+def _following(path: Path, format_name: str | None) -> Iterator["Follower"]:
+    from unspool.opening.follower import Follower
+
+    follower = Follower(format_name)
+    try:
+        follower.loader.add(path)
+        yield follower
+    finally:
+        follower.close()
+
+
+def _rounds(follower: "Follower", path: Path, *, once: bool = False) -> Iterator[None]:
+    """Yields each time the log is up to date, until its pipe ends or we are asked to stop."""
+    loader, stopping = follower.loader, [once]
+    for number in (signal.SIGINT, *platform.ending_signals()):
+        signal.signal(number, lambda *_: _ask_to_stop(stopping))
+    announced = False
+    while True:
+        last_round = stopping[0]
+        follower.look(thorough=last_round)
+        loader.run()
+        ended = follower.only_ended_pipes
+        if not loader.catalog.timelines and (cause := why_nothing_opened(loader, path)):
+            if once or ended or not _may_yet_be_a_log(follower, path):
+                raise SourceError(f"{shown_path(path)}: {cause}")
+            if not announced:
+                tell([f"unspool: {path}: {cause}; waiting"])
+            announced = True
+        yield
+        if ended or last_round:
+            return
+        follower.wait()
+
+
+def _ask_to_stop(stopping: list[bool]) -> None:
+    if stopping[0]:
+        raise KeyboardInterrupt
+    stopping[0] = True
+
+
+def _may_yet_be_a_log(follower: "Follower", path: Path) -> bool:
+    refusal = follower.loader.refusals.get(path)
+    if refusal is None:
+        return path not in follower.loader.feeds or not follower.loader.feeds[path][1].failure
+    return isinstance(refusal, NotALog) and not refusal.binary
+
+
+@click.command(epilog=example("record threads/ --out history.jsonl"))
+@source_options
+@click.option("--out", required=True, type=click.Path(path_type=Path), help="The new unspool log.")
+@click.option("--once", is_flag=True, help="Copy what is there now, and stop.")
+def record(
+    path: str, thread: str | None, format_name: str | None, as_json: bool, out: Path, once: bool
+) -> None:
+    """Follow a source and keep all that it shows in an unspool log, until Ctrl+C.
+
+    History that the runtime later erases or prunes survives there.
+    """
+    from unspool.recording.mirror import Mirror
+
+    with _following(Path(path), format_name) as follower:
+        follower.loader.ignore(out)
+        mirror = Mirror(follower.loader.catalog, out, thread)
+        try:
+            for _ in _rounds(follower, Path(path), once=once):
+                mirror.catch_up()
+        finally:
+            mirror.close()
+    if as_json:
+        say_json(
+            {"path": str(out), "threads": mirror.threads_written, "steps": mirror.steps_written}
+        )
+    else:
+        threads = counted(mirror.threads_written, "thread")
+        say_line(f"Recorded {counted(mirror.steps_written, 'step')} of {threads} in {out}")
+
+
+COMMANDS = (log_command, record)

@@ -1,0 +1,78 @@
+"""What the debugger is asked to open, and the checks made before it takes the terminal."""
+
+import os
+import shutil
+import sys
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import unspool_demos
+from unspool.analysis.query import parse_query
+from unspool.errors import SourceError
+from unspool.formats import format_named
+from unspool.model.origin import Origin
+from unspool.opening.detection import detect_file
+from unspool.opening.roots import is_pipe
+from unspool.sources.open_file import OpenFile
+from unspool.storage.folders import data_folder, make_private_folder
+from unspool.version import __version__
+
+_SECONDS_BETWEEN_LIVE_STEPS = 0.12
+
+
+@dataclass(frozen=True)
+class Launch:
+    paths: Sequence[Path]
+    at: str | None = None
+    thread: str | None = None
+    format_name: str | None = None
+    # Wait for sources that are missing or empty.
+    follow: bool = False
+    breakpoints: Sequence[str] = ()
+    # A fork to show beside its origin, and a process to run while the debugger is open.
+    fork: tuple[Path, Origin] | None = None
+    command: Sequence[str] | None = None
+    # For a demo: what to try, and the command that the fork dialog offers to run.
+    hint: str | None = None
+    agent_command: str = ""
+
+
+def check_sources(launch: Launch) -> None:
+    """Refuse what plainly cannot be opened, in one line and before the screen starts."""
+    for query in launch.breakpoints:
+        parse_query(query)
+    forced = format_named(launch.format_name) if launch.format_name else None
+    for path in () if launch.follow else launch.paths:
+        if is_pipe(path) or path.is_dir():
+            continue
+        if not os.path.lexists(path):
+            raise SourceError(f"{path}: no such file or folder (-f waits for it)")
+        try:
+            detect_file(OpenFile(path), forced, named=True)
+        except SourceError as error:
+            raise SourceError(f"{path}: {error}") from None
+
+
+def demo_launch(name: str, *, live: bool = False) -> Launch:
+    """Demos open as copies in the data folder, so that a restore never touches the package."""
+    demo = unspool_demos.DEMOS[name]
+    folder = make_private_folder(data_folder() / "demos" / __version__)
+    agent = [sys.executable, "-m", "unspool_demos.agent"]
+    resume = ""
+    if name == unspool_demos.DEFAULT:
+        import shlex
+
+        resume = f"{shlex.join(agent)} --resume {{}}"
+    if live:
+        path = folder / f"live-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}.jsonl"
+        command = [*agent, str(path), "--delay", str(_SECONDS_BETWEEN_LIVE_STEPS)]
+        hint = unspool_demos.LIVE_HINT
+        return Launch([path], follow=True, command=command, hint=hint, agent_command=resume)
+    path = folder / demo.file
+    if demo.bundled_path.is_dir() and not path.exists():
+        shutil.copytree(demo.bundled_path, path, copy_function=shutil.copyfile)
+    elif not path.exists():
+        shutil.copyfile(demo.bundled_path, path)
+    return Launch([path], hint=demo.hint, agent_command=resume)
