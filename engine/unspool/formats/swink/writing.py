@@ -1,0 +1,186 @@
+"""Checkpoints that a swink agent restores: new ones for forks, and replacements for restores."""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from unspool.errors import Refusal
+from unspool.formats.swink.files import Kind, policy_place
+from unspool.formats.swink.notes import Aside, Saved
+from unspool.formats.writing import Draft, Restoration, Written
+from unspool.model.checkpoint import checkpoint_of, split_system_prompt
+from unspool.model.detached import peek
+from unspool.model.message import Message
+from unspool.model.saved_messages import (
+    DIALECT,
+    is_for_model,
+    own_json,
+    read_envelope,
+    read_message,
+)
+from unspool.model.saved_shapes import message_faults
+from unspool.replay.timeline import Timeline
+from unspool.values.codec import dumps
+from unspool.values.equality import leaves
+from unspool.values.fields import lenient
+from unspool.values.preview import clip, counted, preview
+from unspool.values.types import Json, JsonObject
+
+_FORBIDDEN_IN_ID = re.compile(r"[/\\:\x00-\x1f\x7f]|\.\.")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def write_fork(draft: Draft, path: Path) -> Written:
+    checkpoint_id = _id_for(path)
+    messages = [*draft.context, *draft.messages]
+    data = _checkpoint(checkpoint_id, draft, messages)
+    inherited = draft.source.metadata if _newest(draft.source) else {}
+    data["metadata"] = inherited | {"unspool": {"origin": draft.origin.to_json()}}
+    restored = _restored(data)
+    resume = (
+        f"Put {path.name} in your agent's checkpoint folder, where it counts towards the number "
+        f"of checkpoints kept.\nThen, on an idle agent: "
+        f"load_and_restore_checkpoint({dumps(checkpoint_id)}), and {_how_to_go_on(restored)}"
+    )
+    losses = [*_losses(draft, messages, data), *_fork_losses(draft)]
+    return Written(_encoded(data), checkpoint_id, resume, data["state"], restored, losses)
+
+
+def restore(draft: Draft) -> Restoration:
+    """Replaces the thread's newest checkpoint, which is the one that an agent resumes from."""
+    newest = _newest(draft.source)
+    if newest is None:
+        raise Refusal(
+            "a swink session is not restored in place, because its agent would overwrite the "
+            "change or refuse its next save; fork it instead, with --to swink"
+        )
+    note, old, path = newest
+    if note.is_joined:
+        raise Refusal("it holds several checkpoints; restore the newest one's own file, or fork")
+    if note.kind is Kind.INTERRUPT:
+        raise Refusal("an interrupt file is no checkpoint; fork it instead, with --to swink")
+    new = _checkpoint(note.id, draft, draft.messages)
+    # Being the newest keeps it last on the timeline, and last to be pruned.
+    new["created_at"] = max(new["created_at"], (lenient(old, "created_at", int) or 0) + 1)
+    notes = [f"{path.name} is replaced; swink's other files stay as they are."]
+    restored = _restored(new)
+    if note.kind is Kind.LOOP:
+        if not restored:
+            raise Refusal("swink does not resume a loop checkpoint that has no messages")
+        new = {key: new[key] for key in new if key not in ("id", "turn_count", "usage", "cost")}
+        notes.append("Its queued messages are kept.")
+    else:
+        notes.append(f"Have the agent load it again, and {_how_to_go_on(restored)}")
+    if policy_place(note.id):
+        notes.append("The agent's checkpoint policy overwrites this file when the run goes on.")
+    data = new | {key: old[key] for key in old if key not in new}
+    notes += _losses(draft, draft.messages, data)
+    return Restoration(path, _encoded(data), state=data["state"], messages=restored, notes=notes)
+
+
+def queue_caveats(source: Timeline) -> Iterator[str]:
+    notes = source.history.notes.values()
+    if any(type(note) is Aside and note.label.startswith("queued") for note in notes):
+        yield "The messages that were queued when the agent paused are not carried over."
+
+
+def _id_for(path: Path) -> str:
+    checkpoint_id = path.name.removesuffix(".json")
+    if checkpoint_id == path.name:
+        raise Refusal(
+            f"{path}: swink loads a checkpoint from ID.json, so the name must end in .json"
+        )
+    if not checkpoint_id or _FORBIDDEN_IN_ID.search(checkpoint_id):
+        raise Refusal(
+            f"{path}: the file's name is the checkpoint's id, which must not be empty or hold "
+            "'/', '\\', '..', ':' or a control character"
+        )
+    if policy_place(checkpoint_id):
+        raise Refusal(
+            f"{path}: swink's checkpoint policies overwrite ids that end in 'turn-N' or 'rolling'; "
+            "choose another name"
+        )
+    return checkpoint_id
+
+
+def _newest(source: Timeline) -> tuple[Saved, JsonObject, Path] | None:
+    """The thread's last checkpoint step; None for a session, or a thread of another format."""
+    history = source.history
+    if source.format != DIALECT or not history.index.checkpoints:
+        return None
+    step = history.index.checkpoints[-1].step
+    store, handle = history.store, history.handles[step]
+    return history.notes[step], store.record(handle), Path(store.place(handle)[0])
+
+
+def _checkpoint(checkpoint_id: str, draft: Draft, messages: Sequence[Message]) -> JsonObject:
+    state = {} if draft.state is None else draft.state
+    if type(state) is not dict:
+        raise Refusal(f"swink restores only a state that is an object, not {preview(state, 40)}")
+    return checkpoint_of(checkpoint_id, state, messages, draft.run).to_json()
+
+
+def _encoded(data: JsonObject) -> bytes:
+    for key, value in data.items():
+        for leaf in leaves(value):
+            if type(leaf) is float and not math.isfinite(leaf):
+                raise Refusal(
+                    f"swink cannot load NaN or Infinity, and '{clip(key, 40)}' holds "
+                    f"{preview(leaf)}; edit the value, or fork to the unspool format"
+                )
+    return dumps(data, indent=2).encode() + b"\n"
+
+
+def _restored(data: JsonObject) -> list[Message]:
+    return [
+        read_envelope(data["custom_messages"][slot["index"]])
+        if slot["kind"] == "Custom"
+        else read_message(data["messages"][slot["index"]])
+        for slot in data.get("message_order", ())
+    ]
+
+
+def _how_to_go_on(messages: Sequence[Message]) -> str:
+    if not messages or messages[-1].role == "assistant":
+        return "give it a new prompt: swink cannot continue from this history without one."
+    return "continue the run."
+
+
+def _losses(draft: Draft, messages: Sequence[Message], data: JsonObject) -> Iterator[str]:
+    conversation = split_system_prompt(messages, draft.run.system_prompt)[1]
+    spoken = [message for message in conversation if is_for_model(message)]
+    if draft.run.system_prompt is None and not data["system_prompt"]:
+        yield "The log has no system prompt, so a restore clears the agent's; give it one."
+    if unknown := [key for key in ("provider", "model_id") if not data[key]]:
+        yield f"The log does not name the model, so {' and '.join(unknown)} will be empty."
+    if count := sum(each.role != "custom" for each in conversation) - len(spoken):
+        yield (
+            f"swink has no role for {counted(count, 'message')} (system ones, or results with no "
+            "call id); they become custom messages, which the model does not see."
+        )
+    if "custom_messages" in data:
+        yield "A restore keeps a custom message only if the agent has a decoder for its type."
+    natives = [own_json(message) for message in spoken]
+    if count := sum(native is not None and bool(message_faults(native)) for native in natives):
+        yield f"Fields that swink would refuse are replaced in {counted(count, 'message')}."
+    if any(each.dialect != DIALECT and peek(each, "native") is not None for each in spoken):
+        yield (
+            "Messages keep their text, thinking and tool calls; their times, token counts, "
+            "attachments and thinking signatures are not carried over."
+        )
+    calls = {call.id for message in spoken for call in message.tool_calls}
+    if count := sum(each.role == "tool" and each.tool_call_id not in calls for each in spoken):
+        yield f"There is no call for {counted(count, 'tool result')}; a provider may refuse that."
+    if any(map(_has_surrogate, leaves(data, keys=True))):
+        yield "Some text holds a lone surrogate. It is kept, but swink may refuse the file for it."
+
+
+def _fork_losses(draft: Draft) -> Iterator[str]:
+    yield "A checkpoint holds one state, so the earlier values stay only in the original."
+    if draft.context:
+        yield "swink has no side chats, so the history that is context becomes ordinary messages."
+
+
+def _has_surrogate(value: Json) -> bool:
+    return type(value) is str and not value.isascii() and bool(_SURROGATE.search(value))
