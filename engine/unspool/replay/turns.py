@@ -40,7 +40,9 @@ def _has_answered(history: History) -> bool:
     head = history.head
     if head.run.status in TERMINAL_STATUSES:
         return True
-    if not history.fold.turns_start_at_user_messages or head.run.status == "CallingModel":
+    # A format that marks its own turns also ends them, except where it does not know the status.
+    marks_ends = not history.fold.turns_start_at_user_messages and head.run.status != "Unknown"
+    if marks_ends or head.run.status == "CallingModel":
         return False
     messages = history.snapshot_at(history.last).messages.value
     spoken = [message for message in messages[-50:] if message.role not in ("custom", "system")]
