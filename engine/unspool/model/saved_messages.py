@@ -54,7 +54,8 @@ def read_message(data: Json) -> Message:
         elif kind == "text":
             texts.append(required(block, "text", str))
         else:
-            texts.append(f"[{lenient(block, 'type_name', str) or kind}]")
+            label, text = lenient(block, "type_name", str) or kind, lenient(block, "text", str)
+            texts.append(f"[{label}] {text}" if text else f"[{label}]")
     is_result = role == "tool_result"
     return Message(
         _ROLES[role],

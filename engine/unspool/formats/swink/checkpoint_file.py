@@ -46,6 +46,8 @@ class Ordered:
     repeats: set[int] = field(default_factory=set)
     # What no slot names, with its line.
     lost: list[tuple[Entry, int | None]] = field(default_factory=list)
+    # A list or the order is unusable, so this is only what could be made out.
+    is_guess: bool = False
 
 
 @dataclass(eq=False)
@@ -136,8 +138,11 @@ def _read_group(
                 troubles += entry.troubles(line, _REFUSAL)
             if position % _MESSAGES_PER_SLICE == 0:
                 yield
+    shape = {key: LOOP_CHECKPOINT[key] for key in keys if key in LOOP_CHECKPOINT}
+    faults = faults_by_key(document.value, shape)
+    group.is_guess = bool(faults)
     named: set[Slot] = set()
-    for number, slot in enumerate(_slots(document, keys, troubles)):
+    for number, slot in enumerate(_slots(document, keys, keys.order in faults, troubles)):
         if slot not in held or slot in named:
             fate = "a second time, so a restore repeats it" if slot in held else "but there is none"
             text = f"{keys.order} names {_name(slot, keys)} {fate}"
@@ -154,14 +159,12 @@ def _read_group(
         troubles.append(Trouble(held[slot][1], text))
 
 
-def _slots(document: Document, keys: Lists, troubles: list[Trouble]) -> list[Slot]:
+def _slots(document: Document, keys: Lists, is_bad: bool, troubles: list[Trouble]) -> list[Slot]:
     value = document.value
     # An order that is bad or cut short is reported as such, and must not hide any message.
     cut_short = document.damage and next(reversed(value), None) == keys.order
-    if value.get(keys.order) and not cut_short:
-        shape = {keys.order: LOOP_CHECKPOINT[keys.order]}
-        if not faults_by_key(value, shape):
-            return [Slot(slot["kind"] == "Custom", slot["index"]) for slot in value[keys.order]]
+    if value.get(keys.order) and not (is_bad or cut_short):
+        return [Slot(slot["kind"] == "Custom", slot["index"]) for slot in value[keys.order]]
     spoken, custom = (len(lenient(value, key, list) or ()) for key in keys[:2])
     if spoken and custom and not value.get(keys.order) and not document.damage:
         moved = counted(custom, "custom message")

@@ -141,7 +141,8 @@ def _state_of(saved: SavedFile, if_unknown: Json) -> Json:
 def _tell(teller: Teller, saved: SavedFile, previous: SavedFile | None) -> Work:
     own, before = saved.history, teller.standing
     # Messages that damage has cut off were not taken back.
-    cut_short = saved.damage and starts_with(before.entries, own.entries)
+    is_damaged = saved.damage is not None or own.is_guess
+    cut_short = is_damaged and starts_with(before.entries, own.entries)
     entries = before.entries if cut_short else own.entries
     for at in range(teller.head_for(entries, _state_of(saved, before.state)), len(entries)):
         teller.say(entries[at], own.lines[at], is_repeat=at in own.repeats)
@@ -160,7 +161,7 @@ def _tell(teller: Teller, saved: SavedFile, previous: SavedFile | None) -> Work:
         for entry, line in queue.lost:
             teller.add(entry.record, line, Aside("queued, but dropped by a restore", entry.message))
     if saved.damage is None or "created_at" in saved.record:
-        is_whole = saved.damage is None and all(entry.message for entry in entries)
+        is_whole = not is_damaged and all(entry.message for entry in entries)
         teller.save(
             saved.record, saved.line, Saved(saved.kind, is_whole, saved.id, saved.is_joined)
         )

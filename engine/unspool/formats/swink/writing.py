@@ -11,7 +11,7 @@ from unspool.formats.swink.notes import Aside, Saved
 from unspool.formats.writing import Draft, Restoration, Written
 from unspool.model.checkpoint import checkpoint_of, split_system_prompt
 from unspool.model.detached import peek
-from unspool.model.message import Message
+from unspool.model.message import Message, unanswered_calls
 from unspool.model.saved_messages import (
     DIALECT,
     is_for_model,
@@ -172,6 +172,10 @@ def _losses(draft: Draft, messages: Sequence[Message], data: JsonObject) -> Iter
     calls = {call.id for message in spoken for call in message.tool_calls}
     if count := sum(each.role == "tool" and each.tool_call_id not in calls for each in spoken):
         yield f"There is no call for {counted(count, 'tool result')}; a provider may refuse that."
+    last_prompt = max((at for at, each in enumerate(spoken) if each.role == "user"), default=0)
+    if passed_over := set(unanswered_calls(spoken)) & set(unanswered_calls(spoken[:last_prompt])):
+        calls_text = counted(len(passed_over), "earlier tool call")
+        yield f"There is no result for {calls_text}; a provider may refuse that."
     if any(map(_has_surrogate, leaves(data, keys=True))):
         yield "Some text holds a lone surrogate. It is kept, but swink may refuse the file for it."
 
