@@ -5,21 +5,12 @@ from dataclasses import dataclass
 from typing import Self
 
 from unspool.model import run_events
+from unspool.model.event_fields import RUN_STATUSES
 from unspool.values.equality import clone
 from unspool.values.types import Json, JsonObject
 
 TERMINAL_STATUSES = ("Completed", "Failed", "Cancelled")
-STATUSES = (
-    "Pending",
-    "SessionLoaded",
-    "BuildingContext",
-    "CallingModel",
-    "WaitingForTools",
-    "Persisting",
-    "Waiting",
-    "Unknown",
-    *TERMINAL_STATUSES,
-)
+STATUSES = (*RUN_STATUSES, "Waiting", "Unknown")
 _BEYOND_BEHEST = ("prompt_tokens", "cost", "system_prompt")
 
 
@@ -59,7 +50,7 @@ class RunState:
 
     def apply(self, event: JsonObject) -> Self:
         """Take one more behest event, in place. As in behest, `event_count` stays as it is."""
-        vars(self).update(run_events.changed_fields(vars(self), event))
+        vars(self).update(run_events.changed_fields(self.total_usage, run_events.read_event(event)))
         return self
 
     def to_json(self) -> JsonObject:
