@@ -1,0 +1,161 @@
+"""Decoding a saver's blobs with msgpack alone."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import msgpack
+
+from unspool.errors import BadRecord
+from unspool.formats.langgraph.database import Blob
+from unspool.formats.langgraph.typed import MASK, Decoded, flatten, key_text, opaque, typed_object
+from unspool.values.limits import MEBIBYTE
+from unspool.values.types import Json, JsonObject
+
+# msgpack extension codes. Those below NUMPY_ARRAY hold [module, class, argument, …].
+PYDANTIC_MODEL = 5
+NUMPY_ARRAY = 6
+DELTA_SNAPSHOT = 7
+TRANSCRIPT_POINTER = 8
+
+_READABLE = ("msgpack", "json", "null", "bytes", "bytearray")
+# Each level takes a large frame of the C stack, whose overflow Python could not catch.
+_OBJECT_LEVELS = 64
+_REMEMBERED_BYTES = 32 * MEBIBYTE
+
+
+def why_opaque(encoding: str) -> str | None:
+    if encoding in _READABLE:
+        return None
+    if "+" in encoding:
+        return f"encrypted ({encoding.partition('+')[2]})"
+    return "pickled" if encoding == "pickle" else f"in the unknown encoding '{encoding}'"
+
+
+@contextmanager
+def _as_bad_record(encoding: str) -> Iterator[None]:
+    try:
+        yield
+    except BadRecord:
+        raise
+    except (msgpack.StackError, RecursionError):
+        raise BadRecord(f"nested deeper than the limit of {encoding}") from None
+    except (ValueError, TypeError, LookupError, msgpack.UnpackException) as error:
+        raise BadRecord(f"not valid {encoding} ({str(error) or 'unknown marker byte'})") from None
+
+
+class Decoder:
+    """Every checkpoint repeats the objects of the last, so each is decoded once and shared."""
+
+    def __init__(self) -> None:
+        self._objects: dict[tuple[int, bytes], Decoded] = {}
+        self._remembered_bytes = 0
+        self._level = 0
+
+    def decode(self, blob: Blob) -> Decoded:
+        """Raises `BadRecord` if the blob is damaged."""
+        if cause := why_opaque(blob.encoding):
+            return Decoded(opaque(cause, blob.data), {})
+        if blob.encoding == "msgpack":
+            return self.unpack(blob.data)
+        if blob.encoding == "json":
+            with _as_bad_record("JSON"):
+                return flatten(json.loads(blob.data, object_hook=_constructed))
+        return flatten(None if blob.encoding == "null" else blob.data)
+
+    def unpack(self, data: bytes) -> Decoded:
+        with _as_bad_record("msgpack"):
+            tree = msgpack.unpackb(
+                data,
+                ext_hook=self._extension,
+                object_pairs_hook=_with_text_keys,
+                strict_map_key=False,
+                unicode_errors="surrogateescape",
+            )
+        return flatten(tree)
+
+    def unpack_after(self, data: bytes, earlier_data: bytes, earlier: Json) -> Decoded:
+        """Like `unpack`, but of an array that extends the earlier one it decodes just the rest."""
+        old, new = _array_header(earlier_data), _array_header(data)
+        if old and new and new[0] > old[0] and data.startswith(earlier_data[old[1] :], new[1]):
+            header = b"\xdd" + (new[0] - old[0]).to_bytes(4)
+            rest = self.unpack(header + data[new[1] + len(earlier_data) - old[1] :])
+            shifted: Any = {at + old[0]: types for at, types in rest.types.items()}  # type: ignore[operator]
+            return Decoded(earlier + rest.value, shifted)
+        return self.unpack(data)
+
+    def _extension(self, code: int, data: bytes) -> Decoded:
+        known = self._objects.get((code, data))
+        if known is not None:
+            return known
+        if self._level >= _OBJECT_LEVELS:
+            raise BadRecord(f"objects are nested deeper than the limit of {_OBJECT_LEVELS} levels")
+        self._level += 1
+        try:
+            decoded = self._object(code, data)
+        finally:
+            self._level -= 1
+        if code != DELTA_SNAPSHOT:
+            if self._remembered_bytes > _REMEMBERED_BYTES:
+                self._objects, self._remembered_bytes = {}, 0
+            self._objects[code, data] = decoded
+            self._remembered_bytes += len(data)
+        return decoded
+
+    def _object(self, code: int, data: bytes) -> Decoded:
+        if code == DELTA_SNAPSHOT:
+            return self.unpack(data)
+        if 0 <= code < NUMPY_ARRAY:
+            payload = self.unpack(data)
+            match payload.value:
+                case [str(module), str(name), _, *_]:
+                    return typed_object(module, name, payload.part(2))
+            raise BadRecord(f"an object (extension {code}) does not name its class")
+        what = "pointer to a transcript" if code == TRANSCRIPT_POINTER else f"extension {code}"
+        if code == NUMPY_ARRAY:
+            what = "numpy array of {} with shape {}".format(*self.unpack(data).value[:2])
+        return Decoded(opaque(what, data), {})
+
+
+def members(data: bytes) -> dict[str, bytes]:
+    """The members of a packed map, each still packed."""
+    unpacker = msgpack.Unpacker(max_buffer_size=max(len(data), 1))
+    unpacker.feed(data)
+    found = {}
+    with _as_bad_record("msgpack"):
+        for _ in range(unpacker.read_map_header()):
+            key, start = key_text(unpacker.unpack()), unpacker.tell()
+            unpacker.skip()
+            found[key] = data[start : unpacker.tell()]
+    return found
+
+
+def is_delta_snapshot(data: bytes) -> bool:
+    marker = data[0]
+    at = 1 if 0xD4 <= marker <= 0xD8 else {0xC7: 2, 0xC8: 3, 0xC9: 5}.get(marker)
+    return at is not None and data[at] == DELTA_SNAPSHOT
+
+
+def _array_header(data: bytes) -> tuple[int, int] | None:
+    """The length of a packed array, and the size of its header."""
+    if 0x90 <= data[0] <= 0x9F:
+        return data[0] - 0x90, 1
+    size = {0xDC: 3, 0xDD: 5}.get(data[0])
+    return None if size is None else (int.from_bytes(data[1:size]), size)
+
+
+def _with_text_keys(pairs: list[tuple[Any, Any]]) -> JsonObject:
+    return {key if type(key) is str else key_text(key): value for key, value in pairs}
+
+
+def _constructed(found: JsonObject) -> Any:
+    """An object of the JSON encoding, which spells constructor calls out."""
+    match found:
+        case {"lc": 1, "type": "secret"}:
+            return MASK
+        case {"lc": 1 | 2, "type": "constructor", "id": [*path, str(name)]}:
+            arguments = found.get("args") or []
+            only = arguments[0] if len(arguments) == 1 else arguments
+            return typed_object(".".join(path), name, flatten(found.get("kwargs") or only))
+    return found
