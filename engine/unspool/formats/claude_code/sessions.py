@@ -1,0 +1,97 @@
+"""Which thread a file holds, what it is called, and which files belong with it."""
+
+from collections.abc import Container, Iterator
+from pathlib import Path
+
+from unspool.formats.base import Listing
+from unspool.formats.claude_code import lines
+from unspool.formats.transcripts import TITLE_WIDTH, UUID, first_records
+from unspool.sources.folder import files_in
+from unspool.sources.sample import Sample
+from unspool.values.fields import lenient
+from unspool.values.preview import one_line
+from unspool.values.types import JsonObject
+
+_AGENT_PREFIX = "agent-"
+
+
+class Titles:
+    """The candidates for a thread's title. Later ones of a kind replace earlier ones."""
+
+    def __init__(self, given: str | None = None) -> None:
+        self._given = {"ai-title": given}
+        self._by_leaf: dict[str, str] = {}
+        self._prompt: str | None = None
+
+    def take(self, line: JsonObject) -> None:
+        kind = line.get("type")
+        if kind == "summary":
+            leaf, text = lenient(line, "leafUuid", str), lenient(line, "summary", str)
+            if leaf and text:
+                self._by_leaf[leaf] = text
+        elif kind in ("custom-title", "ai-title"):
+            self._given[kind] = lenient(line, lines.TITLES[kind], str)
+        elif self._prompt is None:
+            self._prompt = lines.typed_prompt(line)
+
+    def best(self, own_uuids: Container[str]) -> str | None:
+        # A summary whose leaf is in another file is the title of that one.
+        summaries = (text for leaf, text in reversed(self._by_leaf.items()) if leaf in own_uuids)
+        given = self._given.get("custom-title") or self._given["ai-title"]
+        return one_line(given or next(summaries, self._prompt or ""), TITLE_WIDTH) or None
+
+
+def stem_of(path: Path) -> str:
+    return Path(path.name.removesuffix(".gz")).stem
+
+
+def session_id(stem: str, line: JsonObject) -> str:
+    """A session is resumed by its file's name; lines copied from an earlier one keep that id."""
+    return stem if UUID.fullmatch(stem) else lenient(line, "sessionId", str) or stem
+
+
+def agent_id(stem: str, line: JsonObject) -> str | None:
+    """None for the sub-agents that early versions wrote into the session's file, with no id."""
+    in_name = stem.removeprefix(_AGENT_PREFIX) if stem.startswith(_AGENT_PREFIX) else None
+    return lines.agent_of(line) or in_name
+
+
+def agent_facts(path: Path) -> JsonObject:
+    """What the `.meta.json` file beside a sub-agent's transcript says."""
+    beside = path.parent / f"{stem_of(path)}.meta.json"
+    found = first_records(beside) if beside.is_file() else []
+    return found[0] if found else {}
+
+
+def first_prompt_in(sample: Sample) -> str | None:
+    return next(filter(None, map(lines.typed_prompt, sample.objects)), None)
+
+
+def listing_of(sample: Sample) -> Listing | None:
+    in_tree = list(filter(lines.is_tree_line, sample.objects))
+    if not in_tree:
+        return None
+    first, stem = in_tree[0], stem_of(sample.path)
+    if lines.is_sidechain(first):
+        thread_id, parent = agent_id(stem, first) or first["uuid"], session_id(stem, first)
+        titles = Titles(lenient(agent_facts(sample.path), "description", str))
+    else:
+        thread_id, parent, titles = session_id(stem, first), None, Titles()
+    for line in sample.objects:
+        titles.take(line)
+    return Listing(thread_id, titles.best({line["uuid"] for line in in_tree}), parent)
+
+
+def sub_agent_paths(path: Path) -> Iterator[Path]:
+    stem = stem_of(path)
+    if stem.startswith(_AGENT_PREFIX):
+        return
+    yield path.parent / stem / "subagents"
+    # Version 2.0 put the sub-agents of all a project's sessions beside them.
+    beside = [each for each in files_in(path.parent, 0) if each.name.startswith(_AGENT_PREFIX)]
+    own = session_id(stem, _first_of_session(path)) if beside else None
+    yield from (each for each in beside if _first_of_session(each).get("sessionId") == own)
+
+
+def _first_of_session(path: Path) -> JsonObject:
+    return next((line for line in first_records(path) if "sessionId" in line), {})

@@ -1,0 +1,60 @@
+"""The patches that Codex's model writes, as the files that they touch and as unified diffs."""
+
+import posixpath
+import re
+
+from unspool.formats.transcripts import FileEdit
+from unspool.model.detached import peek
+from unspool.model.message import ToolCall
+from unspool.values.fields import lenient
+from unspool.values.types import Json
+
+_BEGIN, _END = "*** Begin Patch", "*** End Patch"
+_FILE_HEADING = re.compile(
+    r"^\*\*\* (Add|Update|Delete) File: (.+?)\r?$(?:\n\*\*\* Move to: (.+?)\r?$)?", re.MULTILINE
+)
+_CHANGES = {"Add": "created", "Update": "updated", "Delete": "deleted"}
+
+
+def command_of(arguments: Json) -> str | None:
+    """The command of a shell call, without the `bash -lc` that early versions put around it."""
+    words = lenient(arguments, "command", list)
+    if words and all(type(word) is str for word in words):
+        return str(words[2]) if len(words) == 3 and words[1] in ("-c", "-lc") else " ".join(words)
+    return lenient(arguments, "command", str) or lenient(arguments, "cmd", str)
+
+
+def patch_in(call: ToolCall) -> str | None:
+    """A patch is sent to a tool of its own, or through the shell."""
+    arguments = peek(call, "arguments")
+    if call.name == "apply_patch":
+        text = arguments if type(arguments) is str else lenient(arguments, "input", str) or ""
+    else:
+        text = command_of(arguments) or ""
+    before, begin, body = text.partition(_BEGIN)
+    is_applied = call.name == "apply_patch" or "apply_patch" in before or "applypatch" in before
+    return body.partition(f"\n{_END}")[0] if begin and is_applied else None
+
+
+def files_in_patch(patch: str, folder: str | None = None) -> list[FileEdit]:
+    edits = []
+    for action, path, moved_to in _FILE_HEADING.findall(patch):
+        edits.append(FileEdit(path, "deleted" if moved_to else _CHANGES[action]))
+        if moved_to:
+            edits.append(FileEdit(moved_to, "created"))
+    if folder is None or not folder.startswith("/"):
+        return edits
+    # One file must not have two entries, by a relative and by an absolute path.
+    return [
+        FileEdit(posixpath.normpath(posixpath.join(folder, path)), change) for path, change in edits
+    ]
+
+
+def as_diff(patch: str) -> str:
+    def heading(found: re.Match[str]) -> str:
+        action, path, moved_to = found.groups()
+        old = "/dev/null" if action == "Add" else path
+        new = "/dev/null" if action == "Delete" else moved_to or path
+        return f"--- {old}\n+++ {new}" + ("\n@@" if action == "Add" else "")
+
+    return _FILE_HEADING.sub(heading, patch).replace("\n*** End of File", "").strip("\n")

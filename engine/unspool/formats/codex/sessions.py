@@ -1,0 +1,147 @@
+"""Which thread a rollout holds, and where its parent and its sub-agents are."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import chain, islice
+from pathlib import Path
+
+from unspool.errors import BadRecord
+from unspool.formats.base import Listing
+from unspool.formats.codex import lines
+from unspool.formats.transcripts import TITLE_WIDTH, UUID, first_records
+from unspool.model.origin import Origin
+from unspool.sources.folder import files_in
+from unspool.sources.sample import Sample
+from unspool.values.fields import lenient
+from unspool.values.preview import one_line
+from unspool.values.times import from_unix, now
+from unspool.values.types import JsonObject
+
+FOLDER_NAMES = ("sessions", "archived_sessions")
+FILE_NAME = re.compile(rf"rollout-\d{{4}}-\d\d-\d\dT\d\d-\d\d-\d\d-{UUID.pattern}\.jsonl", re.ASCII)
+_DAY_FOLDER = re.compile(r"\d{4}/\d\d/\d\d")
+_RENAMED_FILES_TRIED = 200
+_DAY_SECONDS = 86_400
+
+
+def file_name_for(thread_id: str) -> str:
+    return f"rollout-{now()[:19].replace(':', '-')}-{thread_id}.jsonl"
+
+
+def is_found_by_codex(path: Path) -> bool:
+    in_place = _is_day_folder(path.parent) and path.parents[3].name == FOLDER_NAMES[0]
+    return in_place and bool(FILE_NAME.fullmatch(path.name))
+
+
+def id_in_name(stem: str) -> str:
+    """The id of a thread whose header is missing."""
+    found = UUID.search(stem)
+    return found[0] if found else stem
+
+
+def parent_of(meta: JsonObject) -> str | None:
+    """The thread that started this one as a sub-agent."""
+    agent = (lenient(meta, "source", dict) or {}).get("subagent")
+    session = lenient(meta, "session_id", str)
+    return (
+        lenient(lenient(agent, "thread_spawn", dict), "parent_thread_id", str)
+        or lenient(meta, "parent_thread_id", str)
+        or (session if agent and session != meta.get("id") else None)
+    )
+
+
+def origin_of(meta: JsonObject) -> Origin | None:
+    base = lenient(meta.get("history_base"), "thread_id", str)
+    thread = lenient(meta, "forked_from_id", str) or base
+    return Origin(thread, None) if thread and thread != parent_of(meta) else None
+
+
+def title_of(meta: JsonObject, prompt: str | None) -> str | None:
+    agent = (lenient(meta, "source", dict) or {}).get("subagent")
+    name = lenient(lenient(agent, "thread_spawn", dict), "agent_nickname", str)
+    parts = [agent if type(agent) is str else name, prompt]
+    return one_line(": ".join(filter(None, parts)), TITLE_WIDTH) or None
+
+
+def first_prompt_in(sample: Sample) -> str | None:
+    for record in sample.objects:
+        with suppress(BadRecord):
+            if (line := lines.read_line(record)).announces_prompt:
+                return line.text
+    return None
+
+
+def listing_of(sample: Sample) -> Listing | None:
+    first = lines.read_line(sample.records[0])
+    if first.type != "session_meta" or not lenient(first.payload, "id", str):
+        return None
+    meta, prompt = first.payload, first_prompt_in(sample)
+    return Listing(meta["id"], title_of(meta, prompt), parent_of(meta), origin_of(meta))
+
+
+def header_of(path: Path) -> JsonObject:
+    """Empty for a file that is no rollout."""
+    try:
+        first = lines.read_line(next(iter(first_records(path)), None))
+    except BadRecord:
+        return {}
+    return first.payload if first.type == "session_meta" else {}
+
+
+def find_rollout(thread_id: str, near: Path, besides: set[Path]) -> Path | None:
+    """The id comes from a log, so it is compared with the names that exist and never made one."""
+    folder = near.absolute().parent
+    beside = [path for path in files_in(folder, 0) if path not in besides]
+    further = (path for root in _roots_above(folder) for path in files_in(root, 3))
+    named = (path for path in chain(beside, further) if thread_id in path.name)
+    renamed = (path for path in beside if not UUID.search(path.name))
+    for path in chain(named, islice(renamed, _RENAMED_FILES_TRIED)):
+        # A reverted thread goes on in a file that has a second id after its own.
+        is_reverted = path.name.endswith(f"_{thread_id}.jsonl")
+        if path not in besides and (is_reverted or header_of(path).get("id") == thread_id):
+            return path
+    return None
+
+
+def sub_agent_paths(path: Path) -> Iterator[Path]:
+    children: defaultdict[str | None, list[tuple[Path, str | None]]] = defaultdict(list)
+    for folder in _folders_of_its_days(path):
+        for other in files_in(folder, 0):
+            if other.name.startswith("rollout-") and (
+                parent := parent_of(meta := header_of(other))
+            ):
+                children[parent].append((other, lenient(meta, "id", str)))
+    family = [lenient(header_of(path), "id", str)]
+    while family:
+        for child, child_id in children.pop(family.pop(), ()):
+            family.append(child_id)
+            yield child
+
+
+def _is_day_folder(folder: Path) -> bool:
+    return bool(_DAY_FOLDER.fullmatch("/".join(folder.parts[-3:])))
+
+
+def _roots_above(folder: Path) -> list[Path]:
+    """The folders of sessions that `folder` is one of, or lies in."""
+    root = folder.parents[2] if _is_day_folder(folder) else folder
+    if root.name in FOLDER_NAMES:
+        return [root.with_name(name) for name in FOLDER_NAMES]
+    return [root] if root != folder else []
+
+
+def _folders_of_its_days(path: Path) -> list[Path]:
+    """A resumed session stays in the folder of its first day; its sub-agents do not."""
+    folder = path.absolute().parent
+    if not _is_day_folder(folder):
+        return [path.parent]
+    try:
+        # Folders are named in local time, which may be a day ahead.
+        last = from_unix(path.stat().st_mtime + _DAY_SECONDS) or now()
+    except OSError:
+        return [path.parent]
+    days = (folder.parts[-3:], tuple(last[:10].split("-")))
+    later = folder.parents[2].glob("[0-9]*/[0-9]*/[0-9]*")
+    return [path.parent, *sorted(each for each in later if days[0] < each.parts[-3:] <= days[1])]
