@@ -1,3 +1,4 @@
+import gzip
 import json
 import random
 import sys
@@ -74,6 +75,17 @@ def test_naming_the_format_for_another_kind_of_file(path):
     write_lines(path, [{"a": 1}] * 50)
     with pytest.raises(SourceError, match="it is not an SQLite database"):
         unspool.open(path, format="langgraph")
+
+
+def test_a_gzipped_database_under_an_awkward_name(tmp_path):
+    plain = fixture_copy(tmp_path).rename(tmp_path / "crème #1?%41.db")
+    packed = tmp_path / "run.db.gz"
+    packed.write_bytes(gzip.compress(plain.read_bytes()))
+    assert unspool.open(packed).timeline("order").at("end").value("/boxes") == 5
+    assert unspool.open(plain).timeline("order").at("end").value("/boxes") == 5
+    packed.write_bytes(packed.read_bytes()[:-100])
+    with pytest.raises(SourceError, match="the gzip data ends early"):
+        unspool.open(packed)
 
 
 def test_a_missing_parent(path):
@@ -264,3 +276,17 @@ def test_a_growing_conversation_is_decoded_once(path, monkeypatch):
     timeline = unspool.open(saver.done()).timeline()
     assert len(timeline.at("end").messages) == len(decoded) == 300
     assert sum(len(step.record.get("ops", ())) for step in timeline.steps()) == 302
+
+
+@pytest.mark.parametrize("other_key", ["text", 7])
+def test_a_large_object_is_right_when_only_its_changed_parts_are_decoded(path, other_key):
+    chance, saver, table, expected = random.Random(1), Saver(path), {}, []
+    for number in range(60):
+        shelf = table.setdefault(f"shelf {chance.randrange(4)}", {other_key: "x" * 600})
+        shelf.setdefault(f"row {chance.randrange(3)}", []).append(number)
+        shelf.pop(f"row {chance.randrange(9)}", None)
+        saver.put(number, {"table": table})
+        expected.append(canonical(json.loads(json.dumps(table))))
+    timeline = unspool.open(saver.done()).timeline()
+    frames = (timeline.at(f"checkpoint:c{number:05}") for number in range(60))
+    assert [canonical(frame.value("/table")) for frame in frames] == expected

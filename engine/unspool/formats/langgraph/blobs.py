@@ -2,16 +2,24 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import msgpack
 
 from unspool.errors import BadRecord
 from unspool.formats.langgraph.database import Blob
-from unspool.formats.langgraph.typed import MASK, Decoded, flatten, key_text, opaque, typed_object
+from unspool.formats.langgraph.typed import (
+    MASK,
+    Decoded,
+    TypeTree,
+    flatten,
+    key_text,
+    opaque,
+    typed_object,
+)
 from unspool.values.limits import MEBIBYTE
-from unspool.values.types import Json, JsonObject
+from unspool.values.types import Json, JsonObject, Key
 
 # msgpack extension codes. Those below NUMPY_ARRAY hold [module, class, argument, …].
 PYDANTIC_MODEL = 5
@@ -22,6 +30,8 @@ TRANSCRIPT_POINTER = 8
 _READABLE = ("msgpack", "json", "null", "bytes", "bytearray")
 # Each level takes a large frame of the C stack, whose overflow Python could not catch.
 _OBJECT_LEVELS = 64
+_LEVELS_SHARED = 4
+_WORTH_SPLITTING = 512
 _REMEMBERED_BYTES = 32 * MEBIBYTE
 
 
@@ -75,15 +85,46 @@ class Decoder:
             )
         return flatten(tree)
 
-    def unpack_after(self, data: bytes, earlier_data: bytes, earlier: Json) -> Decoded:
-        """Like `unpack`, but of an array that extends the earlier one it decodes just the rest."""
-        old, new = _array_header(earlier_data), _array_header(data)
-        if old and new and new[0] > old[0] and data.startswith(earlier_data[old[1] :], new[1]):
-            header = b"\xdd" + (new[0] - old[0]).to_bytes(4)
-            rest = self.unpack(header + data[new[1] + len(earlier_data) - old[1] :])
-            shifted: Any = {at + old[0]: types for at, types in rest.types.items()}  # type: ignore[operator]
-            return Decoded(earlier + rest.value, shifted)
+    def unpack_after(self, data: bytes, old_data: bytes, old: Json, level: int = 0) -> Decoded:
+        """Like `unpack`, but shares with `old` the parts whose bytes are as in `old_data`."""
+        if data == old_data:
+            return Decoded(old, {})
+        before, after = _array_header(old_data), _array_header(data)
+        if (
+            before
+            and after
+            and after[0] > before[0]
+            and data.startswith(old_data[before[1] :], after[1])
+        ):
+            header = b"\xdd" + (after[0] - before[0]).to_bytes(4)
+            rest = self.unpack(header + data[after[1] + len(old_data) - before[1] :])
+            shifted: TypeTree = {
+                at + before[0]: rest.types[at] for at in range(len(rest.value)) if at in rest.types
+            }
+            return Decoded(old + rest.value, shifted)
+        if (
+            level < _LEVELS_SHARED
+            and len(data) > _WORTH_SPLITTING
+            and _is_map(data)
+            and _is_map(old_data)
+        ):
+            with suppress(BadRecord):
+                return self._unpack_members(members(data), members(old_data), old, level + 1)
         return self.unpack(data)
+
+    def _unpack_members(
+        self, packed: dict[str, bytes], old_packed: dict[str, bytes], old: JsonObject, level: int
+    ) -> Decoded:
+        value, types = dict(zip(packed, map(old.get, packed), strict=True)), dict[Key | None, Any]()
+        for key, data in packed.items() - old_packed.items():
+            is_new = key not in old_packed
+            part = (
+                self.unpack(data)
+                if is_new
+                else self.unpack_after(data, old_packed[key], old[key], level)
+            )
+            value[key], types[key] = part.value, part.types
+        return Decoded(value, {key: types[key] for key in sorted(types, key=str)})
 
     def _extension(self, code: int, data: bytes) -> Decoded:
         known = self._objects.get((code, data))
@@ -122,12 +163,14 @@ def members(data: bytes) -> dict[str, bytes]:
     """The members of a packed map, each still packed."""
     unpacker = msgpack.Unpacker(max_buffer_size=max(len(data), 1))
     unpacker.feed(data)
-    found = {}
+    found, unpack, skip, tell = {}, unpacker.unpack, unpacker.skip, unpacker.tell
     with _as_bad_record("msgpack"):
         for _ in range(unpacker.read_map_header()):
-            key, start = key_text(unpacker.unpack()), unpacker.tell()
-            unpacker.skip()
-            found[key] = data[start : unpacker.tell()]
+            key, start = unpack(), tell()
+            skip()
+            found[key] = data[start : tell()]
+    if not set(map(type, found)) <= {str}:
+        raise BadRecord("a key is not text")
     return found
 
 
@@ -135,6 +178,10 @@ def is_delta_snapshot(data: bytes) -> bool:
     marker = data[0]
     at = 1 if 0xD4 <= marker <= 0xD8 else {0xC7: 2, 0xC8: 3, 0xC9: 5}.get(marker)
     return at is not None and data[at] == DELTA_SNAPSHOT
+
+
+def _is_map(data: bytes) -> bool:
+    return 0x80 <= data[0] <= 0x8F or data[0] in (0xDE, 0xDF)
 
 
 def _array_header(data: bytes) -> tuple[int, int] | None:

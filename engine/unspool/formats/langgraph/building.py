@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from unspool.errors import BadRecord, SourceError
 from unspool.formats.langgraph.blobs import Decoder
 from unspool.formats.langgraph.changes import patched
-from unspool.formats.langgraph.checkpoint import Saved, Values, read_body, read_metadata
+from unspool.formats.langgraph.checkpoint import Outline, Saved, Values, read_body, read_metadata
 from unspool.formats.langgraph.database import Database
 from unspool.formats.langgraph.superstep import Superstep, nodes_that_ran, where
 from unspool.formats.langgraph.tree import Namespace, Node
@@ -49,7 +49,7 @@ class Builder:
         """Returns whether the node's children must be read again."""
         parent, earlier_checksum = node.parent, node.checksum
         before = self._values_at(parent)
-        saved = read_metadata(node.id, b"")
+        saved = Saved(Outline())
         try:
             blob, metadata = self._database.checkpoint(node.row.rowid)
             node.checksum = zlib.crc32(blob.data)

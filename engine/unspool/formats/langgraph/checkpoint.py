@@ -19,6 +19,7 @@ STAMP = "unspool"
 # Inputs and writes up to this size are kept for display; larger ones show in the state.
 SHOWN_BYTES = 4096
 _DELTA_COUNTERS = "counters_since_delta_snapshot"
+_FIELDS_READ = ("ts", "channel_versions", "versions_seen", "pending_sends")
 _NOT_NODES = ("__input__", "__interrupt__", "__snapshot_bumps__")
 
 
@@ -109,8 +110,6 @@ def read_body(
         values.packed[name] = old if old is not None and old == data else data
         if old is None:
             decoded[name] = decoder.unpack(data)
-        elif old is values.packed[name]:
-            decoded[name] = Decoded(earlier.state[name], {})
         else:
             decoded[name] = decoder.unpack_after(data, old, earlier.state[name])
     for name in filter(channels.is_state, decoded):
@@ -135,7 +134,8 @@ def _parts(blob: Blob, decoder: Decoder) -> tuple[JsonObject, dict[str, bytes], 
         if "channel_values" not in fields:
             raise BadRecord("'channel_values' is missing")
         packed = members(fields.pop("channel_values"))
-        return {key: decoder.unpack(data).value for key, data in fields.items()}, packed, {}
+        read = (key for key in _FIELDS_READ if key in fields)
+        return {key: decoder.unpack(fields[key]).value for key in read}, packed, {}
     whole = decoder.decode(blob)
     if lenient(whole.value, "channel_values", dict) is None:
         raise BadRecord("'channel_values' is missing")

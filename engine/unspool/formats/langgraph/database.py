@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from unspool.errors import SourceError
+from unspool.sources.decoding import decode_whole
 from unspool.sources.open_file import describe_os_error
 from unspool.values.preview import clip
 
@@ -26,7 +27,8 @@ LOWEST_ROWID = -(2**63)
 _FIRST_PATIENCE_SECONDS = 1.0
 # Later polls run between key presses, and there is always a next one.
 _POLL_PATIENCE_MILLISECONDS = 10
-_WAL_FLAG_OFFSET = 18
+_JOURNAL_FLAGS = slice(18, 20)
+_GZIP_MAGIC = b"\x1f\x8b"
 
 
 class CheckpointRow(NamedTuple):
@@ -148,19 +150,29 @@ class Database:
         self._connection, self.is_unlocked = None, False
 
     def _is_at_rest(self) -> bool:
-        """Whether the file is in WAL mode, with no log beside it and so no writer."""
+        """Whether nothing can be writing: the file is gzipped, or in WAL mode with no log."""
         if os.path.lexists(f"{self.path}-wal"):
             return False
+        header = self._header()
+        return header[_JOURNAL_FLAGS] == b"\2\2" or header.startswith(_GZIP_MAGIC)
+
+    def _header(self) -> bytes:
         with self.path.open("rb") as file:
-            return file.read(_WAL_FLAG_OFFSET + 1)[_WAL_FLAG_OFFSET:] == b"\2"
+            return file.read(_JOURNAL_FLAGS.stop)
 
     def _connect(self, *, unlocked: bool) -> sqlite3.Connection:
         # An ordinary connection to a file at rest would leave -wal and -shm files beside it.
         # An unlocked one does not, but cannot tell when a writer arrives: `version` does.
         uri = f"{self.path.as_uri()}?mode=ro{'&immutable=1' if unlocked else ''}"
+        image = None
+        if unlocked and self._header().startswith(_GZIP_MAGIC):
+            uri, image = ":memory:", bytearray(decode_whole(self.path.read_bytes()))
+            image[_JOURNAL_FLAGS] = b"\1\1"  # SQLite has no WAL mode in memory.
         connection = sqlite3.connect(
             uri, self._patience, isolation_level=None, check_same_thread=False, uri=True
         )
+        if image is not None:
+            connection.deserialize(image)
         connection.text_factory = lambda text: text.decode(errors="backslashreplace")
         self._release = weakref.finalize(self, connection.close)
         self._connection, self.is_unlocked = connection, unlocked
@@ -182,9 +194,15 @@ class Database:
                     raise Unrelated(f"its table '{table}' has no column '{name}'", tables)
 
     def _row(self, names: str, table: str, rowid: int) -> Any:
-        for row in self._rows(f"SELECT {names} FROM {table} WHERE rowid = ?", rowid):
-            return row
-        raise SourceError(f"the database is corrupt: row {rowid} of '{table}' cannot be found")
+        assert self._connection is not None
+        query = f"SELECT {names} FROM {table} WHERE rowid = ?"
+        try:
+            row = self._connection.execute(query, (rowid,)).fetchone()
+        except sqlite3.Error as error:
+            raise SourceError(_cause(error)) from None
+        if row is None:
+            raise SourceError(f"the database is corrupt: row {rowid} of '{table}' cannot be found")
+        return row
 
     def _rows(self, query: str, *parameters: object) -> Iterator[Any]:
         assert self._connection is not None
