@@ -1,0 +1,118 @@
+"""A fork as the body of the request that starts the next run."""
+
+import shlex
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+from unspool.formats.ag_ui.events import DIALECT
+from unspool.formats.ag_ui.messages import protocol_call, to_protocol
+from unspool.formats.writing import Draft, Written
+from unspool.model.detached import peek
+from unspool.model.message import Message, ToolCall
+from unspool.replay.frame import snapshot_of
+from unspool.values.codec import dumps
+from unspool.values.fields import without_nulls
+from unspool.values.preview import counted
+from unspool.values.types import JsonObject
+
+_HEADERS = "-H 'Content-Type: application/json' -H 'Accept: text/event-stream'"
+
+
+def write_request(draft: Draft, path: Path) -> Written:
+    own = draft.source.format == DIALECT
+    memory = snapshot_of(draft.frame).scratch.value if own else {}
+    # A side chat, or a fork with an id of its own, is a new thread to the server.
+    same_thread = "thread" in memory and not draft.id_was_chosen and not draft.context
+    body = {"threadId": memory["thread"] if same_thread else draft.id, "runId": draft.id}
+    if same_thread and memory.get("finished_run"):
+        body["parentRunId"] = memory["finished_run"]
+    body |= {"state": draft.state, "messages": _messages(draft)}
+    body |= {"tools": [], "context": [], "forwardedProps": {}, **memory.get("request", {})}
+    if draft.context:
+        history = "\n\n".join(map(_told, draft.context))
+        told = {"description": "The conversation that this side chat is about", "value": history}
+        body["context"] = [*body["context"], told]
+    resume = [
+        f"curl -N {_HEADERS} --data-binary {shlex.quote(f'@{path}')} AGENT_URL | unspool -",
+        "An agent that keeps its own memory of the thread may ignore the state and messages sent.",
+    ]
+    if same_thread and (interrupts := memory.get("interrupts")):
+        # Only the user can approve what the agent stopped to ask about.
+        body["resume"] = [{"interruptId": each["id"], "status": "cancelled"} for each in interrupts]
+        resume.append(
+            f"The request cancels {counted(len(interrupts), 'open interrupt')}. To answer one, "
+            'give its entry under "resume" the status "resolved" and a "payload".'
+        )
+    losses = list(_losses(draft, has_request="request" in memory))
+    data = f"{dumps(body, indent=2)}\n".encode()
+    return Written(data, draft.id, "\n".join(resume), draft.state, None, losses)
+
+
+def _messages(draft: Draft) -> list[JsonObject]:
+    messages, prompt = list(draft.messages), draft.run.system_prompt
+    if prompt and not any(each.role == "system" and each.content == prompt for each in messages):
+        messages.insert(0, Message("system", prompt))
+    taken = {message.id for message in messages if _is_own(message)}
+    written: list[JsonObject] = []
+    for number, message in enumerate(messages, 1):
+        if _is_own(message):
+            written.append(to_protocol(message))
+        elif _has_a_role(message):
+            # A client merges messages by id, and other systems do use ids twice.
+            id = message.id if message.id and message.id not in taken else f"{draft.id}-{number}"
+            taken.add(id)
+            written += _converted(message, id)
+    return written
+
+
+def _is_own(message: Message) -> bool:
+    return message.dialect == DIALECT and peek(message, "native") is not None
+
+
+def _has_a_role(message: Message) -> bool:
+    if message.role == "custom":
+        return message.name == "reasoning"
+    return message.role != "tool" or message.tool_call_id is not None
+
+
+def _converted(message: Message, id: str) -> Iterator[JsonObject]:
+    if message.thinking:
+        yield {"id": f"{id}-reasoning", "role": "reasoning", "content": message.thinking}
+    calls = [protocol_call(call.id, call.name, _arguments(call)) for call in message.tool_calls]
+    is_result = message.role == "tool"
+    yield without_nulls(
+        {
+            "id": id,
+            "role": "reasoning" if message.role == "custom" else message.role,
+            "content": message.content,
+            "toolCalls": calls or None,
+            "toolCallId": message.tool_call_id if is_result else None,
+            "error": (message.content or "failed") if is_result and message.is_error else None,
+        }
+    )
+
+
+def _arguments(call: ToolCall) -> str:
+    arguments = peek(call, "arguments")
+    return arguments if type(arguments) is str else dumps({} if arguments is None else arguments)
+
+
+def _told(message: Message) -> str:
+    calls = (f"calls {call.name}({_arguments(call)})" for call in message.tool_calls)
+    return f"{message.role}: " + "\n".join(filter(None, (message.content, *calls)))
+
+
+def _losses(draft: Draft, *, has_request: bool) -> Iterator[str]:
+    foreign = [message for message in draft.messages if not _is_own(message)]
+    dropped = Counter(message.role for message in foreign if not _has_a_role(message))
+    if dropped["custom"]:
+        yield f"AG-UI has no custom messages: {dropped['custom']:,} left out."
+    if dropped["tool"]:
+        yield f"AG-UI needs each tool result to name its call: {dropped['tool']:,} left out."
+    if any(_has_a_role(each) and peek(each, "native") is not None for each in foreign):
+        yield "Messages keep their text, reasoning and calls, but not images or signatures."
+    if "model" in draft.run_changes or (draft.run.model and draft.source.format != DIALECT):
+        yield f"A request cannot name the model ({draft.run.model}); the agent chooses it."
+    if not has_request:
+        yield "The log does not hold the client's tools, context or forwardedProps; they are empty."
