@@ -37,6 +37,8 @@ class Launch:
     # For a demo: what to try, and the command that the fork dialog offers to run.
     hint: str | None = None
     agent_command: str = ""
+    # The descriptor that `-` reads, once standard input has been given over to keys.
+    standard_input: int = 0
 
 
 def check_sources(launch: Launch) -> None:

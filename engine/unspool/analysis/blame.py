@@ -7,7 +7,7 @@ from typing import NamedTuple
 from unspool.analysis.tracking import Tracker
 from unspool.replay import kinds
 from unspool.replay.history import History
-from unspool.replay.index import up_to
+from unspool.replay.index import Call, up_to
 from unspool.replay.step import describe
 from unspool.values.equality import equal
 from unspool.values.types import Json
@@ -126,12 +126,25 @@ def cause_of(history: History, step: int) -> Cause | None:
     return Cause(spoken[0], False) if spoken else None
 
 
+def call_step(history: History, result: int) -> int | None:
+    """The step that made the call which the step `result` answers."""
+    call_id = (
+        describe(history, result)[1].call_id if history.kinds[result] == kinds.RESULT else None
+    )
+    call = None if call_id is None else _call_near(history, call_id, result)
+    return call.step if call and call.step < result else None
+
+
+def _call_near(history: History, call_id: str, step: int) -> Call | None:
+    index = history.index
+    end = up_to(index.calls, step)
+    made = reversed(index.calls[max(0, end - _STEPS_SEARCHED_FOR_A_CAUSE) : end])
+    return next((each for each in made if each.id == call_id), index.calls_by_id.get(call_id))
+
+
 def _step_of_call(history: History, call_id: str, near: int) -> int | None:
     """The call's result if the log has one, else the call itself."""
-    index = history.index
-    made = index.calls[: up_to(index.calls, near)][-_STEPS_SEARCHED_FOR_A_CAUSE:]
-    call = next((each for each in reversed(made) if each.id == call_id), None)
-    call = call or index.calls_by_id.get(call_id)
+    index, call = history.index, _call_near(history, call_id, near)
     if call is None:
         return None
     start = up_to(index.answers, call.step - 1)

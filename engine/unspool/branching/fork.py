@@ -206,6 +206,7 @@ def _draft(
         edits.run_from(frame.run),
         context,
         directories,
+        request.side_chat and request.working_directories is not None,
     )
 
 

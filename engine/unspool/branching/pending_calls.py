@@ -20,10 +20,20 @@ def pending_calls(messages: Sequence[Message]) -> list[ToolCall]:
 
 
 def with_stand_ins(messages: Sequence[Message], calls: Sequence[ToolCall]) -> list[Message]:
-    results = (
-        Message("tool", STAND_IN_TEXT, tool_call_id=call.id, name=call.name) for call in calls
-    )
-    return [*messages, *results]
+    """Each result goes after its call's message and the results that already follow that."""
+    waiting = {call.id for call in calls}
+    completed: list[Message] = []
+    due: list[Message] = []
+    for message in messages:
+        if message.role != "tool":
+            completed, due = completed + due if due else completed, []
+        completed.append(message)
+        due += [_stand_in(call) for call in message.tool_calls if call.id in waiting]
+    return completed + due
+
+
+def _stand_in(call: ToolCall) -> Message:
+    return Message("tool", STAND_IN_TEXT, tool_call_id=call.id, name=call.name)
 
 
 def clean_cut(history: History, step: int) -> int:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from unspool.branching.edits import Edits
@@ -17,6 +17,7 @@ from unspool.formats.writing import Draft, Restoration
 from unspool.opening.log import Log
 from unspool.opening.roots import Signature, signature_of
 from unspool.replay.frame import snapshot_of
+from unspool.replay.positions import find_turn
 from unspool.replay.timeline import Timeline
 from unspool.sources.decoding import is_plain_utf8
 from unspool.storage import backups, platform
@@ -66,8 +67,12 @@ def plan_restore(log: Log, timeline: Timeline, at: int | str, edits: Edits) -> R
     messages = (*edits.messages_from(frame.messages), *edits.added_messages())
     state = edits.state_from(snapshot_of(frame).state.value)
     source = frame.timeline
+    # Several turns end at one step where they arrive together.
+    form, _, name = str(at).strip().partition(":")
+    turn = find_turn(source.history, name).id if form == "turn" else None
+    origin = replace(origin_at(frame), turn=turn)
     draft = Draft(
-        frame, source.source_id, False, origin_at(frame), state, messages, edits.run_from(frame.run)
+        frame, source.source_id, False, origin, state, messages, edits.run_from(frame.run)
     )
     try:
         restoration = format_named(source.format).restore(draft)

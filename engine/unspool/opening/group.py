@@ -10,7 +10,7 @@ from unspool.model.problem import Problem
 from unspool.opening.catalog import Catalog
 from unspool.opening.context import ReadingContext
 from unspool.opening.delivery import TORN, Delivery
-from unspool.opening.feeds import DatabaseFeed, Feed, WholeFileFeed
+from unspool.opening.feeds import DatabaseFeed, Feed, FileFeed, WholeFileFeed
 from unspool.replay.fold import RECORD_FAULTS, explain_fault
 from unspool.replay.timeline import Timeline
 from unspool.sources.store import RecordStore
@@ -26,6 +26,7 @@ class Group:
         self.dormant = False
         # For a fork whose format has no place for its origin.
         self.origin: Origin | None = None
+        self._last_seen: object = None
 
     @property
     def timelines(self) -> list[Timeline]:
@@ -36,6 +37,11 @@ class Group:
 
     def read(self, *, follow: bool) -> Work:
         while stale := [feed for feed in self.feeds.values() if feed.stale]:
+            if any(isinstance(feed, FileFeed) and feed.source is None for feed in stale):
+                # A new file may continue another, whose last records have not been noticed yet.
+                stale = [
+                    each for each in self.feeds.values() if each.stale or isinstance(each, FileFeed)
+                ]
             for feed in sorted(stale, key=lambda each: self.format.order(each.path)):
                 feed.stale = False
                 # Each version of a file or database is a fresh chance; a stream cannot skip ahead.
@@ -52,6 +58,14 @@ class Group:
         for timeline in self.context.threads.values() if self.origin else ():
             if timeline.parent is None and (not timeline.origin or timeline.origin.step is None):
                 timeline.origin = self.origin
+
+    def take_news(self) -> bool:
+        """Whether anything has been read since the last call. Most polls find nothing."""
+        histories = [each.history_so_far for each in self.timelines]
+        feeds = [(each.bytes_read, each.failure) for each in self.feeds.values()]
+        seen = (sum(each.last + each.revision for each in histories), len(histories), feeds)
+        news, self._last_seen = seen != self._last_seen, seen
+        return news
 
     def problems(self) -> list[Problem]:
         found = [problem for listed in self.context.problems.values() for problem in listed]

@@ -61,6 +61,9 @@ class Loader:
         self.signatures: dict[Path, Signature | None] = {}
         # Why files could not be opened at all.
         self.refusals: dict[Path, SourceError] = {}
+        # Counts the times that a read has ended with something new.
+        self.changes_read = 0
+        self.standard_input = 0
         self.on_new_root: Callable[[Root], None] = lambda root: None
         self._forced = None if format_name is None else format_named(format_name)
         self._wake = wake
@@ -205,6 +208,7 @@ class Loader:
         try:
             if next(self._reads[group], True):
                 del self._reads[group]
+                self.changes_read += group.take_news()
         except NewRun as new_run:
             self._start_new_run(group, new_run)
 
@@ -250,7 +254,9 @@ class Loader:
         self._real_paths.add(resolved)
         group = self._attach(detected, self._new_feed(detected, root.place_of(path)))
         group.origin = group.origin or root.origin
-        for companion in detected.format.companions(path) if named else ():
+        # A file that continues a named one says where that goes on next.
+        continues = path == root.path and len(group.feeds) > 1 and detected.access is Access.RECORDS
+        for companion in detected.format.companions(path) if named or continues else ():
             self.add(companion, named=False)
         self._add_forks_of(resolved, whole_folder=path != root.path)
 
@@ -335,8 +341,7 @@ class Loader:
     def _add_pipe(self, path: Path) -> None:
         opener: Callable[[], int] = partial(os.open, path, os.O_RDONLY)
         if path == STANDARD_INPUT:
-            # Duplicated now, because the debugger then points standard input at the terminal.
-            opener = partial(int, os.dup(0))
+            opener = partial(os.dup, self.standard_input)
         pipe, sampler, head = Pipe(opener, self._wake), Sampler(path, named=True), bytearray()
         self._waiting_pipes[path] = partial(self._detect_pipe, pipe, sampler, head)
         self._scans[path] = self._waiting_pipes[path]()

@@ -21,7 +21,7 @@ def is_searched(folder: Path, path: Path) -> bool:
     return bool(parts) and might_be_log(parts[-1]) and _SKIPPED_FOLDERS.isdisjoint(parts[:-1])
 
 
-def files_in(folder: Path, depth: int | None = None) -> Iterator[Path]:
+def files_in(folder: Path, depth: int | None = None, *, hidden: bool = True) -> Iterator[Path]:
     """Regular files, shallowest first and then by name. Links to folders are not followed."""
     level = [folder]
     while level and (depth is None or depth >= 0):
@@ -29,7 +29,7 @@ def files_in(folder: Path, depth: int | None = None) -> Iterator[Path]:
         for current in level:
             for entry in _entries(current):
                 if entry.is_dir(follow_symlinks=False):
-                    if entry.name not in _SKIPPED_FOLDERS:
+                    if entry.name not in _SKIPPED_FOLDERS and (hidden or entry.name[0] != "."):
                         below.append(current / entry.name)
                 elif might_be_log(entry.name) and os.path.isfile(entry):
                     yield current / entry.name

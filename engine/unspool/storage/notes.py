@@ -61,4 +61,6 @@ class Notes:
             for each in lenient(stored, "breakpoints", list) or ()
             if (query := lenient(each, "query", str))
         ]
-        self.watches = [each for each in lenient(stored, "watches", list) or () if type(each) is str]
+        self.watches = [
+            each for each in lenient(stored, "watches", list) or () if type(each) is str
+        ]

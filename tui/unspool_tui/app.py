@@ -1,0 +1,106 @@
+"""The Textual application: themes, the first screen, and leaving the terminal as it was."""
+
+import asyncio
+import os
+import sys
+from dataclasses import replace
+from typing import Any
+
+from textual.app import App
+from textual.command import Provider
+
+from unspool.errors import UnspoolError
+from unspool.opening.roots import STANDARD_INPUT
+from unspool.storage import platform, preferences
+from unspool_tui.drawing.themes import DARK_THEME, LIGHT_THEME
+from unspool_tui.launch import Launch
+from unspool_tui.screens.debugger import DebuggerScreen
+
+
+def _palette() -> type[Provider]:
+    from unspool_tui.palette import ActionProvider
+
+    return ActionProvider
+
+
+class UnspoolApp(App[int], inherit_bindings=False):
+    TITLE = "unspool"
+    COMMANDS = {_palette}  # noqa: RUF012
+
+    def __init__(self, launch: Launch) -> None:
+        super().__init__()
+        self.launch = launch
+        # Why the debugger could not go on, to be printed once the terminal is back.
+        self.failure: str | None = None
+        self.debugger: DebuggerScreen | None = None
+        for theme in (DARK_THEME, LIGHT_THEME):
+            self.register_theme(theme)
+        self.theme = (LIGHT_THEME if preferences.prefers_light() else DARK_THEME).name
+        self.animation_level = "none"
+
+    def on_mount(self) -> None:
+        if self.launch.paths or self.launch.fork:
+            self.debug_launch(self.launch)
+        else:
+            from unspool_tui.screens.start import StartScreen
+
+            self.push_screen(StartScreen(self.debug_launch))
+
+    def debug_launch(self, launch: Launch) -> None:
+        try:
+            self.debugger = DebuggerScreen(launch, self.fail)
+        except UnspoolError as error:
+            self.fail(str(error))
+            return
+        self.push_screen(self.debugger)
+        if launch.hint is None:
+            self.set_timer(0.5, lambda: _remember(launch))
+
+    def fail(self, cause: str) -> None:
+        self.failure = cause
+        self.exit(2)
+
+    async def run_async(self, **options: Any) -> int | None:
+        loop = asyncio.get_running_loop()
+        for number in platform.ending_signals() if platform.HAS_LOCKS else ():
+            loop.add_signal_handler(number, self.exit, 128 + number)
+        try:
+            return await super().run_async(**options)
+        finally:
+            if self.debugger is not None:
+                self.debugger.session.close()
+
+    def _fatal_error(self) -> None:
+        """Textual's own report prints local variables, which would hold raw log text."""
+        import traceback
+
+        from rich.text import Text
+
+        from unspool_tui.sanitise import visible_lines
+
+        report = "unspool: internal error; no log was changed\n" + traceback.format_exc()
+        self._exit_renderables.append(Text("\n".join(visible_lines(report))))
+        self._close_messages_no_wait()
+
+
+def _remember(launch: Launch) -> None:
+    for path in launch.paths:
+        if path.is_file() or path.is_dir():
+            preferences.remember_opened(path)
+
+
+def run_debugger(launch: Launch) -> int:
+    if STANDARD_INPUT in launch.paths and sys.stdin.isatty():
+        raise UnspoolError("standard input is the terminal; pipe a log into `unspool -`")
+    if not sys.stdin.isatty():
+        piped = os.dup(0)
+        try:
+            platform.take_keys_from_terminal()
+        except OSError:
+            raise UnspoolError("the debugger needs a terminal to read keys from") from None
+        launch = replace(launch, standard_input=piped)
+    app = UnspoolApp(launch)
+    status = app.run()
+    if app.failure is not None:
+        raise UnspoolError(app.failure)
+    return 2 if app.return_code else status or 0

@@ -1,0 +1,88 @@
+"""Going on from a step: forks, side chats, restores and the live agent."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from unspool.errors import Refusal
+from unspool.recording.control import DebuggerLink
+from unspool_tui.controls.base import Control
+from unspool_tui.drawing.lines import wrap
+from unspool_tui.screens.lists import Choice, Picker
+
+
+class Continuing(Control):
+    """The dialogs are imported when first used, to keep the first frame early."""
+
+    def fork(self) -> None:
+        from unspool_tui.screens.fork import ForkDialog
+
+        self.show(ForkDialog(self.session, self.cursor, self._chosen_path()))
+
+    def side_chat(self) -> None:
+        from unspool_tui.screens.fork import ForkDialog
+
+        conversation = self.screen.conversation_view
+        in_conversation = self.screen.box.prepared() is conversation
+        text = conversation.selected_text() if in_conversation else None
+        self.show(ForkDialog(self.session, self.cursor, None, side_chat=True, selection=text))
+
+    def restore(self) -> None:
+        from unspool.branching.edits import Edits
+        from unspool.branching.restore import plan_restore
+        from unspool_tui.screens.restore import RestoreDialog
+
+        try:
+            plan_restore(self.session.log, self.cursor.timeline, self.cursor.step, Edits())
+        except Refusal as refusal:
+            self._offer("Restore", str(refusal), "Fork here instead", self.fork)
+        else:
+            self.show(RestoreDialog(self.session, self.cursor, self._chosen_path()))
+
+    def undo_restore(self) -> None:
+        from unspool.branching.restore import plan_undo
+
+        plan = plan_undo(Path(self.cursor.timeline.file))
+
+        def undo() -> None:
+            plan.commit()
+            self.session.say(f"{plan.backup.source.name} is as it was before the restore.", "good")
+
+        question = (
+            f"Put back {plan.backup.source} as it was before the restore of {plan.backup.time}?"
+        )
+        self._offer("Undo the restore", question, "Put it back", undo)
+
+    def pause_agent(self) -> None:
+        link = self._link()
+        if link.wants_pause:
+            link.resume()
+            self._follow()
+        else:
+            link.pause()
+            self.session.say("The agent pauses at its next sync().  p continues · P steps")
+
+    def step_agent(self) -> None:
+        self._link().step()
+        self._follow()
+
+    def _follow(self) -> None:
+        self.cursor.move(self.cursor.last)
+        self.cursor.following = True
+
+    def _link(self) -> DebuggerLink:
+        link = self.session.guards[self.cursor].link
+        link.refresh()
+        if link.state in (None, "gone"):
+            raise Refusal("No agent is taking requests for this thread; it must call rec.sync().")
+        if not link.in_control:
+            raise Refusal("Another debugger is controlling this agent.")
+        return link
+
+    def _chosen_path(self) -> tuple[str, ...] | None:
+        return self.screen.state_view.path and self.selected_path()
+
+    def _offer(self, title: str, text: str, button: str, do: Callable[[], None]) -> None:
+        width = min(self.screen.size.width, 112) - 6
+        lines = [Choice(line) for line in wrap(text, width)]
+        action = Choice([(f" {button} ", "tab")], lambda: self.screen.attempt(do))
+        self.show(Picker(title, [*lines, Choice([]), action]))

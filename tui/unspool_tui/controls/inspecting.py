@@ -1,0 +1,139 @@
+"""Looking closely, and keeping things in view."""
+
+import os
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from unspool.analysis.compare import Comparison
+from unspool.errors import UnspoolError
+from unspool.replay.step import fingerprint
+from unspool.replay.timeline import Timeline
+from unspool.storage.notes import Mark
+from unspool.values.pointer import format_pointer
+from unspool_tui.controls.base import Control
+from unspool_tui.launch import Launch, check_sources
+from unspool_tui.panes.threads import thread_label
+from unspool_tui.screens.compare import CompareDialog
+from unspool_tui.screens.lists import Choice, Picker, copy_value, viewer
+from unspool_tui.screens.marks import MarksDialog
+from unspool_tui.screens.prompt import Prompt
+
+
+class Inspecting(Control):
+    def watch(self) -> None:
+        notes, pointer = self.cursor.notes, format_pointer(self.selected_path())
+        with notes.editing():
+            others = [each for each in notes.watches if each != pointer]
+            notes.watches = others if pointer in notes.watches else [*others, pointer]
+
+    def mark(self) -> None:
+        cursor, step = self.cursor, self.cursor.step
+        earlier = cursor.marks.get(step)
+
+        def save(note: str) -> None:
+            with cursor.notes.editing():
+                others = [each for each in cursor.notes.marks if each != earlier]
+                cursor.notes.marks = [*others, Mark(step, fingerprint(cursor.history, step), note)]
+            cursor.place_marks()
+            self.session.say(f"Marked step {step}. M lists the marks.", "good")
+
+        value = earlier.note if earlier else ""
+        self.show(Prompt(f"Mark step {step}", save, value=value, hint="with a note, if you like"))
+
+    def marks(self) -> None:
+        self.show(MarksDialog(self.session, self.cursor))
+
+    def pin(self) -> None:
+        cursor = self.cursor
+        cursor.pinned_base = None if cursor.pinned_base == cursor.step else cursor.step
+        if cursor.pinned_base is None:
+            self.session.say("Unpinned. The Diff tab shows each step's own changes.")
+        else:
+            self.screen.boxes["state"].view = self.screen.diff_view
+            self.session.say(f"The Diff tab now compares with step {cursor.step}. Esc unpins.")
+
+    def view(self) -> None:
+        if shown := self.screen.box.prepared().selection():
+            self.show(viewer(shown))
+
+    def copy_value(self) -> None:
+        if shown := self.screen.box.prepared().selection():
+            self.session.say(f"{copy_value(self.screen.app, shown.value)}: {shown.label}", "good")
+
+    def copy_pointer(self) -> None:
+        pointer = format_pointer(self.selected_path())
+        copy_value(self.screen.app, pointer)
+        self.session.say(f"Copied {pointer}", "good")
+
+    def authors(self) -> None:
+        view = self.screen.boxes["state"].view = self.screen.state_view
+        view.shows_authors = not view.shows_authors
+
+    def reserved(self) -> None:
+        view = self.screen.state_view
+        if self.cursor.history.fold.reserved_keys or view.hides_reserved:
+            view.hides_reserved = not view.hides_reserved
+        else:
+            self.session.say(f"A {self.cursor.timeline.format} log has no reserved keys.", "dim")
+
+    def compare(self) -> None:
+        timeline, catalog = self.cursor.timeline, self.session.catalog
+        origin = catalog.origin_of(timeline)
+        source = timeline.origin.path if timeline.origin else None
+        if origin is not None:
+            self._compare_with(origin)
+        elif source is not None and os.path.isfile(source):
+            self._compare_with_file(source, timeline.origin.thread if timeline.origin else None)
+        else:
+            self._choose_other()
+
+    def _choose_other(self) -> None:
+        timeline, catalog = self.cursor.timeline, self.session.catalog
+        others = [(each, depth) for each, depth in catalog.tree() if each is not timeline]
+        choices = [
+            Choice(
+                [("  " * depth + thread_label(each), "text"), (f"  {each.format}", "dim")],
+                partial(self._compare_with, each),
+            )
+            for each, depth in others
+        ]
+        prompt = partial(Prompt, "Compare with", self._compare_with_typed, hint="a file or folder")
+        choices.append(Choice([("Another file…", "key")], lambda: self.show(prompt())))
+        picker = Picker(f"Compare {timeline.id[:40]} with", choices)
+        forks = [at for at, (each, _) in enumerate(others) if catalog.origin_of(each) is timeline]
+        picker.list.select(forks[-1] if forks else 0)
+        self.show(picker)
+
+    def _compare_with_typed(self, text: str) -> None:
+        path = os.path.expanduser(text.strip())
+        check_sources(Launch([Path(path)]))
+        self.screen.call_later(self.screen.attempt, partial(self._compare_with_file, path, None))
+
+    def _compare_with_file(self, file: str, thread: str | None) -> None:
+        path, session = Path(file), self.session
+        session.loader.add(path)
+
+        def arrive() -> None:
+            held = [
+                each for each, _ in session.catalog.tree() if Path(each.file).is_relative_to(path)
+            ]
+            named = [each for each in held if each.source_id == thread]
+            if not held:
+                raise UnspoolError(f"{path}: it holds no thread that is not listed already")
+            self._compare_with((named or held)[0])
+
+        self.wait_for("Reading", iter(session.loader.work, False), arrive)
+
+    def _compare_with(self, other: Timeline) -> None:
+        comparison, loader = Comparison(self.cursor.timeline, other), self.session.loader
+        loader.want(other)
+
+        def work() -> Iterator[object]:
+            yield from iter(lambda: loader.is_reading(other) and loader.work(), False)
+            yield from comparison.compute()
+
+        def show() -> None:
+            self.show(CompareDialog(self.session, comparison, self._choose_other))
+
+        self.wait_for("Comparing", work(), show, lambda: comparison.progress)

@@ -1,0 +1,245 @@
+"""The main screen: four panes around one cursor."""
+
+import asyncio
+import contextlib
+import gc
+import time
+from collections.abc import Callable
+
+from textual.app import ComposeResult
+from textual.binding import Binding
+from textual.screen import Screen
+from textual.timer import Timer
+from textual.widget import Widget
+
+from unspool.errors import UnspoolError
+from unspool.opening.follower import POLL_SECONDS
+from unspool_tui.actions import ACTIONS
+from unspool_tui.controls import CONTROLS
+from unspool_tui.launch import Launch
+from unspool_tui.panes.bars import FooterBar, HeaderBar, ScrubBar
+from unspool_tui.panes.box import Box
+from unspool_tui.panes.conversation import ConversationView
+from unspool_tui.panes.diff import DiffView
+from unspool_tui.panes.run import RunView
+from unspool_tui.panes.state import StateView
+from unspool_tui.panes.step import StepView
+from unspool_tui.panes.threads import ThreadsView
+from unspool_tui.panes.timeline import TimelineView
+from unspool_tui.panes.watches import watch_lines
+from unspool_tui.screens.dialog import Dialog
+from unspool_tui.screens.layout import Area, arrange
+from unspool_tui.session.player import Player
+from unspool_tui.session.session import Session
+
+_WORK_SLICE_SECONDS = 0.003
+_SECONDS_BETWEEN_PAINTS_WHILE_BUSY = 0.25
+_SECONDS_BETWEEN_PAINTS_WHILE_LIVE = 0.08
+_AGENT_POLL_SECONDS = 0.02
+# An event loop that comes back this quickly, a few times running, has nothing else to do.
+_IDLE_TURN_SECONDS = 30e-6
+_WORK_WITHOUT_A_THREAD = ("help", "palette", "theme", "quit", "back")
+
+
+class DebuggerScreen(Screen[None], inherit_bindings=False):
+    DEFAULT_CSS = (
+        "DebuggerScreen { overflow: hidden; } DebuggerScreen Canvas { position: absolute; }"
+    )
+    BINDINGS = [  # noqa: RUF012
+        Binding(",".join(action.keys), f"do('{action.name}')", action.description, show=False)
+        for action in ACTIONS.values()
+    ]
+
+    def __init__(self, launch: Launch, give_up: Callable[[str], None]) -> None:
+        super().__init__()
+        self._give_up = give_up
+        self._woken = asyncio.Event()
+        self._loop = asyncio.get_running_loop()
+        self.session = session = Session(launch, self._wake)
+        self.player = Player()
+        self.state_view, self.diff_view = StateView(session), DiffView(session)
+        self.conversation_view = ConversationView(session)
+
+        def ready() -> bool:
+            return session.cursor is not None
+
+        self.boxes = {
+            "threads": Box(ThreadsView(session), number="1", ready=ready),
+            "timeline": Box(TimelineView(session), number="2", ready=ready),
+            "state": Box(
+                *(self.state_view, self.diff_view, RunView(session)),
+                number="3",
+                ready=ready,
+                pinned=lambda width: watch_lines(session, width),
+            ),
+            "detail": Box(StepView(session), self.conversation_view, number="4", ready=ready),
+        }
+        self.pane = "timeline"
+        self.zoomed = False
+        self.play_timer: Timer | None = None
+        self._header, self._footer = HeaderBar(session, "header"), FooterBar(session, "footer")
+        self._scrubber = ScrubBar(session, self.player, "scrubber")
+        self._controls = [kind(self) for kind in CONTROLS]
+        self._placed: dict[object, Area | None] = {}
+        self._shown: tuple[object, ...] = ()
+        self._painted_at = 0.0
+        if launch.hint:
+            session.say(launch.hint, "accent")
+
+    def compose(self) -> ComposeResult:
+        yield self._header
+        yield from self.boxes.values()
+        yield self._scrubber
+        yield self._footer
+
+    def on_mount(self) -> None:
+        # A small log is all there in the first frame; a large one goes on after it.
+        self.session.work(0.02)
+        self.session.settle()
+        self.redraw()
+        self.run_worker(self._keep_up())
+
+    def on_unmount(self) -> None:
+        self.session.close()
+
+    # Acting
+
+    @property
+    def box(self) -> Box:
+        return self.boxes[self.pane]
+
+    def action_do(self, name: str) -> None:
+        self.session.notice = None
+        if self.session.cursor is not None or name in _WORK_WITHOUT_A_THREAD:
+            self.attempt(
+                next(getattr(each, name) for each in self._controls if hasattr(each, name))
+            )
+
+    def attempt(self, act: Callable[[], object]) -> None:
+        try:
+            if self.session.cursor is not None:
+                self.session.cursor.keep_place()
+            act()
+        except (UnspoolError, OSError) as error:
+            self.session.fail(str(error))
+        self.redraw()
+
+    def on_box_used(self, event: Box.Used) -> None:
+        self.pane = next(name for name, box in self.boxes.items() if box is event.box)
+        self.action_do("activate") if event.twice else self.redraw()
+
+    def on_scrub_bar_scrubbed(self) -> None:
+        self.redraw()
+
+    def on_screen_resume(self) -> None:
+        self._woken.set()
+        self.redraw()
+
+    def on_resize(self) -> None:
+        self.redraw()
+
+    # Drawing
+
+    def redraw(self) -> None:
+        self._place_widgets()
+        for name, box in self.boxes.items():
+            box.active = name == self.pane
+        for canvas in (self._header, *self.boxes.values(), self._scrubber, self._footer):
+            canvas.redraw()
+        self._shown, self._painted_at = self._what_is_shown(), time.monotonic()
+
+    def _place_widgets(self) -> None:
+        width, height = self.app.size
+        footer = len(self._footer.lines(width))
+        body = max(1, height - 2 - footer)
+        threads = len(self.session.catalog.timelines)
+        areas = arrange(width, body, threads, self.pane, zoomed=self.zoomed)
+        places: dict[Widget, Area | None] = {
+            self._header: Area(0, 0, width, 1),
+            self._scrubber: Area(0, body + 1, width, 1),
+            self._footer: Area(0, body + 2, width, footer),
+            **dict.fromkeys(self.boxes.values()),
+            **{self.boxes[name]: area._replace(y=area.y + 1) for name, area in areas.items()},
+        }
+        for widget, area in places.items():
+            if widget in self._placed and self._placed[widget] == area:
+                continue
+            self._placed[widget], widget.display = area, area is not None
+            if area is not None:
+                widget.styles.offset = (area.x, area.y)
+                widget.styles.width, widget.styles.height = area.width, area.height
+                if isinstance(widget, Box):
+                    widget.left_edge = "" if not area.x else "┬│" if area.y == 1 else "├│"
+
+    def _what_is_shown(self) -> tuple[object, ...]:
+        """Enough to tell, on each tick, whether anything needs to be drawn again."""
+        session, cursor = self.session, self.session.cursor
+        loader = session.loader
+        shown = (
+            session.catalog.changes,
+            loader.changes_read,
+            session.notice,
+            len(session.problems),
+        )
+        if cursor is None:
+            return *shown, loader.busy
+        link = session.guards[cursor].link
+        agent = (link.state, link.request_taken, session.is_live(cursor.timeline))
+        # The clock keeps "silent for" and other threads' live marks from going stale.
+        return *shown, *agent, cursor.position, cursor.last, len(cursor.findings), time.time() // 15
+
+    # Keeping up with sources and jobs
+
+    def _wake(self) -> None:
+        with contextlib.suppress(RuntimeError):  # The loop has closed: the program is ending.
+            self._loop.call_soon_threadsafe(self._woken.set)
+
+    async def _keep_up(self) -> None:
+        session = self.session
+        while session.fatal is None:
+            self._woken.clear()
+            session.look()
+            finished = False
+            while session.busy:
+                await _until_idle()
+                finished |= session.work(_WORK_SLICE_SECONDS)
+                if time.monotonic() - self._painted_at > _SECONDS_BETWEEN_PAINTS_WHILE_BUSY:
+                    if session.loader.progress() is not None:
+                        gc.freeze()  # Or each full collection would walk every keyframe.
+                    session.look()
+                    self._settle(force=True)
+            self._settle(force=finished)
+            if not session.busy:
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(self._rest_seconds()):
+                        await self._woken.wait()
+        self._give_up(session.fatal)
+
+    def _settle(self, *, force: bool) -> None:
+        self.session.settle()
+        rested = time.monotonic() - self._painted_at >= _SECONDS_BETWEEN_PAINTS_WHILE_LIVE
+        if force or (rested and self._shown != self._what_is_shown()):
+            self.redraw()
+            if isinstance(top := self.app.screen, Dialog) and force:
+                top.redraw()
+
+    def _rest_seconds(self) -> float:
+        if self._shown != self._what_is_shown():
+            return max(
+                0.001, self._painted_at + _SECONDS_BETWEEN_PAINTS_WHILE_LIVE - time.monotonic()
+            )
+        links = (guard.link for guard in self.session.guards.values())
+        return (
+            _AGENT_POLL_SECONDS if not all(link.request_taken for link in links) else POLL_SECONDS
+        )
+
+
+async def _until_idle() -> None:
+    """Let keys and painting go first: one bare `sleep(0)` would give them a single turn each."""
+    quiet = 0
+    for _ in range(200):
+        started = time.perf_counter()
+        await asyncio.sleep(0)
+        quiet = quiet + 1 if time.perf_counter() - started < _IDLE_TURN_SECONDS else 0
+        if quiet == 3:
+            return

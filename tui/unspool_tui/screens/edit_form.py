@@ -1,0 +1,255 @@
+"""The part of the fork and restore dialogs in which the user changes things."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+from unspool.branching.edits import Edits, parse_assignment
+from unspool.errors import Refusal, UnspoolError
+from unspool.replay.frame import Frame, snapshot_of
+from unspool.values.codec import loads
+from unspool.values.diff import Change, diff, diff_ops
+from unspool.values.equality import equal
+from unspool.values.pointer import format_pointer, lookup
+from unspool.values.preview import counted, one_line
+from unspool.values.types import MISSING, Json
+from unspool_tui.drawing.lines import Line, padded, wrap
+from unspool_tui.drawing.values import transition, value_span
+from unspool_tui.sanitise import safe_json, visible
+from unspool_tui.screens.dialog import Dialog, Key
+from unspool_tui.screens.external_editor import edit_externally
+from unspool_tui.screens.lists import Choice, ChoicesView, Picker, TextPage, heading
+from unspool_tui.screens.prompt import Prompt
+from unspool_tui.session.tree import Path, text_path
+
+_LABEL_WIDTH = 16
+_LONGEST_INLINE_EDIT = 2000
+_LEAVES_OF_A_NEW_VALUE = 12
+_PREVIEW_LINES = 8
+_MESSAGES_OFFERED = 2000
+_PREVIEW_ROLES = {"+": "good", "-": "removed", "~": "warning"}
+
+
+class Field(NamedTuple):
+    """Something to edit as text. `take` may raise to refuse it."""
+
+    label: str
+    text: Callable[[], str]
+    take: Callable[[str], None]
+    is_json: bool = False
+
+
+def setting(label: str, value: str, do: Callable[[], object], tag: object = None) -> Choice:
+    shown = (one_line(value), "text") if value else ("—", "dim")
+    return Choice([*padded([(f"  {label}", "key")], _LABEL_WIDTH), (" ", "text"), shown], do, tag)
+
+
+class EditForm(Dialog):
+    """Subclasses give the frame, their own rows, the preview and what the button does."""
+
+    closing_keys = ("escape",)
+    button = ""
+
+    def __init__(self, title: str, written: Sequence[Change], selected: Path | None) -> None:
+        self.list = ChoicesView(title)
+        super().__init__(self.list, self._preview_lines)
+        self.edits = Edits()
+        self._offered = list(
+            dict.fromkeys([*_leaf_paths(written), *([selected] if selected else [])])
+        )
+        self._written = {text_path(change.path): change for change in written}
+        self._state: Json = None
+        self._refused: dict[str, str] = {}
+        self._preview: list[tuple[str, str]] = []
+
+    @property
+    def frame(self) -> Frame:
+        raise NotImplementedError
+
+    def own_rows(self) -> Iterator[Choice]:
+        return iter(())
+
+    def previewed(self) -> tuple[Sequence[str], Sequence[str]]:
+        """The differences, and the warnings."""
+        raise NotImplementedError
+
+    def carry_out(self) -> None:
+        raise NotImplementedError
+
+    def keys(self) -> Sequence[Key]:
+        return [
+            Key(("enter", "space"), "edit or choose", self._activate),
+            Key(("e",), "edit in $EDITOR", self._edit_chosen_externally),
+            Key(("ctrl+s",), self.button.lower(), self.carry_out),
+            Key(("v",), "", self._show_preview),
+            Key(("tab",), "", lambda: self.list.move(1)),
+            Key(("shift+tab",), "", lambda: self.list.move(-1)),
+        ]
+
+    def on_mount(self) -> None:
+        self.rebuild()
+
+    def rebuild(self) -> None:
+        self._state = snapshot_of(self.frame).state.value
+        try:
+            self._state = self.edits.state_from(self._state)
+            changes, warnings = self.previewed()
+            self._preview = [(text, _PREVIEW_ROLES.get(text[0], "dim")) for text in changes]
+            self._preview = [*((f"! {text}", "warning") for text in warnings), *self._preview]
+        except UnspoolError as error:
+            self._preview = [(f"✗ {error}", "error")]
+        button = Choice([(f" {self.button} ", "tab")], self.carry_out)
+        self.list.show([button, *self._value_rows(), *self._message_rows(), *self.own_rows()])
+        self.redraw()
+
+    def field_row(self, field: Field, shown: str | None = None) -> Choice:
+        value = field.text() if shown is None else shown
+        return setting(field.label, value, partial(self._ask, field), field)
+
+    def _preview_lines(self, width: int) -> list[Line]:
+        entries = self._preview or [("No edits so far.", "dim")]
+        lines = [line for text, role in entries[:20] for line in wrap(text, width, role)]
+        most = max(3, min(_PREVIEW_LINES, self.box.size.height // 2 - 2))
+        if len(lines) > most:
+            lines[most - 1 :] = [
+                [(f"… {counted(len(entries), 'line')} in all; v shows them", "dim")]
+            ]
+        return lines
+
+    def _show_preview(self) -> None:
+        def lines(width: int) -> Iterator[Line]:
+            return (line for text, role in self._preview for line in wrap(text, width, role))
+
+        self.app.push_screen(Dialog(TextPage("Preview", lines)))
+
+    # Rows
+
+    def _value_rows(self) -> Iterator[Choice]:
+        yield heading("Values that the step wrote" if self._written else "Values")
+        for path in self._offered:
+            field = Field(
+                format_pointer(path), partial(self._json_at, path), partial(self._set, path), True
+            )
+            yield Choice(partial(self._value_line, path), partial(self._ask, field), field)
+        yield self.field_row(Field("Another value", lambda: "", self._assign), "POINTER=JSON")
+        whole = Field("Whole state", lambda: safe_json(self._state, 2), self._replace_state, True)
+        yield setting(whole.label, "in $EDITOR", partial(self._edit_externally, whole), whole)
+
+    def _value_line(self, path: Path, width: int) -> Line:
+        pointer = format_pointer(path)[-width * 2 // 3 :] or "(all)"
+        old, new = lookup(snapshot_of(self.frame).state.value, path), lookup(self._state, path)
+        room = width - len(pointer) - 3
+        value = [value_span(new, room)] if equal(old, new) else transition(old, new, room)
+        change = self._written.get(path)
+        if change and change.before is not MISSING and equal(old, new) and equal(new, change.after):
+            value += [("  was ", "dim"), (value_span(change.before, room)[0], "dim")]
+        return [(f"  {pointer:<{_LABEL_WIDTH - 2}} ", "key"), *value]
+
+    def _message_rows(self) -> Iterator[Choice]:
+        yield heading("Conversation")
+        edits, run = self.edits, self.edits.run_from(snapshot_of(self.frame).run)
+        added = Field("Add a message", lambda: "".join(self.edits.new_messages), self._add_message)
+        yield self.field_row(added)
+        if messages := snapshot_of(self.frame).messages.value:
+            last = self._message_field(len(messages) - 1)
+            yield self.field_row(
+                last._replace(label="Last message"), last.text() or messages[-1].summary()
+            )
+            edited = f"{len(edits.message_texts)} edited" if edits.message_texts else "choose one"
+            yield setting("Other messages", edited, self._pick_message)
+        for label, name in (("System prompt", "system_prompt"), ("Model", "model")):
+            current = partial(str, getattr(run, name) or "")
+            yield self.field_row(Field(label, current, partial(self._set_run, name)))
+
+    def _message_field(self, number: int) -> Field:
+        message = snapshot_of(self.frame).messages.value[number]
+
+        def take(text: str) -> None:
+            self._take(
+                replace(self.edits, message_texts={**self.edits.message_texts, number: text})
+            )
+
+        def text() -> str:
+            return self.edits.message_texts.get(number, message.content)
+
+        return Field(f"{message.role} message {number}", text, take)
+
+    def _pick_message(self) -> None:
+        messages = list(enumerate(snapshot_of(self.frame).messages.value))[-_MESSAGES_OFFERED:]
+        picker = Picker(
+            "Edit which message?",
+            [
+                Choice(
+                    [(f"{number:>4} {message.role:<10}", "actor"), (message.summary(), "text")],
+                    partial(self._ask, self._message_field(number)),
+                )
+                for number, message in messages
+            ],
+        )
+        picker.list.select(len(messages))
+        self.app.push_screen(picker)
+
+    # Editing
+
+    def _activate(self) -> None:
+        if (chosen := self.list.chosen) and chosen.do:
+            chosen.do()
+
+    def _ask(self, field: Field) -> None:
+        text = field.text()
+        if len(text) > _LONGEST_INLINE_EDIT or visible(text) != text:
+            self._edit_externally(field)
+            return
+        hint = 'as JSON, so a string needs "quotes"' if field.is_json else ""
+        self.app.push_screen(Prompt(field.label[-60:], field.take, value=text, hint=hint))
+
+    def _edit_chosen_externally(self) -> None:
+        if (chosen := self.list.chosen) and isinstance(chosen.tag, Field):
+            self._edit_externally(chosen.tag)
+
+    def _edit_externally(self, field: Field) -> None:
+        # Text that was refused is offered again, so that a typo does not lose the work.
+        text = self._refused.pop(field.label, None) or field.text()
+        edited = edit_externally(self.app, text, ".json" if field.is_json else ".txt")
+        self._refused[field.label] = edited
+        field.take(edited)
+        del self._refused[field.label]
+
+    def _take(self, edits: Edits) -> None:
+        edits.state_from(snapshot_of(self.frame).state.value)
+        self.edits = edits
+        self.rebuild()
+
+    def _json_at(self, path: Path) -> str:
+        value = lookup(self._state, path)
+        return "" if value is MISSING else safe_json(value)
+
+    def _set(self, path: Path, text: str) -> None:
+        self._set_pointer(format_pointer(path), loads(text))
+
+    def _assign(self, text: str) -> None:
+        self._set_pointer(*parse_assignment(text))
+
+    def _set_pointer(self, pointer: str, value: Json) -> None:
+        self._take(replace(self.edits, sets=[*self.edits.sets, (pointer, value)]))
+
+    def _replace_state(self, text: str) -> None:
+        ops = diff_ops(snapshot_of(self.frame).state.value, loads(text))
+        self._take(replace(self.edits, ops=ops, sets=()))
+
+    def _add_message(self, text: str) -> None:
+        self._take(replace(self.edits, new_messages=[text] if text else ()))
+
+    def _set_run(self, name: str, text: str) -> None:
+        if name == "model" and not text.strip():
+            raise Refusal("a model needs a name")
+        self._take(replace(self.edits, **{name: text}))  # type: ignore[arg-type]
+
+
+def _leaf_paths(written: Sequence[Change]) -> Iterator[Path]:
+    """A small new object is offered by its leaves, which are what people want to correct."""
+    for change in written:
+        small = type(change.after) is dict and 0 < len(change.after) <= _LEAVES_OF_A_NEW_VALUE
+        members = diff({}, change.after, change.path) if small else [change]
+        yield from (text_path(each.path) for each in members)

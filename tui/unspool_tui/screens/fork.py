@@ -1,0 +1,140 @@
+"""The dialog that makes a fork or a side chat."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, get_args
+
+from unspool.branching import launch
+from unspool.branching.fork import DEFAULT_FORMAT, ForkPlan, ForkRequest, draft_fork, fork_targets
+from unspool.branching.pending_calls import PendingChoice, pending_calls
+from unspool.replay.frame import Frame
+from unspool_tui.drawing.lines import Line, wrap
+from unspool_tui.screens.dialog import Dialog
+from unspool_tui.screens.edit_form import EditForm, Field, setting
+from unspool_tui.screens.lists import Choice, Reading, TextPage, heading
+from unspool_tui.session import tree
+from unspool_tui.session.cursor import Cursor
+from unspool_tui.session.session import Session
+
+# Beyond this the conversion is not tried for each preview, only when the fork is made.
+_STEPS_CONVERTED_FOR_A_PREVIEW = 5000
+_PENDING_WORDS = {
+    "keep": "keep it pending, for the agent to run",
+    "move": "move the cut to where none is waiting",
+    "stand-in": "add a labelled stand-in result",
+}
+
+
+class ForkDialog(EditForm):
+    def __init__(
+        self,
+        session: Session,
+        cursor: Cursor,
+        selected: tree.Path | None,
+        *,
+        side_chat: bool = False,
+        selection: str | None = None,
+    ) -> None:
+        self._session, self._source = session, cursor.timeline
+        self._targets = fork_targets(self._source)
+        own = [
+            each.name for each in self._targets if each.name == self._source.format and each.resumes
+        ]
+        self._request = ForkRequest(
+            cursor.step,
+            to=own[0] if own and not side_chat else DEFAULT_FORMAT,
+            side_chat=side_chat,
+            selection={"text": selection} if selection else None,
+        )
+        self._step = cursor.step
+        self._frame = self._source.at(cursor.step)
+        self._command = "" if side_chat else session.launch.agent_command
+        self.button = "Start the side chat" if side_chat else "Create the fork"
+        what = "Side chat from" if side_chat else "Fork"
+        title = f"{what} {self._source.id[:40]} at step {cursor.step}"
+        super().__init__(title, cursor.changes(), selected)
+
+    @property
+    def frame(self) -> Frame:
+        return self._frame
+
+    def own_rows(self) -> Iterator[Choice]:
+        request = self._request
+        yield heading("Side chat" if request.side_chat else "Fork")
+        if request.side_chat:
+            about = (request.selection or {}).get("text", "")
+            yield self.field_row(Field("Selected text", lambda: about, self._take_selection))
+        if self._step:
+            cut = f"{'before' if request.before else 'after'} step {self._step}"
+            yield setting("Cut", cut, lambda: self._change(before=not request.before))
+        if not request.side_chat and pending_calls(self._frame.messages):
+            choice = _after(get_args(PendingChoice), request.pending_calls)
+            words = _PENDING_WORDS[request.pending_calls]
+            yield setting("Unanswered call", words, lambda: self._change(pending_calls=choice))
+        following = _after([each.name for each in self._targets], request.to)
+        yield setting("Format", request.to, lambda: self._change(to=following))
+        place = Field("Save as", lambda: str(request.out or ""), self._take_place)
+        yield self.field_row(place, place.text() or "a new file in unspool's data folder")
+        command = Field("Then run", lambda: self._command, self._take_command)
+        yield self.field_row(command, self._command or "your agent, as COMMAND {}")
+
+    def previewed(self) -> tuple[Sequence[str], Sequence[str]]:
+        drafted = draft_fork(self._source, self._edited(), self._session.catalog.timelines.values())
+        small = self._step <= _STEPS_CONVERTED_FOR_A_PREVIEW and self._request.to != DEFAULT_FORMAT
+        return drafted.preview(), drafted.plan().warnings if small else drafted.warnings
+
+    def carry_out(self) -> None:
+        session = self._session
+        words = launch.split_command(self._command) if self._command else None
+        plan = draft_fork(self._source, self._edited(), session.catalog.timelines.values()).plan()
+        plan.save(remember=True)
+        self.close()
+        if plan.is_log:
+            session.show_file(plan.path, plan.origin)
+        session.say(f"Saved {plan.path}  ·  = compares it with its origin", "good")
+        if words is not None:
+            session.start(launch.arguments_for(words, plan.path))
+            session.say(
+                f"{Path(words[0]).name} is running on the fork.  = compares it with its origin",
+                "good",
+            )
+        elif self._request.to != DEFAULT_FORMAT:
+            self.app.push_screen(_how_to_resume(plan))
+
+    def _edited(self) -> ForkRequest:
+        return replace(self._request, edits=self.edits)
+
+    def _change(self, **changes: Any) -> None:
+        self._request = replace(self._request, **changes)
+        self._frame = self._source.at(self._step - self._request.before)
+        self.rebuild()
+
+    def _take_selection(self, text: str) -> None:
+        self._change(selection={"text": text} if text else None)
+
+    def _take_place(self, text: str) -> None:
+        self._change(out=Path(os.path.expanduser(text)) if text.strip() else None)
+
+    def _take_command(self, text: str) -> None:
+        if text.strip():
+            launch.split_command(text)
+        self._command = text.strip()
+        self.rebuild()
+
+
+def _after(choices: Sequence[str], current: str) -> str:
+    return choices[(choices.index(current) + 1) % len(choices)]
+
+
+def _how_to_resume(plan: ForkPlan) -> Dialog:
+    def lines(width: int) -> Iterator[Line]:
+        yield from wrap(str(plan.path), width, "good")
+        yield []
+        yield from wrap(plan.written.resume, width)
+        yield []
+        for warning in plan.warnings:
+            yield from wrap(f"! {warning}", width, "warning")
+
+    return Reading(TextPage("How to go on from the fork", lines), plan.written.resume)

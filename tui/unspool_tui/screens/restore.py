@@ -1,0 +1,65 @@
+"""The dialog that takes a thread back to a step."""
+
+from collections.abc import Sequence
+
+from unspool.branching.restore import RestorePlan, plan_restore
+from unspool.errors import Refusal
+from unspool.formats.unspool_log.writing import restore_line
+from unspool.replay.frame import Frame
+from unspool_tui.panes.view import Selected
+from unspool_tui.screens.edit_form import EditForm
+from unspool_tui.screens.lists import viewer
+from unspool_tui.session.cursor import Cursor
+from unspool_tui.session.session import Session
+from unspool_tui.session.tree import Path
+
+
+class RestoreDialog(EditForm):
+    def __init__(self, session: Session, cursor: Cursor, selected: Path | None) -> None:
+        self._session, self._cursor = session, cursor
+        self._frame = cursor.timeline.at(cursor.step)
+        self._link = session.guards[cursor].link
+        # What the user has seen. It is refused if the file changes before they confirm.
+        self._plan: RestorePlan | None = None
+        self.button = "Send it to the agent" if self._link.in_control else "Restore"
+        title = f"Restore {cursor.timeline.id[:40]} to step {cursor.step}"
+        super().__init__(title, cursor.changes(), selected)
+
+    @property
+    def frame(self) -> Frame:
+        return self._frame
+
+    def previewed(self) -> tuple[Sequence[str], Sequence[str]]:
+        self._plan = None
+        self._plan = plan_restore(
+            self._session.log, self._cursor.timeline, self._frame.step, self.edits
+        )
+        return self._plan.preview or [
+            "  The state and messages stay as they are."
+        ], self._plan.notes
+
+    def carry_out(self) -> None:
+        plan, session = self._plan, self._session
+        if plan is None:
+            self.rebuild()
+            return
+        if plan.restoration.action is not None:
+            self.close()
+            self.app.push_screen(
+                viewer(Selected("Send this action to the host", plan.restoration.action))
+            )
+            return
+        if self._link.in_control:
+            self._link.restore(restore_line(plan.draft))
+            then = "p continues" if self._link.wants_pause else "it takes that at its next sync()"
+            session.say(f"The restore is sent to the agent; {then}.", "good")
+        else:
+            try:
+                backup = plan.commit()
+            except Refusal:
+                self.rebuild()
+                raise
+            session.say(f"Restored. U undoes it; the backup is {backup}", "good")
+        self._cursor.move(self._cursor.last)
+        self._cursor.following = True
+        self.close()

@@ -1,0 +1,1 @@
+"""Where the user is and what they have asked for. Plain data that needs no terminal."""

@@ -1,0 +1,131 @@
+"""The user's place in one thread. One cursor drives every pane."""
+
+import os
+from collections import OrderedDict
+from collections.abc import Sequence
+from itertools import islice
+
+from unspool.analysis.blame import ChangeList
+from unspool.analysis.findings import Finding, call_findings
+from unspool.analysis.search import Search
+from unspool.replay.doc import Snapshot
+from unspool.replay.step import Step, find_again, read_step
+from unspool.replay.timeline import Timeline
+from unspool.storage.notes import Mark, Notes
+from unspool.values.diff import Change, diff
+from unspool.values.times import to_unix
+from unspool_tui.session.rows import Rows
+
+MOST_CHANGES = 2000
+_STEPS_CACHED = 512
+_CHANGE_LISTS_KEPT = 256
+_STEPS_SEARCHED_FOR_A_TIME = 12
+
+
+class Cursor:
+    def __init__(self, timeline: Timeline) -> None:
+        self.timeline = timeline
+        self.history = history = timeline.history_so_far
+        self.step = history.last
+        self.following = True
+        # The last step that there was when the user last saw the end.
+        self.seen_to = history.last
+        self.pinned_base: int | None = None
+        self.search: Search | None = None
+        self.filter: Search | None = None
+        self.rows = Rows(history)
+        is_file = timeline.file != "-" and os.path.isfile(timeline.file)
+        self.notes = Notes(timeline.file if is_file else None, timeline.source_id)
+        self.marks: dict[int, Mark] = {}
+        self.findings: dict[int, Finding] = {}
+        self._handle = history.handles[self.step]
+        self._revision = history.revision
+        self._steps: OrderedDict[int, Step] = OrderedDict()
+        self._changes: dict[tuple[int, int], list[Change]] = {}
+        self._change_lists: OrderedDict[tuple[str, ...], ChangeList] = OrderedDict()
+        self._findings_for: tuple[object, ...] = ()
+
+    @property
+    def last(self) -> int:
+        return self.history.last
+
+    @property
+    def unseen(self) -> int:
+        return max(0, self.last - self.seen_to)
+
+    @property
+    def position(self) -> tuple[object, ...]:
+        """Differs whenever the frame under the cursor may."""
+        return self.timeline, self.history.revision, self.step
+
+    def move(self, step: int) -> None:
+        self.step = max(0, min(step, self.last))
+        self._handle = self.history.handles[self.step]
+        self.following = self.following and self.step == self.last
+        self.seen_to = max(self.seen_to, self.step)
+
+    def keep_place(self) -> None:
+        """Stay on the same record if the history has been revised."""
+        history = self.history
+        if self._revision == history.revision:
+            return
+        self._revision = history.revision
+        self._steps.clear()
+        self._changes.clear()
+        following = self.following
+        moved = self.step > self.last or history.handles[self.step] != self._handle
+        found = moved and self._handle in history.handles
+        self.move(history.handles.index(self._handle) if found else self.step)
+        self.following, self.seen_to = following, min(self.seen_to, self.last)
+        if self.pinned_base is not None and self.pinned_base > self.last:
+            self.pinned_base = None
+        self.place_marks()
+
+    def snapshot(self) -> Snapshot:
+        return self.history.snapshot_at(self.step)
+
+    def read(self, number: int) -> Step:
+        if number not in self._steps:
+            self._steps[number] = read_step(self.history, number, self.timeline.start_summary)
+            if len(self._steps) > _STEPS_CACHED:
+                self._steps.popitem(last=False)
+        return self._steps[number]
+
+    def seconds_since_previous(self, number: int) -> float | None:
+        now = to_unix(self.read(number).time)
+        for earlier in range(number - 1, max(0, number - _STEPS_SEARCHED_FOR_A_TIME), -1):
+            if now is not None and (then := to_unix(self.read(earlier).time)) is not None:
+                return now - then
+        return None
+
+    def changes(self, base: int | None = None) -> list[Change]:
+        """How the state differs from `base`, by default the step before; at most MOST_CHANGES."""
+        key = (max(0, self.step - 1) if base is None else base, self.step)
+        if key not in self._changes:
+            before, after = (self.history.snapshot_at(step).state.value for step in key)
+            self._changes = dict(list(self._changes.items())[-1:])
+            self._changes[key] = list(islice(diff(before, after), MOST_CHANGES))
+        return self._changes[key]
+
+    def change_list(self, path: Sequence[str]) -> ChangeList:
+        key = tuple(path)
+        if key not in self._change_lists:
+            self._change_lists[key] = ChangeList(self.history, key)
+        self._change_lists.move_to_end(key)
+        if len(self._change_lists) > _CHANGE_LISTS_KEPT:
+            self._change_lists.popitem(last=False)
+        return self._change_lists[key]
+
+    def place_marks(self) -> None:
+        """Find each mark's record. A mark whose record is gone is kept, but not drawn."""
+        found = ((find_again(self.history, *mark[:2]), mark) for mark in self.notes.marks)
+        self.marks = {step: mark for step, mark in found if step is not None}
+
+    def update_findings(self, *, running: bool) -> bool:
+        index = self.history.index
+        key = (self.history.revision, len(index.calls), len(index.answers), running)
+        if key == self._findings_for:
+            return False
+        self._findings_for = key
+        self.findings = {each.step: each for each in call_findings(self.history, running=running)}
+        return True

@@ -1,0 +1,66 @@
+"""Long work, done a slice at a time between key presses."""
+
+import time
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass
+
+from unspool.errors import UnspoolError
+
+
+@dataclass
+class Job:
+    work: Iterator[object]
+    done: Callable[[], None]
+    # A job with a label is one that the user waits for: it shows progress, and Esc cancels it.
+    label: str | None = None
+    progress: Callable[[], float] | None = None
+
+
+class Jobs:
+    def __init__(self, wake: Callable[[], None], failed: Callable[[str], None]) -> None:
+        self._jobs: dict[Hashable, Job] = {}
+        self._wake = wake
+        self._failed = failed
+
+    def __bool__(self) -> bool:
+        return bool(self._jobs)
+
+    def __contains__(self, key: Hashable) -> bool:
+        return key in self._jobs
+
+    @property
+    def awaited(self) -> Job | None:
+        return next((job for job in self._jobs.values() if job.label), None)
+
+    def start(self, key: Hashable, job: Job) -> None:
+        """Replaces any job with the same key."""
+        self._jobs[key] = job
+        self._wake()
+
+    def cancel(self, key: Hashable) -> None:
+        self._jobs.pop(key, None)
+
+    def cancel_awaited(self) -> bool:
+        keys = [key for key, job in self._jobs.items() if job.label]
+        for key in keys:
+            del self._jobs[key]
+        return bool(keys)
+
+    def hurry(self, key: Hashable, seconds: float) -> None:
+        """Work on an awaited job right now, until it ends or the time is up."""
+        deadline = time.perf_counter() + seconds
+        while key in self._jobs and time.perf_counter() < deadline:
+            self.work()
+
+    def work(self) -> bool:
+        """Advance one job a little. Returns whether one has just finished."""
+        key = next((key for key, job in self._jobs.items() if job.label), next(iter(self._jobs)))
+        job = self._jobs.pop(key)
+        try:
+            if next(job.work, StopIteration) is not StopIteration:
+                self._jobs.setdefault(key, job)
+                return False
+            job.done()
+        except UnspoolError as error:
+            self._failed(str(error))
+        return True

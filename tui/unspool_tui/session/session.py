@@ -1,0 +1,268 @@
+"""Everything that the debugger has open."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from unspool.branching.launch import Child
+from unspool.errors import UnspoolError
+from unspool.model.origin import Origin
+from unspool.model.problem import Problem
+from unspool.model.run_state import TERMINAL_STATUSES
+from unspool.opening.follower import Follower
+from unspool.opening.log import Log, shown_path, why_nothing_opened
+from unspool.replay.timeline import Timeline
+from unspool.storage.notes import Breakpoint
+from unspool_tui.launch import Launch
+from unspool_tui.session.cursor import Cursor
+from unspool_tui.session.guard import Guard
+from unspool_tui.session.jobs import Job, Jobs
+
+_JUMPS_KEPT = 100
+# Problems and findings are recounted no more often than this many times what that takes.
+_RECOUNT_SPACING = 20
+
+
+class Notice(NamedTuple):
+    text: str
+    role: str = "text"
+
+
+class Session:
+    """`wake` asks, from any thread, for `look` and `work` to be called soon."""
+
+    def __init__(self, launch: Launch, wake: Callable[[], None]) -> None:
+        self.launch = launch
+        self.follower = Follower(launch.format_name, wake)
+        self.loader = self.follower.loader
+        self.catalog = self.loader.catalog
+        self.log = Log(self.loader, list(launch.paths))
+        self.jobs = Jobs(wake, self.fail)
+        self.cursor: Cursor | None = None
+        self.guards: dict[Cursor, Guard] = {}
+        self.jumps: list[tuple[Timeline, int]] = []
+        self.notice: Notice | None = None
+        self.problems: list[Problem] = []
+        self.children: list[Child] = []
+        # Set when there is nothing to show and never will be; the program then ends with it.
+        self.fatal: str | None = None
+        self.first_read_done = False
+        self._wake = wake
+        self._cursors: dict[Timeline, Cursor] = {}
+        self._chosen_by_user = False
+        self._awaited_file: Path | None = None
+        self._present_at_first: set[Timeline] = set()
+        self._recount_at = 0.0
+        self._counted_for: object = None
+        self.loader.standard_input = launch.standard_input
+        for path in launch.paths:
+            self.loader.add(path)
+        if launch.fork:
+            self.show_file(*launch.fork)
+        if launch.command:
+            self.start(list(launch.command))
+
+    # What the user does
+
+    def say(self, text: str, role: str = "text") -> None:
+        self.notice = Notice(text, role)
+
+    def fail(self, text: str) -> None:
+        self.say(text, "error")
+
+    def select(self, timeline: Timeline, *, by_user: bool = True) -> Cursor:
+        self._chosen_by_user |= by_user
+        self.loader.want(timeline)
+        if timeline not in self._cursors:
+            self._cursors[timeline] = cursor = Cursor(timeline)
+            self.guards[cursor] = Guard(cursor)
+            self._load_notes(cursor)
+        self.cursor = self._cursors[timeline]
+        self._recount_at = 0
+        self._wake()
+        return self.cursor
+
+    def jump(self, step: int, timeline: Timeline | None = None) -> None:
+        """Move somewhere that Ctrl+O comes back from."""
+        cursor = self.cursor
+        if cursor is not None and (timeline or cursor.timeline, step) != (
+            cursor.timeline,
+            cursor.step,
+        ):
+            self.jumps = [*self.jumps[-_JUMPS_KEPT:], (cursor.timeline, cursor.step)]
+        if cursor := self.select(timeline) if timeline else cursor:
+            cursor.move(step)
+
+    def show_file(self, path: Path, origin: Origin | None) -> None:
+        """Open one more file, and go to its thread once that is read."""
+        self.loader.add(path, named=origin is None, origin=origin)
+        self._awaited_file = path
+        self._wake()
+
+    def start(self, command: list[str]) -> None:
+        """Run a process until it ends or the debugger does."""
+        self.children.append(Child(command))
+
+    def is_live(self, timeline: Timeline) -> bool:
+        guard = self.guards.get(self._cursors[timeline]) if timeline in self._cursors else None
+        if guard and guard.link.state is not None:
+            return guard.link.state != "gone"
+        over = timeline.history_so_far.head.run.status in TERMINAL_STATUSES
+        return self.follower.is_live(timeline) and not over
+
+    def close(self) -> None:
+        for guard in self.guards.values():
+            guard.link.close()
+        for child in self.children:
+            child.stop()
+        self.follower.close()
+
+    # Keeping up
+
+    @property
+    def busy(self) -> bool:
+        return self.loader.busy or bool(self.jobs)
+
+    def look(self) -> None:
+        self.follower.look(self.cursor.timeline if self.cursor else None)
+
+    def work(self, seconds: float) -> bool:
+        """Read and search for about this long. Returns whether a job has finished."""
+        deadline, finished = time.perf_counter() + seconds, False
+        while self.busy and time.perf_counter() < deadline:
+            if not self.jobs.awaited or not self.first_read_done:
+                self.loader.work()
+            if self.jobs:
+                finished |= self.jobs.work()
+        return finished
+
+    def settle(self) -> None:
+        """Bring cursors, breakpoints and agents up to what has been read."""
+        try:
+            self._choose_thread()
+            for cursor, guard in self.guards.items():
+                self._settle_thread(cursor, guard)
+            self._recount()
+        except (UnspoolError, OSError) as error:
+            self.fail(str(error))
+        for child in [each for each in self.children if each.exit_status is not None]:
+            self.children.remove(child)
+            if child.exit_status:
+                self.fail(f"{child.name} ended with status {child.exit_status}; see {child.output}")
+
+    def _choose_thread(self) -> None:
+        idle = not self.loader.busy
+        if self.cursor and self.cursor.timeline not in self.catalog:
+            self.cursor, self._chosen_by_user = None, False
+        if self.cursor and self.cursor.timeline.retired and self.cursor.following:
+            self._go_to_new_run(self.cursor)
+        if not self._chosen_by_user and not self.loader.scanning and self.catalog.timelines:
+            self._choose_as_launched(idle=idle)
+        if self._awaited_file is not None and idle:
+            self._go_to_awaited_file(self._awaited_file)
+        if idle and not self.first_read_done:
+            self.first_read_done = True
+            self._present_at_first = set(self.catalog.timelines.values())
+        if idle and not self.catalog.timelines and not self.launch.follow:
+            causes = ((path, why_nothing_opened(self.loader, path)) for path in self.launch.paths)
+            self.fatal = next((f"{shown_path(at)}: {why}" for at, why in causes if why), None)
+
+    def _choose_as_launched(self, *, idle: bool) -> None:
+        launch = self.launch
+        try:
+            if launch.thread is not None:
+                timeline = self.catalog.choose(launch.thread)
+            else:
+                timeline = max(
+                    self.catalog.top_level(), key=lambda each: each.history_so_far.last > 0
+                )
+            if self.cursor is None or self.cursor.timeline is not timeline:
+                self.select(timeline, by_user=False)
+            if idle and not self.loader.busy:
+                if launch.at is not None:
+                    found, step = timeline.locate(launch.at)
+                    self.select(found).move(step)
+                self._chosen_by_user = True
+                self._add_launch_breakpoints()
+        except UnspoolError as error:
+            if idle and not launch.follow and not self.follower.has_open_pipe:
+                self.fatal = str(error)
+
+    def _add_launch_breakpoints(self) -> None:
+        if self.cursor and self.launch.breakpoints:
+            notes = self.cursor.notes
+            with notes.editing():
+                others = [
+                    each for each in notes.breakpoints if each.query not in self.launch.breakpoints
+                ]
+                notes.breakpoints = [*others, *map(Breakpoint, self.launch.breakpoints)]
+            self.guards[self.cursor].take_breakpoints()
+
+    def _go_to_new_run(self, cursor: Cursor) -> None:
+        if successor := self.catalog.successor_of(cursor.timeline):
+            cursor.following = False
+            self.select(successor)
+            self.say(f"{successor.start_summary}; the old one is '{cursor.timeline.id}'", "warning")
+
+    def _go_to_awaited_file(self, path: Path) -> None:
+        self._awaited_file = None
+        threads = (each for each, _ in self.catalog.tree() if Path(each.file) == path)
+        if timeline := next(threads, None):
+            self.jump(timeline.history_so_far.last, timeline)
+        elif cause := why_nothing_opened(self.loader, path):
+            self.fail(f"{path}: {cause}")
+
+    def _load_notes(self, cursor: Cursor) -> None:
+        try:
+            cursor.notes.load()
+        except UnspoolError as error:
+            self.fail(str(error))
+        self.guards[cursor].take_breakpoints()
+
+    def _settle_thread(self, cursor: Cursor, guard: Guard) -> None:
+        cursor.keep_place()
+        timeline = cursor.timeline
+        reading = self.loader.is_reading(timeline)
+        if guard.checked_to is None and not reading and self.first_read_done:
+            born_live = timeline not in self._present_at_first and cursor.following
+            guard.checked_to = 0 if born_live and self.launch.follow else cursor.last
+            cursor.seen_to = cursor.last
+            cursor.place_marks()
+        for name, search in (("search", cursor.search), ("filter", cursor.filter)):
+            if search and not search.complete and (cursor, name) not in self.jobs:
+                self.jobs.start((cursor, name), Job(search.update(), lambda: None))
+        if not guard.complete and guard not in self.jobs:
+            self.jobs.start(guard, Job(guard.update(), lambda: None))
+        if hit := guard.new_hit():
+            self._stop_at(cursor, guard, *hit)
+        elif cursor.following:
+            reached = (
+                cursor.last if guard.checked_to is None else max(cursor.step, guard.checked_to)
+            )
+            cursor.move(reached)
+            cursor.following = True
+        feed = self.loader.feeds.get(Path(timeline.file))
+        guard.tell_agent(
+            feed[1].bytes_read if feed and not reading and self._chosen_by_user else None
+        )
+
+    def _stop_at(self, cursor: Cursor, guard: Guard, step: int, query: str) -> None:
+        if cursor.following or guard.link.in_control:
+            cursor.move(step)
+            cursor.following = False
+            self.cursor = cursor if guard.link.in_control else self.cursor
+        held = "; the agent is paused, p continues" if guard.link.in_control else ""
+        self.say(f"Breakpoint hit at step {step}: {query}{held}", "changed")
+
+    def _recount(self) -> None:
+        started = time.monotonic()
+        if started < self._recount_at:
+            return
+        if self._counted_for != self.loader.changes_read:
+            self.problems, self._counted_for = self.loader.problems(), self.loader.changes_read
+        if self.cursor:
+            self.cursor.update_findings(
+                running=self.is_live(self.cursor.timeline) or self.loader.busy
+            )
+        self._recount_at = started + (time.monotonic() - started) * _RECOUNT_SPACING
