@@ -31,16 +31,18 @@ class Note(NamedTuple):
     broken_link: str | None = None
     # For a compaction: the ids of the messages that stay.
     preserved: frozenset[str] = frozenset()
-    # What is wrong with the line, if only the reader looks at that part of it.
-    fault: str | None = None
+    # What is wrong with the line's tokens or cost, which only the reader looks at.
+    bad_figure: str | None = None
 
 
 PLAIN = Note()
 
 
 def fold_line(doc: Doc, line: JsonObject, note: Note) -> int:
-    if note.fault is not None:
-        raise BadRecord(note.fault)
+    if note.bad_figure is not None:
+        if line.get("type") == "cost-state":
+            raise BadRecord(note.bad_figure)
+        doc.remark(f"the reply's tokens are not counted: {note.bad_figure}", "error")
     if note.spent is not None:
         note.spent.write_to(doc)
     if note.broken_link is not None:

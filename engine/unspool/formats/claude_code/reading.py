@@ -50,6 +50,7 @@ class TranscriptReader(Reader):
         if self._unclaimed:
             self._tree_for(self._unclaimed[0][1])
         for tree, titles in self._titles.items():
+            tree.name_branches()
             tree.timeline.title = titles.best(tree.nodes)
         yield
 

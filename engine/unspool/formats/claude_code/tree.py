@@ -54,6 +54,11 @@ class Branch:
     def pad(self) -> None:
         self.nodes += [None] * (self.timeline.history.last + 1 - len(self.nodes))
 
+    def take_back(self, last_nodes: set[Node]) -> None:
+        while self.nodes[-1] in last_nodes:
+            self.nodes.pop()
+        self.timeline.history.revise(len(self.nodes) - 1)
+
 
 class Tree:
     def __init__(self, context: Context, timeline: Timeline) -> None:
@@ -68,7 +73,7 @@ class Tree:
         self._live.nodes.append(self._root)
         self._waiting_calls: dict[str, Node] = {}
         self._by_parent_and_time: dict[tuple[Node, str | None], Node] = {}
-        self._totals_are_behind = False
+        self._totals_are_behind = self._names_are_stale = False
 
     def add_outside(self, handle: int, line: JsonObject) -> None:
         """A step for a line that has no place in the tree."""
@@ -153,7 +158,7 @@ class Tree:
         try:
             changed = self._spending.take(line, lines.reply_id(line))
         except BadRecord as error:
-            return Note(fault=str(error))
+            return note._replace(bad_figure=str(error))
         if branch is self._live and (changed or self._totals_are_behind):
             note, self._totals_are_behind = note._replace(spent=self._spending.total), False
         return None if note == PLAIN else note
@@ -182,15 +187,17 @@ class Tree:
             cut, carried = _cut_for(source, parent)
             self._live = Branch(source.timeline, parent.exchange, source.nodes[: cut + 1])
         left.pad()
-        kept = self._steps_to_keep(left, carried)
         # The session's own timeline stays the live one, because callers hold on to it.
-        left.timeline = self._context.branch(self.timeline, kept, self._unused_id())
+        for_now = self._unused_id(f"{self.timeline.source_id}~{self._latest.uuid}")
+        left.timeline = self._context.branch(self.timeline, len(left.nodes) - 1, for_now)
         left.timeline.parent = self.timeline.parent
-        del left.nodes[kept + 1 :]
         self._abandoned.append(left)
         self.timeline.history.copy_from(source.timeline.history, cut)
         if source is self._live:
             self._context.drop(source.timeline)
+        else:
+            # The lines that lead up to the new prompt were never part of the other branch.
+            source.take_back({node for node, _ in carried if node.answers is None})
         self._live.timeline = self.timeline
         for node, note in carried:
             line = self._context.store.record(node.handle)
@@ -198,18 +205,13 @@ class Tree:
             again = self._append(self._live, node.handle, line, note, above, parent.exchange)
             again.answers = node.answers
         self._totals_are_behind = True
-        self._name_branches()
+        self._names_are_stale = True
 
-    def _steps_to_keep(self, left: Branch, carried: list[tuple[Node, Note | None]]) -> int:
-        """The lines that lead up to the new prompt were no part of the branch being left."""
-        moving = {node for node, _ in carried if node.answers is None}
-        last = len(left.nodes) - 1
-        while left.nodes[last] in moving:
-            last -= 1
-        return last
-
-    def _name_branches(self) -> None:
+    def name_branches(self) -> None:
         """Each hangs from the most recent thread that shares most of its steps."""
+        if not self._names_are_stale:
+            return
+        self._names_are_stale = False
         shared = dict.fromkeys(self._live.nodes, self.timeline)
         wanted: dict[Timeline, str] = {}
         for branch in reversed(self._abandoned):
@@ -228,7 +230,7 @@ class Tree:
         renamed = [each for each, name in wanted.items() if each.source_id != name]
         # In two rounds, because one branch may be taking over the name of another.
         for timeline in renamed:
-            self._context.rename(timeline, self._unused_id())
+            self._context.rename(timeline, self._unused_id(f"{timeline.source_id}~"))
         for timeline in renamed:
             self._context.rename(timeline, self._unused_id(wanted[timeline]))
 
@@ -237,8 +239,7 @@ class Tree:
             if prompt := one_line(lines.typed_prompt(line) or "", TITLE_WIDTH):
                 yield prompt
 
-    def _unused_id(self, wanted: str | None = None) -> str:
-        name = wanted or f"{self.timeline.source_id}~"
+    def _unused_id(self, name: str) -> str:
         while name in self._context.threads:
             name += "+"
         return name

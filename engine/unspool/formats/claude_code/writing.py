@@ -62,6 +62,9 @@ def _edit(sources: list[JsonObject], message: Message, position: int, losses: li
     if message.role == "tool":
         _edit_result(sources[0], message)
         return
+    if message.role == "system" and sources[0]["type"] == "user" and message.name != "summary":
+        # Its old text may have been all that showed that nobody typed it.
+        sources[0]["isMeta"] = True
     text: list[JsonObject] = [{"type": "text", "text": message.content}] if message.content else []
     dropped = set()
     for line in sources:

@@ -58,7 +58,7 @@ def prefixes_of(meta: JsonObject, path: Path) -> tuple[list[Prefix], str | None]
         meta = sessions.header_of(found)
         by_ordinal = end_ordinal if end_byte is None else None
         prefixes.insert(0, Prefix(found, meta, by_ordinal, end_byte))
-        seen.add(found)
+        seen.add(found.absolute())
     return prefixes, None
 
 

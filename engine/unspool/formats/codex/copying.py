@@ -41,11 +41,14 @@ class Copy:
         # New lines, by the position of the line that they go before.
         self._inserted: dict[int, JsonObject] = {}
         self._time = lenient(history.store.record(history.handles[0]), "timestamp", str) or now()
-        for step in range(1, last + 1):
+        # What a sub-agent inherits comes before its first step, and belongs to any cut.
+        for step in range(1, max(last, 1) + 1):
             note = history.notes.get(step)
             for record in history.store.records(note.passed_over if type(note) is Note else ()):
                 if "record_type" not in record:
                     self._records.append(enveloped(record, self._time))
+            if step > last:
+                break
             if history.kinds[step] == kinds.DAMAGED:
                 losses.append(f"The damaged record of step {step} is left out.")
             elif history.kinds[step] != kinds.MARKER:

@@ -93,14 +93,16 @@ def header_of(path: Path) -> JsonObject:
 def find_rollout(thread_id: str, near: Path, besides: set[Path]) -> Path | None:
     """The id comes from a log, so it is compared with the names that exist and never made one."""
     folder = near.absolute().parent
-    beside = [path for path in files_in(folder, 0) if path not in besides]
+    beside = list(files_in(near.parent, 0))
     further = (path for root in _roots_above(folder) for path in files_in(root, 3))
     named = (path for path in chain(beside, further) if thread_id in path.name)
     renamed = (path for path in beside if not UUID.search(path.name))
     for path in chain(named, islice(renamed, _RENAMED_FILES_TRIED)):
         # A reverted thread goes on in a file that has a second id after its own.
         is_reverted = path.name.endswith(f"_{thread_id}.jsonl")
-        if path not in besides and (is_reverted or header_of(path).get("id") == thread_id):
+        if path.absolute() in besides:
+            continue
+        if is_reverted or header_of(path).get("id") == thread_id:
             return path
     return None
 

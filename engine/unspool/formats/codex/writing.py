@@ -36,7 +36,7 @@ def write_fork(draft: Draft, path: Path) -> Written:
     if "ordinal" in header:
         _number(records, anew=inlines_parent)
     # Once inlined, what an ancestor was told as a sub-agent is part of the conversation.
-    told = draft.source.context if inlines_parent and draft.frame.step else ()
+    told = draft.source.context if inlines_parent and history.last else ()
     messages = [*told, *wanted.kept, *wanted.added]
     resume = _resume(draft, path, thread_id)
     return Written(transcripts.as_json_lines(records), thread_id, resume, MISSING, messages, losses)
@@ -101,9 +101,10 @@ def _output_type(call_id: str | None, records: list[JsonObject]) -> str:
 def _number(records: list[JsonObject], *, anew: bool) -> None:
     """Every line needs an ordinal, and they must rise; gaps are allowed."""
     ordinal = -1
+    first_own = lenient(records[0]["payload"], "subagent_history_start_ordinal", int) or 0
     for record in records:
         own = None if anew else lenient(record, "ordinal", int)
-        record["ordinal"] = ordinal = max(ordinal + 1, own or 0)
+        record["ordinal"] = ordinal = max(ordinal + 1, first_own if own is None else own)
 
 
 def _resume(draft: Draft, path: Path, thread_id: str) -> str:
