@@ -189,7 +189,8 @@ class History:
         self.head = Doc(snapshot, self.index, user_turns=self.fold.turns_start_at_user_messages)
         self._writes: list[Write] = []
         self.head.state.writes = self._writes
-        self._next_check = self.last + min(_STEPS_BETWEEN_CHECKS, self.fold.keyframe_interval)
+        interval = min(_STEPS_BETWEEN_CHECKS, self.fold.keyframe_interval)
+        self._next_check = self.last + interval if self._doubt is None else 0
 
     def _add_interruption(self, handle: int, note: Interruption) -> None:
         self.head.step = len(self.handles)

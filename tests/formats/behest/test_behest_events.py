@@ -180,6 +180,14 @@ def test_a_late_record_keeps_earlier_doubts(tmp_path):
     assert [timeline.at(step).trust for step in (1, 2)] == ["exact", "uncertain"]
 
 
+def test_a_late_record_does_not_put_off_a_doubt_that_no_step_has_taken_yet(tmp_path):
+    path = write_lines(tmp_path / "run.jsonl", [started(), started("q")])
+    with path.open("a") as file:
+        file.write("lost\n")
+    append_lines(path, [record(), calling()])
+    assert unspool.open(path).timeline("r").at("end").trust == "uncertain"
+
+
 def test_a_record_alone_is_a_run_with_no_steps(opened):
     timeline = opened(record()).timeline()
     assert (timeline.last_step, timeline.at(0).run.status) == (0, "Pending")
