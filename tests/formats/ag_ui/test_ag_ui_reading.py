@@ -355,7 +355,7 @@ def test_unknown_events_roles_and_parts_are_shown(opened):
         (event("STATE_DELTA", delta={}), "must be an array"),
         (event("RUN_STARTED", runId="s"), "'threadId' is missing"),
         (start("s", input={"messages": [{"role": "user"}]}), "'id' is missing"),
-        (finish(usage=[{"inputTokens": "1"}]), "'inputTokens' must be a whole number"),
+        (finish(outcome={"type": 1}), "'type' must be a string"),
         (snapshot(message("m", "tool")), "'toolCallId' is missing"),
         ({"delta": "x"}, "'type' is missing"),
         ("text", "must be an object"),
@@ -367,6 +367,15 @@ def test_a_bad_event_is_named_and_the_rest_opens(opened, line, cause):
     assert problem.line == 2 and cause in problem.message
     frame = log.timeline().at("end")
     assert (frame.state, frame.messages, frame.trust) == ({"x": 1}, [], "uncertain")
+
+
+def test_usage_that_cannot_be_counted_does_not_cost_the_end_of_the_run(opened):
+    spoiled = finish("s", usage=[{"inputTokens": 5}, {"inputTokens": "1"}])
+    log = opened(start(), finish(usage=[{"inputTokens": 900.0}]), start("s"), spoiled)
+    run = log.timeline().at("end").run
+    assert (run.status, canonical(run.total_usage["input_tokens"])) == ("Completed", "900")
+    (problem,) = log.problems
+    assert problem.line == 4 and "'inputTokens' must be a whole number" in problem.message
 
 
 def test_other_json_with_a_type_is_not_claimed(tmp_path):

@@ -6,6 +6,7 @@ The scratch memory holds what the next request needs: `thread`, `finished_run`, 
 
 from typing import NamedTuple
 
+from unspool.errors import BadRecord
 from unspool.formats.ag_ui import calls, conversation, texts
 from unspool.formats.ag_ui.messages import from_protocol
 from unspool.model.usage import token_usage
@@ -112,16 +113,30 @@ def _close_streams(doc: Doc) -> None:
 
 
 def _count_usage(doc: Doc, event: JsonObject) -> None:
-    entries = optional(event, "usage", list) or []
-    for entry in entries:
-        counts = [optional(entry, f"{side}Tokens", int) for side in ("input", "output", "total")]
-        usage = token_usage(
-            *counts,
-            cache_creation_input_tokens=optional(entry, "cacheWriteInputTokens", int),
-            cached_input_tokens=optional(entry, "cachedInputTokens", int),
-        )
+    try:
+        entries = optional(event, "usage", list) or []
+        usages = [_usage(as_object(entry, "an entry of 'usage'")) for entry in entries]
+    except BadRecord as error:
+        # The run has ended all the same.
+        doc.remark(f"this run's usage is not counted: {error}", "error")
+        return
+    for usage in usages:
         # The input count has the cache in it already.
-        doc.add_usage(usage, prompt=counts[0])
+        doc.add_usage(usage, prompt=usage["input_tokens"])
     if entries:
         names = {key: lenient(entries[0], key, str) for key in ("provider", "model")}
         doc.update_run(**without_nulls(names))
+
+
+def _usage(entry: JsonObject) -> JsonObject:
+    def count(key: str) -> int | None:
+        # The protocol's numbers are JavaScript's, in which 900.0 is 900.
+        value = entry.get(key)
+        whole = type(value) is float and value.is_integer()
+        return int(entry[key]) if whole else optional(entry, key, int)
+
+    return token_usage(
+        *(count(f"{side}Tokens") for side in ("input", "output", "total")),
+        cache_creation_input_tokens=count("cacheWriteInputTokens"),
+        cached_input_tokens=count("cachedInputTokens"),
+    )
