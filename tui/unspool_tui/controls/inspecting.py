@@ -126,7 +126,10 @@ class Inspecting(Control):
         self.wait_for("Reading", iter(session.loader.work, False), arrive)
 
     def _compare_with(self, other: Timeline) -> None:
-        comparison, loader = Comparison(self.cursor.timeline, other), self.session.loader
+        timeline, loader = self.cursor.timeline, self.session.loader
+        # An origin goes on the left, so that differences read as what the fork changed.
+        is_origin = self.session.catalog.origin_of(timeline) is other
+        comparison = Comparison(other, timeline) if is_origin else Comparison(timeline, other)
         loader.want(other)
 
         def work() -> Iterator[object]:

@@ -112,7 +112,7 @@ class CompareDialog(Dialog):
 
     def keys(self) -> Sequence[Key]:
         return [
-            Key(("n",), "next difference", lambda: self._to_difference(1)),
+            Key(("n",), "next", lambda: self._to_difference(1)),
             Key(("N",), "previous", lambda: self._to_difference(-1)),
             Key(("enter",), "go there", self._go),
             Key(("tab",), "pane", self._switch_box),
@@ -128,7 +128,8 @@ class CompareDialog(Dialog):
             if sides["first"] is not None or sides["second"] is not None:
                 shown = [_figure(name, sides[key]) for key in ("first", "second", "difference")]
                 sign = "+" if (sides["difference"] or 0) > 0 else ""
-                change = f" ({sign}{shown[2]})" if sides["difference"] else ""
+                moved = sides["difference"] and abs(sides["difference"]) >= 1e-4
+                change = f" ({sign}{shown[2]})" if moved else ""
                 figures += [
                     (f"{name} ", "key"),
                     (f"{shown[0]} → {shown[1]}", "text"),
