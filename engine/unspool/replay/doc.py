@@ -188,6 +188,11 @@ class Doc:
             count = self.message_count if message_count is None else message_count
             self._note(self.index.turn_edges, facts.TurnEdge(self.step, None, count))
 
+    def add_earlier_turn(self, turn_id: str, message_count: int) -> None:
+        """A finished turn arrives here that came before all the known ones, as by paging."""
+        if self.index is not None:
+            self._note(self.index.turn_edges, facts.TurnEdge(self.step, turn_id, message_count))
+
     def mark_checkpoint(self, checkpoint_id: str) -> None:
         if self.index is not None:
             self._note(self.index.checkpoints, facts.Label(self.step, checkpoint_id))

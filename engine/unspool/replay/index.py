@@ -43,7 +43,7 @@ class Answer(NamedTuple):
 
 
 class TurnEdge(NamedTuple):
-    """The start of a turn, or with `message_count` its end."""
+    """The start of a turn, or with `message_count` its end. With both, a whole earlier turn."""
 
     step: int
     id: str | None

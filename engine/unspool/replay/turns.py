@@ -20,7 +20,11 @@ class Turn(NamedTuple):
 
 def turns_of(history: History) -> list[Turn]:
     turns: list[Turn] = []
+    earlier: list[Turn] = []
     for edge in history.index.turn_edges:
+        if edge.id is not None and edge.message_count is not None:
+            earlier.append(Turn(edge.id, edge.step, edge.step, True, edge.message_count))
+            continue
         is_open = bool(turns) and not turns[-1].completed
         if edge.message_count is not None:
             if is_open:
@@ -32,7 +36,7 @@ def turns_of(history: History) -> list[Turn]:
         turns.append(Turn(edge.id or str(len(turns) + 1), edge.step, history.last, False))
     if turns and not turns[-1].completed and _has_answered(history):
         turns[-1] = turns[-1]._replace(completed=True)
-    return turns
+    return earlier[::-1] + turns
 
 
 def _has_answered(history: History) -> bool:

@@ -68,7 +68,9 @@ def fold_facts(doc: Doc, facts: JsonObject, kind: int) -> int:
     if run := optional(facts, "run", dict):
         doc.update_run(**_run_fields(run))
     for edge in optional(facts, "turns", list) or ():
-        if "end" in as_object(edge, "a turn"):
+        if "earlier" in as_object(edge, "a turn"):
+            doc.add_earlier_turn(required(edge, "earlier", str), required(edge, "end", int))
+        elif "end" in edge:
             doc.end_turn(required(edge, "end", int))
         else:
             doc.begin_turn(optional(edge, "begin", str))

@@ -191,7 +191,9 @@ def _message_edit(edit: Splice | TextAppended) -> JsonObject:
 def _facts(history: History, step: int, run: JsonObject) -> JsonObject:
     index = history.index
     turns = [
-        {"begin": edge.id} if edge.message_count is None else {"end": edge.message_count}
+        {"begin": edge.id}
+        if edge.message_count is None
+        else without_nulls({"earlier": edge.id, "end": edge.message_count})
         for edge in facts_at(index.turn_edges, step)
     ]
     facts: JsonObject = {
