@@ -31,6 +31,8 @@ class Draft:
     # For a side chat: the history that the model is told. `messages` then holds only new ones.
     context: Sequence[Message] = ()
     working_directories: Sequence[str] | None = None
+    # If not, `working_directories` are inherited, or the session's.
+    directories_were_chosen: bool = False
 
     @property
     def source(self) -> Timeline:
