@@ -1,0 +1,105 @@
+"""Agent Host Protocol logs, as VS Code writes them. docs/formats/ahp.md describes the mapping."""
+
+import os
+import sys
+from collections.abc import Callable, Hashable, Iterable
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from unspool.formats.ahp import masking, rotation
+from unspool.formats.ahp.wire import LOG_KEY
+from unspool.formats.base import Access, Format
+from unspool.formats.reader import Context, Reader
+from unspool.formats.writing import ChatRules, Draft, Restoration, Written
+from unspool.replay.doc import Doc
+from unspool.replay.fold import Description
+from unspool.replay.timeline import Timeline
+from unspool.sources.sample import Sample
+from unspool.values.fields import lenient
+from unspool.values.types import Json
+
+
+class Ahp(Format):
+    name = "ahp"
+    reserved_keys = ("_meta",)
+    turns_start_at_user_messages = False
+
+    def detect(self, sample: Sample) -> Access | None:
+        return Access.RECORDS if any(map(self.recognises, sample.records)) else None
+
+    def recognises(self, record: Json) -> bool:
+        return lenient(record, LOG_KEY, dict) is not None
+
+    def reader(self, context: Context) -> Reader:
+        from unspool.formats.ahp.reading import AhpReader
+
+        return AhpReader(context)
+
+    @cached_property
+    def _fold(self) -> Callable[[Doc, Json, Any], int]:
+        from unspool.formats.ahp.folding import fold
+
+        return fold
+
+    def fold(self, doc: Doc, record: Json, note: Any) -> int:
+        return self._fold(doc, record, note)
+
+    def describe(self, record: Json, note: Any) -> Description:
+        from unspool.formats.ahp.describing import describe
+
+        return describe(record, note)
+
+    def redact(self, record: Json) -> Json:
+        return masking.redact(record)
+
+    def redact_text(self, text: str) -> str:
+        return masking.redact_text(text)
+
+    def group(self, sample: Sample) -> Hashable:
+        logs = (record[LOG_KEY] for record in sample.records if self.recognises(record))
+        connection = lenient(next(logs, None), "connectionId", str)
+        return sample.path.parent, rotation.family_of(sample.path), connection
+
+    def order(self, path: Path) -> tuple[int | str, ...]:
+        return rotation.order_of(path)
+
+    def companions(self, path: Path) -> Iterable[Path]:
+        return rotation.companions_of(path)
+
+    def opens_run(self, first_record: Json) -> bool:
+        return not self.recognises(first_record) or first_record.get("method") == "initialize"
+
+    def usual_folders(self) -> Iterable[Path]:
+        if sys.platform == "win32":
+            settings = Path(os.environ.get("APPDATA") or Path.home() / "AppData" / "Roaming")
+        elif sys.platform == "darwin":
+            settings = Path.home() / "Library" / "Application Support"
+        else:
+            settings = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+        return [settings / build / "logs" for build in ("Code", "Code - Insiders")]
+
+    def fork_refusal(self, source: Timeline) -> str | None:
+        from unspool.formats.ahp.requests import session_of
+
+        if session_of(source) is None:
+            return "a createChat request needs an AHP chat, and its session, to start from"
+        return None
+
+    def write_fork(self, draft: Draft, path: Path) -> Written:
+        from unspool.formats.ahp.requests import create_chat_request
+
+        return create_chat_request(draft)
+
+    def restore(self, draft: Draft) -> Restoration:
+        from unspool.formats.ahp.requests import truncation
+
+        return truncation(draft)
+
+    def chat_rules(self, source: Timeline, threads: Iterable[Timeline]) -> ChatRules | None:
+        from unspool.formats.ahp.requests import chat_rules
+
+        return chat_rules(source, threads)
+
+
+FORMAT = Ahp()

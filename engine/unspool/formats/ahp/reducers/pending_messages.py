@@ -1,0 +1,53 @@
+"""Messages that wait for their turn: one that steers, and a queue."""
+
+from unspool.formats.ahp.reducers.reduction import Reducer, Reduction
+from unspool.values.fields import lenient, required
+from unspool.values.types import JsonObject
+
+_STEERING = ("steeringMessage",)
+_QUEUE = ("queuedMessages",)
+
+
+def message_member(action: JsonObject) -> JsonObject:
+    """The action's message under its own key, which in the earliest logs is `userMessage`."""
+    key = "userMessage" if "userMessage" in action and "message" not in action else "message"
+    required(required(action, key, dict), "text", str)
+    return {key: action[key]}
+
+
+def remove_steering(edit: Reduction, message_id: str) -> None:
+    if edit.state.get((*_STEERING, "id")) == message_id:
+        edit.put(_STEERING, None)
+
+
+def remove_queued(edit: Reduction, message_id: str) -> None:
+    edit.remove(_QUEUE, "id", message_id, keep_empty=False)
+
+
+def _set(edit: Reduction) -> None:
+    entry = {"id": edit.text("id"), **message_member(edit.action)}
+    if edit.text("kind") == "steering":
+        edit.put(_STEERING, entry)
+    else:
+        edit.upsert(_QUEUE, "id", entry)
+
+
+def _remove(edit: Reduction) -> None:
+    remove = remove_steering if edit.text("kind") == "steering" else remove_queued
+    remove(edit, edit.text("id"))
+
+
+def _reorder(edit: Reduction) -> None:
+    order = dict.fromkeys(required(edit.action, "order", list))
+    ranks = {message_id: rank for rank, message_id in enumerate(order)}
+    if edit.items(_QUEUE):
+        queue = edit.state.share(_QUEUE)
+        ranked = sorted(queue, key=lambda each: ranks.get(lenient(each, "id", str), len(ranks)))
+        edit.put(_QUEUE, ranked)
+
+
+REDUCERS: dict[str, Reducer] = {
+    "pendingMessageSet": _set,
+    "pendingMessageRemoved": _remove,
+    "queuedMessagesReordered": _reorder,
+}

@@ -1,0 +1,47 @@
+"""The numbered files of one connection: `NAME.jsonl`, then `NAME.1.jsonl`, `NAME.2.jsonl`, …"""
+
+import os
+import re
+from pathlib import Path
+
+_NAME = re.compile(r"(.+?)(?:\.([0-9]{1,9}))?(\.jsonl(?:\.gz)?)", re.DOTALL)
+_NUMBERS_AT_END = re.compile(r"(?:\.[0-9]{1,9})*\.jsonl(?:\.gz)?$")
+
+
+def family_of(path: Path) -> str:
+    """A connection id may end in numbers too, as an IP address does, so all of them are dropped."""
+    return _NUMBERS_AT_END.sub(".jsonl", path.name)
+
+
+def order_of(path: Path) -> tuple[int, str]:
+    """Within a family the unnumbered name is the shortest, and longer numbers are larger."""
+    name = path.name.removesuffix(".gz")
+    return len(name), name
+
+
+def next_names(name: str) -> list[str]:
+    """What the file after this one may be called."""
+    parts = _NAME.fullmatch(name.removesuffix(".gz"))
+    if parts is None:
+        return []
+    base, number, ending = parts.groups()
+    if number is None:
+        return [f"{base}.1{ending}"]
+    return [f"{base}.{int(number) + 1}{ending}", f"{base}.{number}.1{ending}"]
+
+
+def is_next(earlier: str, later: str) -> bool:
+    return Path(later).name.removesuffix(".gz") in next_names(Path(earlier).name)
+
+
+def companions_of(path: Path) -> list[Path]:
+    """The other files of the family, and the one that rotation will start next."""
+    if not _NAME.fullmatch(path.name):
+        return []
+    try:
+        names = os.listdir(path.parent)
+    except OSError:
+        names = []
+    family = family_of(path)
+    others = [name for name in names if name != path.name and family_of(Path(name)) == family]
+    return [path.with_name(name) for name in (*sorted(others), *next_names(path.name))]
