@@ -234,3 +234,9 @@ def test_the_command_writes_a_request_in_vs_codes_spelling(tmp_path):
     params = unspool.CreateChatParams.from_json(request["params"])
     assert (request["method"], params.channel) == ("createChat", "demo:/invoices")
     assert params.chat.rpartition("/")[2] == params.source.chat.rpartition("/")[2]
+
+
+def test_decisions_name_the_tool_that_they_are_about():
+    shown = [step.summary for step in unspool.open(DEMO).timeline().steps()]
+    assert shown[24:26] == ["proposes: approved edit", "approved edit"]
+    assert shown[39] == "rejected (the call is not waiting for approval): denied edit"

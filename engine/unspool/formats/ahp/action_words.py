@@ -159,7 +159,8 @@ def _ready(action: JsonObject, tool: str) -> str:
 
 def _decision(action: JsonObject, tool: str) -> str:
     if not action.get("approved"):
-        return f"{tool}: {messages.cancellation_text(action)}"
+        why = _text(action, "reasonMessage")
+        return f"{_text(action, 'reason') or 'denied'} {tool}" + (f": {why}" if why else "")
     edited = action.get("editedToolInput")
     if edited is None:
         return f"approved {tool}"

@@ -90,7 +90,8 @@ def _describe_call(record: JsonObject, note: Note) -> Description:
     content = [record.get("method"), record.get("params")]
     action = lenient(params, "action", dict) if method == "dispatchAction" else None
     if action is not None:
-        return Description(f"proposes: {action_words(action)}", content=_content_of(action))
+        words = action_words(action, note.tool)
+        return Description(f"proposes: {words}", content=_content_of(action))
     return Description(
         f"{method} {_params_words(method, params)}", content=content, details=details
     )

@@ -81,7 +81,8 @@ class AhpReader(Reader):
             for each in self._channels.values():
                 each.forget_early_envelopes()
         channel = self._channel(wire.channel_of(method, params))
-        step = channel.add(handle, record)
+        tool = _name_tool(channel, params.get("action"))
+        step = channel.add(handle, record, Note(tool=tool) if tool else None)
         self._requests.add(record, Request(channel, step, method, params, wire.time_of(record)))
 
     def _response(self, record: JsonObject, handle: int) -> None:
@@ -223,7 +224,9 @@ class AhpReader(Reader):
 
 def _name_tool(channel: Channel, holder: Json) -> str | None:
     """The tool of the call that `holder` is about. Only the call's start says it."""
-    call_id = lenient(holder, "toolCallId", str) or ""
+    call_id = lenient(holder, "toolCallId", str)
+    if call_id is None:
+        return None
     if name := lenient(holder, "toolName", str):
         channel.tools[call_id] = name
     return channel.tools.get(call_id)
