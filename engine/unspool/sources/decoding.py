@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from unspool.errors import SourceError
 from unspool.values import limits
 
-CHUNK_BYTES = 1 << 16
+# Also the size of a stored block: reading one record again costs reading this much.
+CHUNK_BYTES = 1 << 15
 _GZIP_MAGIC = b"\x1f\x8b"
 _GZIP_WINDOW = 31
 _BYTES_TO_DECIDE = 2

@@ -25,25 +25,25 @@ class UnspoolReader(Reader):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._current: Timeline | None = None
-        self._add_to_current: Callable[[int, Json], None] | None = None
+        self._adders: dict[str | None, Callable[[int, Json], None]] = {}
         # Threads whose header is of a later version; None stands for "the latest header's".
         self._refused: set[str | None] = set()
 
     def record(self, record: Json, handle: int) -> None:
-        add = self._add_to_current
-        if (
-            add
-            and type(record) is dict
-            and record.get("type") == "patch"
-            and "thread" not in record
-        ):
+        try:
+            # Patch lines are most of a long log, so theirs is the short way.
+            add = self._adders[record.get("thread")] if record["type"] == "patch" else None
+        except (LookupError, TypeError):
+            add = None
+        if add is not None:
             add(handle, record)
         elif is_header(record):
             self._header(record, handle)
         else:
             name = optional(as_object(record, "a line"), "thread", str)
             if name not in self._refused:
-                self._thread_named(name).history.add(handle, record)
+                add = self._adders[name] = self._thread_named(name).history.add
+                add(handle, record)
 
     def likeliest_owner(self, candidates: list[Timeline]) -> Timeline:
         if self._current is not None and self._current in candidates:
@@ -65,7 +65,7 @@ class UnspoolReader(Reader):
 
     def _make_current(self, timeline: Timeline | None) -> None:
         self._current = timeline
-        self._add_to_current = timeline.history.add if timeline else None
+        self._adders.pop(None, None)
 
     def _header(self, header: JsonObject, handle: int) -> None:
         thread_id = lenient(header, "id", str) or self.context.stem
@@ -108,5 +108,6 @@ class UnspoolReader(Reader):
             raise SourceError(f"line {line}: {cause}")
         self.context.report(line, f"{cause}, so thread '{thread_id}' is left out")
         self._refused |= {None, thread_id}
+        self._adders.pop(thread_id, None)
         self._make_current(None)
         return True

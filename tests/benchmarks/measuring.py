@@ -1,0 +1,56 @@
+"""Timing, and printing results as rows of a Markdown table."""
+
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+HERE = Path(__file__).parent
+
+
+def cpu_seconds(work):
+    started = time.process_time()
+    work()
+    return time.process_time() - started
+
+
+def percentile(samples, share):
+    return sorted(samples)[min(len(samples) - 1, int(len(samples) * share))]
+
+
+def peak_megabytes():
+    # getrusage would count what the parent had before this process was started.
+    status = Path("/proc/self/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+
+
+def in_own_process(module, function, *arguments):
+    """Memory peaks and collector state must not carry over from one measure to the next."""
+    code = f"import json, {module}; print(json.dumps({module}.{function}(*{list(arguments)!r})))"
+    done = subprocess.run(
+        [sys.executable, "-c", code], cwd=HERE, stdout=subprocess.PIPE, check=True
+    )
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def heading(*names):
+    row(*names)
+    print("|" + "---|" * len(names))
+
+
+def row(*cells):
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def against_target(name, measured, ratio, target, unit):
+    verdict = "met" if ratio <= target else "**missed**"
+    row(name, measured, f"{ratio:.3g}{unit}", f"{target:.3g}{unit}", verdict)
+
+
+def targets_heading():
+    heading("Measure", "Measured", "Ratio", "At most", "")
+
+
+def ms(seconds):
+    return f"{seconds * 1000:.3g} ms" if seconds < 1 else f"{seconds:.3g} s"
