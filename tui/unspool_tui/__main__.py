@@ -1,3 +1,19 @@
-from unspool_tui.cli import main
+"""The entry point. The collector's settings belong to the program, so they are made here."""
 
-main()
+import gc
+import sys
+from typing import NoReturn
+
+
+def main() -> NoReturn:
+    # Imports and indexing make a great many objects and next to no garbage.
+    gc.set_threshold(200_000, 20, 100)
+    from unspool_tui.cli import run
+
+    status = run(sys.argv[1:])
+    gc.freeze()  # Spares the last collection, at exit.
+    sys.exit(status)
+
+
+if __name__ == "__main__":
+    main()

@@ -4,10 +4,10 @@ import asyncio
 import os
 import sys
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from textual.app import App
-from textual.command import Provider
+from textual.screen import Screen
 
 from unspool.errors import UnspoolError
 from unspool.opening.roots import STANDARD_INPUT
@@ -16,8 +16,11 @@ from unspool_tui.drawing.themes import DARK_THEME, LIGHT_THEME
 from unspool_tui.launch import Launch
 from unspool_tui.screens.debugger import DebuggerScreen
 
+if TYPE_CHECKING:
+    from textual.command import Provider
 
-def _palette() -> type[Provider]:
+
+def _palette() -> "type[Provider]":
     from unspool_tui.palette import ActionProvider
 
     return ActionProvider
@@ -38,23 +41,24 @@ class UnspoolApp(App[int], inherit_bindings=False):
         self.theme = (LIGHT_THEME if preferences.prefers_light() else DARK_THEME).name
         self.animation_level = "none"
 
+    def get_default_screen(self) -> Screen[Any]:
+        return (
+            self._debugger_for(self.launch) if self.launch.paths or self.launch.fork else Screen()
+        )
+
     def on_mount(self) -> None:
-        if self.launch.paths or self.launch.fork:
-            self.debug_launch(self.launch)
-        else:
+        if self.debugger is None:
             from unspool_tui.screens.start import StartScreen
 
-            self.push_screen(StartScreen(self.debug_launch))
+            self.push_screen(
+                StartScreen(lambda launch: self.push_screen(self._debugger_for(launch)))
+            )
 
-    def debug_launch(self, launch: Launch) -> None:
-        try:
-            self.debugger = DebuggerScreen(launch, self.fail)
-        except UnspoolError as error:
-            self.fail(str(error))
-            return
-        self.push_screen(self.debugger)
+    def _debugger_for(self, launch: Launch) -> DebuggerScreen:
+        self.debugger = DebuggerScreen(launch, self.fail)
         if launch.hint is None:
             self.set_timer(0.5, lambda: _remember(launch))
+        return self.debugger
 
     def fail(self, cause: str) -> None:
         self.failure = cause

@@ -33,12 +33,4 @@ def format_named(name: str) -> Format:
 
 def all_formats() -> Iterator[Format]:
     """Imported one at a time, so that a command pays only for the formats it gets to."""
-    return (format_named(name) for name in FORMAT_NAMES if _built(name))
-
-
-def _built(name: str) -> bool:
-    try:
-        format_named(name)
-    except Exception:
-        return False
-    return True
+    return map(format_named, FORMAT_NAMES)

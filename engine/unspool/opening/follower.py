@@ -25,7 +25,7 @@ class Follower:
         self._woken = threading.Event()
         self._wake = wake or self._woken.set
         self.loader = Loader(format_name, self._wake)
-        self.loader.on_new_root = self._watch
+        self._roots_watched = 0
         self._events: queue.SimpleQueue[set[str]] = queue.SimpleQueue()
         self._watcher = Watcher(self._note_events)
         self._polled_at = self._searched_at = time.monotonic()
@@ -34,6 +34,9 @@ class Follower:
     def look(self, watched: Timeline | None = None, *, thorough: bool = False) -> None:
         """Queue work for whatever has changed. `watched` is polled even in a huge folder."""
         loader, now = self.loader, time.monotonic()
+        for root in loader.roots[self._roots_watched :]:
+            self._watch(root)
+        self._roots_watched = len(loader.roots)
         while not self._events.empty():
             for changed in self._events.get():
                 self._look_at_event(Path(changed))

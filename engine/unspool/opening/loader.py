@@ -64,7 +64,6 @@ class Loader:
         # Counts the times that a read has ended with something new.
         self.changes_read = 0
         self.standard_input = 0
-        self.on_new_root: Callable[[Root], None] = lambda root: None
         self._forced = None if format_name is None else format_named(format_name)
         self._wake = wake
         self._scans: dict[Hashable, Work] = {}
@@ -83,7 +82,6 @@ class Loader:
         elif all(root.path != path for root in self.roots):
             depth = FORK_DEPTH if origin else int(not named)
             self.roots.append(root := Root(path, named, depth, origin))
-            self.on_new_root(root)
             self.rescan(root)
 
     def ignore(self, path: Path) -> None:

@@ -1,6 +1,5 @@
 """Where records wait to be read again. A step holds only a handle into this store."""
 
-import tempfile
 import weakref
 import zlib
 from collections import OrderedDict
@@ -172,6 +171,8 @@ class RecordStore:
         return data
 
     def _write_spool(self, data: bytes) -> int:
+        import tempfile
+
         try:
             if self._spool is None:
                 self._spool = tempfile.TemporaryFile(prefix="unspool-")  # noqa: SIM115

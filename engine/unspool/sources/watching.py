@@ -5,8 +5,9 @@ import threading
 from collections.abc import Callable
 from pathlib import Path
 
-_STEP_MS = 10
-_DEBOUNCE_MS = 30
+# The watcher wakes once a step, so a shorter one costs idle CPU.
+_STEP_MS = 20
+_DEBOUNCE_MS = 40
 _STOP_WAIT_SECONDS = 2
 
 

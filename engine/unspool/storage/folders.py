@@ -1,6 +1,5 @@
 """Where unspool keeps things. Never beside a source: runtimes list and prune their own folders."""
 
-import hashlib
 import os
 from pathlib import Path
 
@@ -16,6 +15,8 @@ def data_folder() -> Path:
 
 def key_of(*parts: str | Path) -> str:
     """A file name for something whose own name must not be used as a path."""
+    import hashlib
+
     text = "\0".join(map(str, parts))
     return hashlib.sha256(text.encode("utf-8", "backslashreplace")).hexdigest()[:20]
 

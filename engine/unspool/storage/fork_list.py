@@ -8,6 +8,8 @@ from unspool.storage.folders import data_folder, key_of, real
 from unspool.storage.stored_json import read_stored, updating_stored
 from unspool.values.fields import lenient
 
+_LISTS = "fork-lists"
+
 
 class KnownFork(NamedTuple):
     source_name: str
@@ -21,7 +23,7 @@ def forks_folder() -> Path:
 
 
 def _list_for(source_folder: Path) -> Path:
-    return data_folder() / "fork-lists" / f"{key_of(source_folder)}.json"
+    return data_folder() / _LISTS / f"{key_of(source_folder)}.json"
 
 
 def remember_fork(source: Path, fork: Path, origin: Origin) -> None:
@@ -34,7 +36,9 @@ def remember_fork(source: Path, fork: Path, origin: Origin) -> None:
 
 def forks_from(source_folder: Path) -> list[KnownFork]:
     """The forks of the files in a resolved folder that still exist."""
-    found = []
+    found: list[KnownFork] = []
+    if not (data_folder() / _LISTS).is_dir():
+        return found
     for entry in lenient(read_stored(_list_for(source_folder)), "forks", list) or ():
         source, path = lenient(entry, "source", str), lenient(entry, "path", str)
         if source and path and Path(path).is_file():

@@ -1,7 +1,6 @@
 """Writes that leave the old content or the new, whole, if the process or the disk gives out."""
 
 import os
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -22,6 +21,8 @@ def refusing_os_errors(path: Path) -> Iterator[None]:
 @contextmanager
 def _staged(path: Path, data: bytes, like: os.stat_result | None) -> Iterator[Path]:
     """`data`, synced to an owner-only file beside `path` under a name that runtimes pass over."""
+    import tempfile
+
     descriptor, name = tempfile.mkstemp(prefix=".unspool-", suffix=".tmp", dir=path.parent)
     try:
         with open(descriptor, "wb") as file:

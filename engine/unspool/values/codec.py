@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Callable, Iterator
-from decimal import Decimal
 
 import orjson
 
@@ -26,6 +25,8 @@ def _parse_integer(digits: str) -> int:
         return int(digits)
     if len(digits) > limits.NUMBER_DIGITS:
         raise BadRecord(f"a number is longer than the limit of {limits.NUMBER_DIGITS:,} digits")
+    from decimal import Decimal
+
     return int(Decimal(digits))
 
 
@@ -83,6 +84,8 @@ def escape_match(match: re.Match[str]) -> str:
 
 def scalar_text(value: Json) -> str:
     if type(value) is int and value.bit_length() > _DIRECT_BITS:
+        from decimal import Decimal
+
         return format(Decimal(value), "f")
     return _COMPACT.encode(value)
 

@@ -1,10 +1,8 @@
 """The `unspool` command. Only the debugger imports Textual, so the rest starts at once."""
 
-import gc
 import io
 import os
 import sys
-from typing import NoReturn
 
 import click
 
@@ -60,16 +58,10 @@ for _module in (debugger, reading, inquiry, branching, watching):
         unspool.add_command(_command)
 
 
-def main() -> NoReturn:
+def run(arguments: list[str]) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
-    # Indexing makes millions of objects and no cycles; young collections would only waste time.
-    gc.set_threshold(50_000, 20, 100)
-    sys.exit(run(sys.argv[1:]))
-
-
-def run(arguments: list[str]) -> int:
     try:
         status = unspool.main(arguments, "unspool", standalone_mode=False)
         sys.stdout.flush()

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from unspool.analysis.compare import Comparison
 from unspool.errors import UnspoolError
 from unspool.replay.step import fingerprint
 from unspool.replay.timeline import Timeline
@@ -14,7 +13,6 @@ from unspool.values.pointer import format_pointer
 from unspool_tui.controls.base import Control
 from unspool_tui.launch import Launch, check_sources
 from unspool_tui.panes.threads import thread_label
-from unspool_tui.screens.compare import CompareDialog
 from unspool_tui.screens.lists import Choice, Picker, copy_value, viewer
 from unspool_tui.screens.marks import MarksDialog
 from unspool_tui.screens.prompt import Prompt
@@ -126,6 +124,9 @@ class Inspecting(Control):
         self.wait_for("Reading", iter(session.loader.work, False), arrive)
 
     def _compare_with(self, other: Timeline) -> None:
+        from unspool.analysis.compare import Comparison
+        from unspool_tui.screens.compare import CompareDialog
+
         timeline, loader = self.cursor.timeline, self.session.loader
         # An origin goes on the left, so that differences read as what the fork changed.
         is_origin = self.session.catalog.origin_of(timeline) is other

@@ -19,6 +19,7 @@ from unspool_tui.controls import CONTROLS
 from unspool_tui.launch import Launch
 from unspool_tui.panes.bars import FooterBar, HeaderBar, ScrubBar
 from unspool_tui.panes.box import Box
+from unspool_tui.panes.canvas import Canvas
 from unspool_tui.panes.conversation import ConversationView
 from unspool_tui.panes.diff import DiffView
 from unspool_tui.panes.run import RunView
@@ -33,7 +34,7 @@ from unspool_tui.session.player import Player
 from unspool_tui.session.session import Session
 
 _WORK_SLICE_SECONDS = 0.003
-_SECONDS_BETWEEN_PAINTS_WHILE_BUSY = 0.25
+_SECONDS_BETWEEN_PAINTS = 0.25
 _SECONDS_BETWEEN_PAINTS_WHILE_LIVE = 0.08
 _AGENT_POLL_SECONDS = 0.02
 # An event loop that comes back this quickly, a few times running, has nothing else to do.
@@ -82,6 +83,7 @@ class DebuggerScreen(Screen[None], inherit_bindings=False):
         self._controls = [kind(self) for kind in CONTROLS]
         self._placed: dict[object, Area | None] = {}
         self._shown: tuple[object, ...] = ()
+        self._tallied: tuple[object, ...] = ()
         self._painted_at = 0.0
         if launch.hint:
             session.say(launch.hint, "accent")
@@ -97,6 +99,10 @@ class DebuggerScreen(Screen[None], inherit_bindings=False):
         self.session.work(0.02)
         self.session.settle()
         self.redraw()
+        self.call_after_refresh(self._start_keeping_up)
+
+    def _start_keeping_up(self) -> None:
+        gc.freeze()  # What start-up made lasts to the end, so no collection need look at it.
         self.run_worker(self._keep_up())
 
     def on_unmount(self) -> None:
@@ -144,9 +150,13 @@ class DebuggerScreen(Screen[None], inherit_bindings=False):
         self._place_widgets()
         for name, box in self.boxes.items():
             box.active = name == self.pane
-        for canvas in (self._header, *self.boxes.values(), self._scrubber, self._footer):
+        self._redraw_only(self._header, *self.boxes.values(), self._scrubber, self._footer)
+        self._shown = self._what_is_shown()
+
+    def _redraw_only(self, *canvases: Canvas) -> None:
+        for canvas in canvases:
             canvas.redraw()
-        self._shown, self._painted_at = self._what_is_shown(), time.monotonic()
+        self._tallied, self._painted_at = self._tallies(), time.monotonic()
 
     def _place_widgets(self) -> None:
         width, height = self.app.size
@@ -172,21 +182,28 @@ class DebuggerScreen(Screen[None], inherit_bindings=False):
                     widget.left_edge = "" if not area.x else "┬│" if area.y == 1 else "├│"
 
     def _what_is_shown(self) -> tuple[object, ...]:
-        """Enough to tell, on each tick, whether anything needs to be drawn again."""
+        """Differs whenever the panes must be drawn again."""
         session, cursor = self.session, self.session.cursor
-        loader = session.loader
-        shown = (
-            session.catalog.changes,
-            loader.changes_read,
-            session.notice,
-            len(session.problems),
-        )
+        shown = (session.catalog.changes, session.notice, session.jobs.awaited)
         if cursor is None:
-            return *shown, loader.busy
+            return shown
+        rows = self.boxes["timeline"].view
+        end_in_view = cursor.filter or rows.top + rows.height >= cursor.rows.count
+        hits = [len(each.hits) for each in (cursor.search, cursor.filter) if each]
+        return *shown, cursor.position, end_in_view and cursor.last, len(cursor.findings), hits
+
+    def _tallies(self) -> tuple[object, ...]:
+        """Differs whenever the bars and the list of threads must be."""
+        session, cursor, job = self.session, self.session.cursor, self.session.jobs.awaited
+        loader = session.loader
+        progress = (loader.progress(), job and job.progress and job.progress())
+        # The clock keeps "silent for" and other threads' live marks from going stale.
+        tallies = (loader.changes_read, progress, len(session.problems), time.time() // 15)
+        if cursor is None:
+            return *tallies, loader.busy
         link = session.guards[cursor].link
         agent = (link.state, link.request_taken, session.is_live(cursor.timeline))
-        # The clock keeps "silent for" and other threads' live marks from going stale.
-        return *shown, *agent, cursor.position, cursor.last, len(cursor.findings), time.time() // 15
+        return *tallies, *agent, cursor.last
 
     # Keeping up with sources and jobs
 
@@ -199,35 +216,44 @@ class DebuggerScreen(Screen[None], inherit_bindings=False):
         while session.fatal is None:
             self._woken.clear()
             session.look()
-            finished = False
+            finished, looked_at = False, time.monotonic()
             while session.busy:
                 await _until_idle()
                 finished |= session.work(_WORK_SLICE_SECONDS)
-                if time.monotonic() - self._painted_at > _SECONDS_BETWEEN_PAINTS_WHILE_BUSY:
+                if time.monotonic() - looked_at > _SECONDS_BETWEEN_PAINTS:
+                    looked_at = time.monotonic()
                     if session.loader.progress() is not None:
                         gc.freeze()  # Or each full collection would walk every keyframe.
                     session.look()
-                    self._settle(force=True)
-            self._settle(force=finished)
+                    self._settle(job_finished=finished)
+                    finished = False
+            self._settle(job_finished=finished)
             if not session.busy:
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(self._rest_seconds()):
                         await self._woken.wait()
         self._give_up(session.fatal)
 
-    def _settle(self, *, force: bool) -> None:
-        self.session.settle()
-        rested = time.monotonic() - self._painted_at >= _SECONDS_BETWEEN_PAINTS_WHILE_LIVE
-        if force or (rested and self._shown != self._what_is_shown()):
+    def _settle(self, *, job_finished: bool = False) -> None:
+        session = self.session
+        session.settle()
+        rested = time.monotonic() - self._painted_at >= self._seconds_between_paints()
+        if job_finished or (rested and self._shown != self._what_is_shown()):
             self.redraw()
-            if isinstance(top := self.app.screen, Dialog) and force:
+            if isinstance(top := self.app.screen, Dialog) and job_finished:
                 top.redraw()
+        elif rested and self._tallied != self._tallies():
+            # Steps far from the cursor change only the bars, which are quick to paint.
+            self._redraw_only(self._header, self._scrubber, self._footer, self.boxes["threads"])
+
+    def _seconds_between_paints(self) -> float:
+        cursor = self.session.cursor
+        riding_the_end = cursor and cursor.following and self.session.loader.progress() is None
+        return _SECONDS_BETWEEN_PAINTS_WHILE_LIVE if riding_the_end else _SECONDS_BETWEEN_PAINTS
 
     def _rest_seconds(self) -> float:
-        if self._shown != self._what_is_shown():
-            return max(
-                0.001, self._painted_at + _SECONDS_BETWEEN_PAINTS_WHILE_LIVE - time.monotonic()
-            )
+        if (self._shown, self._tallied) != (self._what_is_shown(), self._tallies()):
+            return max(0.001, self._painted_at + self._seconds_between_paints() - time.monotonic())
         links = (guard.link for guard in self.session.guards.values())
         return (
             _AGENT_POLL_SECONDS if not all(link.request_taken for link in links) else POLL_SECONDS

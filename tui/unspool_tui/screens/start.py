@@ -37,7 +37,7 @@ def _shown(path: Path) -> str:
 class StartScreen(Picker):
     closing_keys = ()
 
-    def __init__(self, debug: Callable[[Launch], None]) -> None:
+    def __init__(self, debug: Callable[[Launch], object]) -> None:
         super().__init__("unspool: what shall we open?")
         self._debug = debug
         self._here: list[tuple[Path, str]] = []

@@ -61,7 +61,10 @@ class Session:
         if launch.fork:
             self.show_file(*launch.fork)
         if launch.command:
-            self.start(list(launch.command))
+            try:
+                self.start(list(launch.command))
+            except UnspoolError as error:
+                self.fatal = str(error)
 
     # What the user does
 
@@ -164,7 +167,7 @@ class Session:
         if idle and not self.first_read_done:
             self.first_read_done = True
             self._present_at_first = set(self.catalog.timelines.values())
-        if idle and not self.catalog.timelines and not self.launch.follow:
+        if idle and not (self.catalog.timelines or self.launch.follow or self.fatal):
             causes = ((path, why_nothing_opened(self.loader, path)) for path in self.launch.paths)
             self.fatal = next((f"{shown_path(at)}: {why}" for at, why in causes if why), None)
 
