@@ -80,12 +80,12 @@ class _Side:
 class AgentLink:
     """The agent's end. It exists only once the agent has called `sync`."""
 
-    def __init__(self, log: Path, thread: str, *, wait_for_debugger: bool) -> None:
+    def __init__(self, log: Path, thread: str, *, wait: bool) -> None:
         self._own, self._debugger = _Side(log, thread, "agent"), _Side(log, thread, "debugger")
-        self._awaits_debugger = wait_for_debugger
+        self._awaits_debugger = wait
         # Requests name the session, so that none meant for an earlier agent is obeyed.
         self._status: JsonObject = {"session": os.urandom(8).hex(), "taken": 0, "steps": 0}
-        self._status["state"] = "paused" if wait_for_debugger else "running"
+        self._status["state"] = "paused" if wait else "running"
         self._own.claim(self._status)
 
     def sync(self, offset: Callable[[], int], restore: Callable[[JsonObject], None]) -> None:
@@ -204,6 +204,7 @@ class DebuggerLink:
 
     def close(self) -> None:
         self._own.release()
+        self.state = self.state and "gone"
 
     def _ask(self, **changes: object) -> None:
         self._request |= changes | {"number": self._request["number"] + 1}

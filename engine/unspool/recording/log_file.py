@@ -4,7 +4,8 @@ import contextlib
 import os
 import threading
 import warnings
-from collections import deque
+import zlib
+from collections import Counter, deque
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -37,12 +38,10 @@ class LogFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.lock = threading.RLock()
-        # Whether another recorder had the file open when this one joined it.
-        self.shared_with_others = False
-        self.had_content = False
         # Counts the times that waiting lines had to be dropped.
         self.losses = 0
         self._descriptor: int | None = None
+        self._joined: Counter[str] = Counter()
         self._backlog: deque[bytes] = deque()
         self._backlog_bytes = 0
         self._end_of_torn_write: int | None = None
@@ -58,10 +57,21 @@ class LogFile:
                 turnstile = os.open(self.path.parent, os.O_RDONLY)
                 stack.callback(os.close, turnstile)
                 platform.lock(turnstile, wait=True)
-            self.shared_with_others = platform.is_locked(self.path)
             self._flush()
-            self.had_content = self.offset > 0
             yield
+
+    def join_thread(self, thread: str) -> bool:
+        """Say that we write this thread. Returns whether some other recorder does too."""
+        self._joined[thread] += 1
+        elsewhere = self._descriptor is not None and platform.join_slot(
+            self._descriptor, _slot(thread)
+        )
+        return elsewhere or self._joined[thread] > 1
+
+    def leave_thread(self, thread: str) -> None:
+        self._joined[thread] -= 1
+        if self._descriptor is not None and not self._joined[thread]:
+            platform.leave_slot(self._descriptor, _slot(thread))
 
     @property
     def offset(self) -> int:
@@ -137,6 +147,10 @@ class LogFile:
                 os.close(descriptor)
                 raise
             os.close(descriptor)
+
+
+def _slot(thread: str) -> int:
+    return zlib.crc32(thread.encode("utf-8", "backslashreplace"))
 
 
 def _last_byte(descriptor: int) -> bytes:

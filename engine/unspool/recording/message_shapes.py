@@ -77,7 +77,7 @@ def usage_counts(usage: Json) -> JsonObject | None:
         return None
 
     def count(*keys: str) -> int | None:
-        return next((usage[key] for key in keys if type(usage.get(key)) is int), None)
+        return next((usage[key] for key in keys if _is_count(usage.get(key))), None)
 
     details = usage.get("prompt_tokens_details") or usage.get("input_tokens_details")
     counts = {
@@ -87,3 +87,7 @@ def usage_counts(usage: Json) -> JsonObject | None:
         "cached_input_tokens": lenient(details, "cached_tokens", int),
     }
     return without_nulls(counts) | without_nulls({key: count(key) for key in CACHE_KEYS}) or None
+
+
+def _is_count(value: Json) -> bool:
+    return type(value) is int and abs(value) < 2**63

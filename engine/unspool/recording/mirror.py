@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from unspool.errors import Refusal
-from unspool.formats.unspool_log.writing import encode_line, start_of, step_lines
+from unspool.formats.unspool_log.writing import encode_line, line_restoring, start_of, step_lines
 from unspool.opening.catalog import Catalog
 from unspool.replay.history import shared_steps
 from unspool.replay.timeline import Timeline
@@ -30,7 +30,8 @@ class _Copy:
 class Mirror:
     def __init__(self, catalog: Catalog, path: Path, only: str | None = None) -> None:
         self.steps_written = 0
-        self._id_prefix = only or ""
+        self._only = only
+        self._chosen: str | None = None
         self._catalog = catalog
         self._path = path
         self._copies: dict[Timeline, _Copy] = {}
@@ -47,6 +48,9 @@ class Mirror:
         return len(self._copies)
 
     def catch_up(self) -> None:
+        names = self._catalog.timelines
+        if self._only and not self._chosen and any(each.startswith(self._only) for each in names):
+            self._chosen = self._catalog.choose(self._only).source_id
         behind = (self._is_behind(each) for each in self._catalog.timelines.values())
         if any(behind):
             with refusing_os_errors(self._path):
@@ -63,7 +67,7 @@ class Mirror:
             self._path.unlink()
 
     def _is_behind(self, timeline: Timeline) -> bool:
-        if not timeline.id.startswith(self._id_prefix):
+        if self._only is not None and timeline.source_id != self._chosen:
             return False
         copy, history = self._copies.get(timeline), timeline.history
         return not copy or (copy.revision, len(copy.handles)) != (
@@ -106,15 +110,8 @@ class Mirror:
         """The source revised its history. What it had said stays, as abandoned steps."""
         frame = timeline.at(step)
         del copy.handles[step + 1 :], copy.numbers[step + 1 :]
-        line = {
-            "type": "restore",
-            "source": "unspool",
-            "to": copy.numbers[step],
-            "state": frame.state,
-            "messages": [message.to_json() for message in frame.messages],
-        }
-        doubt = {} if frame.trust == "exact" else {"trust": frame.trust, "reason": frame.reason}
-        self._write(copy, line | doubt)
+        line = line_restoring(frame, frame.state, frame.messages, frame.run)
+        self._write(copy, line | {"to": copy.numbers[step]})
 
     def _write(self, copy: _Copy, line: JsonObject) -> None:
         self._file.write(encode_line({**line, "thread": copy.id}))

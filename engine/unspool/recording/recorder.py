@@ -1,35 +1,27 @@
 """Putting any Python agent on the timeline."""
 
-import json
+import math
 import os
-import time
 import traceback
-from collections.abc import Iterable
-from copy import copy
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
-from unspool.errors import PatchError, Refusal
 from unspool.model.message import Message, content_text
+from unspool.model.run_state import STATUSES
+from unspool.recording.existing_log import ThreadList, end_of_log, require_log_or_nothing
 from unspool.recording.log_file import LogFile, warn
+from unspool.recording.masking import MASKED, Mask
 from unspool.recording.message_shapes import message_lines, usage_counts
-from unspool.recording.plain import Converter
-from unspool.values.codec import dumps, loads
-from unspool.values.diff import diff_ops
-from unspool.values.editor import Editor, Frozen, roll_back
-from unspool.values.equality import clone
+from unspool.recording.plain import LABEL_KEY
+from unspool.recording.thread_writer import OWN_NAME, ThreadWriter
+from unspool.values.equality import clone, leaves
 from unspool.values.fields import without_nulls
-from unspool.values.rfc6902 import apply_patch
-from unspool.values.types import MISSING, Json, JsonObject
+from unspool.values.types import Json, JsonObject
 
 if TYPE_CHECKING:
     from unspool.recording.control import AgentLink
-
-_OWN_NAME = "unspool"
-_STRICT_JSON = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
-# Past this many patches with no call of `state`, remembering them would be a leak.
-_PATCHES_REMEMBERED = 10_000
 
 
 class Resumed(NamedTuple):
@@ -53,10 +45,12 @@ class Recorder:
     `sync` does not return until a debugger lets it.
     """
 
-    _link: "AgentLink | None"
-    # The state as last recorded, or MISSING; and the patch lines written since.
-    _known_state: Json
-    _unapplied: list[bytes]
+    system_prompt: str | None = None
+    model: str | None = None
+    _link: "AgentLink | None" = None
+    _context: Sequence[Message] = ()
+    _wait_for_debugger = False
+    _owns_file = True
 
     def __init__(
         self,
@@ -71,12 +65,12 @@ class Recorder:
         mask: Iterable[str] = (),
         wait_for_debugger: bool = False,
     ) -> None:
-        self._set_up(Path(path), thread or Path(path).stem, mask, wait_for_debugger)
+        self._writer = _writer_for(Path(path), str(thread or Path(path).stem), mask)
         self.system_prompt, self.model = system_prompt, model
+        self._wait_for_debugger = wait_for_debugger
         settings = {"system_prompt": system_prompt, "provider": provider, "model": model}
-        _require_log_or_nothing(self.path)
-        with self._file.opening():
-            self._open_thread(state, {"owner": owner}, settings)
+        with self._writer.file.opening():
+            self._writer.open(state, _texts({"owner": owner}), _texts(settings))
 
     @classmethod
     def resume(
@@ -91,21 +85,26 @@ class Recorder:
 
         A side chat's messages start with the history that it carries as context.
         """
-        from unspool.recording.resuming import end_of_log
-
-        _require_log_or_nothing(Path(path))
+        require_log_or_nothing(Path(path))
         frame, torn = end_of_log(Path(path), thread)
-        recorder = cls.__new__(cls)
-        recorder._set_up(Path(path), frame.timeline.source_id, mask, wait_for_debugger)
-        recorder.system_prompt, recorder.model = frame.run.system_prompt, frame.run.model
-        recorder._known_state = frame.state
-        with recorder._file.opening():
+        recorder, run = cls.__new__(cls), frame.run
+        recorder._writer = writer = _writer_for(Path(path), frame.timeline.source_id, mask)
+        recorder.system_prompt, recorder.model = run.system_prompt, run.model
+        recorder._context, recorder._wait_for_debugger = frame.timeline.context, wait_for_debugger
+        writer.know_state(frame.state)
+        _warn_of_placeholders(frame.state)
+        with writer.file.opening():
+            writer.file.join_thread(writer.thread)
             if torn or frame.trust != "exact":
                 # The agent goes on from exactly this, so the doubt ends here.
-                recorder._write("snapshot", _OWN_NAME, reason="resumed", state=frame.state)
-            if frame.run.status != "Unknown":
-                recorder._write("event", _OWN_NAME, event="resumed", status="SessionLoaded")
-        return Resumed(recorder, [*frame.timeline.context, *frame.messages], frame.state)
+                writer.write("snapshot", OWN_NAME, reason="resumed", state=frame.state)
+            if run.status != "Unknown":
+                writer.write("event", OWN_NAME, event="resumed", status="SessionLoaded")
+        return Resumed(recorder, [*recorder._context, *frame.messages], frame.state)
+
+    @property
+    def thread(self) -> str:
+        return self._writer.thread
 
     def message(
         self,
@@ -120,64 +119,41 @@ class Recorder:
         source: str | None = None,
     ) -> None:
         """Record a role and its content, or one whole message in OpenAI's or Anthropic's shape."""
+        writer = self._writer
         whole = role.to_json() if isinstance(role, Message) else role
-        given = self._plain({"role": role, "content": content} if isinstance(role, str) else whole)
+        given = writer.plain({"role": role, "content": content} if isinstance(role, str) else whole)
         if type(given) is not dict:
             given = {"role": "custom", "content": given}
         calls = None if tool_calls is None else list(tool_calls)
-        extras = {"tool_calls": calls, "tool_call_id": tool_call_id, "usage": usage}
-        given |= self._plain(without_nulls(extras | {"is_error": is_error or None}))
-        with self._file.lock:
+        extras = {"tool_calls": calls, "usage": usage, "is_error": bool(is_error) or None}
+        given |= writer.plain(without_nulls(extras)) | _texts({"tool_call_id": tool_call_id})
+        with writer.file.lock:
             for line in message_lines(given):
-                self._write(line.pop("type"), source, cost=_number(cost), **line)
+                writer.write(line.pop("type"), source, cost=_number(cost), **line)
                 cost = None
 
     def tool_call(self, name: str, arguments: object = None, *, id: str | None = None) -> str:
         """Record a call that the model made. Returns its id, for `tool_result`."""
-        id = id or f"call_0{os.urandom(6).hex()}"
+        id = str(id or f"call_0{os.urandom(6).hex()}")
         self.message("assistant", tool_calls=[{"id": id, "name": name, "arguments": arguments}])
         return id
 
     def tool_result(self, id: str, content: object, *, is_error: bool = False) -> None:
-        text = content_text(self._plain(content))
+        text = content_text(self._writer.plain(content))
         self.message("tool", text, tool_call_id=id, is_error=is_error)
 
     def state(
         self, state: object, *, source: str | None = None, tool_call_id: str | None = None
     ) -> None:
         """Record what has changed in `state` since it was last recorded, if anything."""
-        with self._file.lock:
-            new, old = self._plain(state), self._caught_up_state()
-            if old is MISSING:
-                self._write("snapshot", source, state=new)
-            elif ops := diff_ops(old, new):
-                self._write("patch", source, ops=ops, tool_call_id=tool_call_id)
-            self._known_state = new
+        self._writer.write_state(state, source, tool_call_id and str(tool_call_id))
 
     def patch(
         self, ops: Iterable[object], *, source: str | None = None, tool_call_id: str | None = None
     ) -> None:
         """Record RFC 6902 operations on the state."""
-        ops = ops if type(ops) is list else [ops] if isinstance(ops, dict) else list(ops)
-        line: JsonObject = {"type": "patch", "thread": self.thread, "time": time.time(), "ops": ops}
-        if source is not None:
-            line["source"] = source
-        if tool_call_id is not None:
-            line["tool_call_id"] = tool_call_id
-        try:
-            if self._converter.masked:
-                raise ValueError
-            text = _STRICT_JSON(line)
-        except (TypeError, ValueError, RecursionError):
-            line["ops"] = [self._converter.plain_op(op) for op in ops]
-            text = dumps(self._plain(line))
-        data = text.encode() + b"\n"
-        with self._file.lock:
-            self._send(data)
-            if len(self._unapplied) < _PATCHES_REMEMBERED:
-                self._unapplied.append(data)
-            else:
-                self._known_state, self._unapplied = MISSING, []
+        listed: list[object] = [ops] if isinstance(ops, dict) else list(ops)
+        self._writer.write_patch(listed, source, tool_call_id and str(tool_call_id))
 
     def usage(
         self,
@@ -189,47 +165,51 @@ class Recorder:
         **cache_tokens: int,
     ) -> None:
         """Record one model call's tokens: as numbers, or as the API's own usage object."""
-        first = self._plain(input_tokens)
+        first = self._writer.plain(input_tokens)
         given = {"input_tokens": first, "output_tokens": output_tokens, **cache_tokens}
         counts = usage_counts(first if type(first) is dict else given)
-        self._write("event", None, event="usage", usage=counts, cost=_number(cost), model=model)
+        keys = {"usage": counts, "cost": _number(cost), **_texts({"model": model})}
+        self._writer.write("event", None, event="usage", **keys)
 
-    def event(self, name: str, *, status: str | None = None, error: str | None = None) -> None:
+    def event(self, name: str, *, status: str | None = None, error: object = None) -> None:
         """Record that something happened. `status` is one of the run statuses."""
-        self._write("event", None, event=name, status=status, error=error)
+        known = status is None or status in STATUSES
+        if not known:
+            warn(f"'{status}' is not one of {', '.join(STATUSES)}, so it is recorded as text")
+        keys = {"event": name, "status" if known else "text": status, "error": error}
+        self._writer.write("event", None, **_texts(keys))
 
     def checkpoint(self, id: str | None = None) -> None:
-        self._write("checkpoint", None, id=id)
+        self._writer.write("checkpoint", None, **_texts({"id": id}))
 
     def sub_agent(self, thread: str, state: object = None) -> "Recorder":
         """A recorder for a thread that this one owns, in the same file."""
-        child = copy(self)
-        child._start(thread, wait_for_debugger=False)
+        own, child = self._writer, type(self).__new__(type(self))
+        child._writer = ThreadWriter(own.file, own.threads, own.mask, str(thread))
         child._owns_file = False
-        with self._file.lock:
-            child._open_thread(state, {"parent": self.thread}, {})
+        with own.file.lock:
+            child._writer.open(state, {"parent": self.thread}, {})
         return child
 
     def sync(self) -> Restored | None:
         """A safe point: here a debugger may pause the agent, or hand it a restore to take up."""
         from unspool.recording.control import AgentLink
 
-        restores: list[Restored] = []
+        file, restores = self._writer.file, list[Restored]()
         try:
-            self._link = self._link or AgentLink(
-                self.path, self.thread, wait_for_debugger=self._wait_for_debugger
-            )
-            self._link.sync(lambda: self._file.offset, lambda line: self._restore(line, restores))
+            if self._link is None:
+                self._link = AgentLink(file.path, self.thread, wait=self._wait_for_debugger)
+            self._link.sync(lambda: file.offset, lambda line: restores.append(self._restore(line)))
         except OSError as error:
             warn(f"live control is not available: {error}")
         return restores[-1] if restores else None
 
     def close(self) -> None:
-        self._closed = True
+        self._writer.close()
         if self._link is not None:
             self._link.close()
         if self._owns_file:
-            self._file.close()
+            self._writer.file.close()
 
     def __enter__(self) -> Self:
         return self
@@ -247,108 +227,41 @@ class Recorder:
             ending = {"status": "Failed", "error": summary, "traceback": stack}
         elif error is not None and not isinstance(error, SystemExit):
             ending = {"status": "Cancelled", "text": type(error).__name__}
-        if not self._closed:
-            self._write("event", _OWN_NAME, event="run ended", **ending)
+        if not self._writer.closed:
+            self._writer.write("event", OWN_NAME, event="run ended", **ending)
         self.close()
 
-    def _set_up(self, path: Path, thread: str, mask: Iterable[str], wait: bool) -> None:
-        self.path = path.absolute()
-        self._file = LogFile(self.path)
-        self._owns_file = True
-        self._converter = Converter(mask)
-        self._plain = self._converter.plain
-        self._opened: set[str] = set()
-        self._start(thread, wait_for_debugger=wait)
+    def _restore(self, line: JsonObject) -> Restored:
+        writer = self._writer
+        keys = {key: value for key, value in line.items() if key not in ("type", "source", "time")}
+        with writer.file.lock:
+            writer.know_state(writer.mask.value(line["state"]))
+            writer.write("restore", OWN_NAME, **keys)
+        self.system_prompt, self.model = line.get("system_prompt"), line.get("model")
+        _warn_of_placeholders(line["state"])
+        messages = map(Message.from_json, line["messages"])
+        return Restored([*self._context, *messages], clone(line["state"]))
 
-    def _start(self, thread: str, *, wait_for_debugger: bool) -> None:
-        self.thread = str(thread)
-        self._wait_for_debugger = wait_for_debugger
-        self._link, self._known_state, self._unapplied = None, MISSING, []
-        self._losses = self._file.losses
-        self._closed = False
 
-    def _open_thread(self, state: object, lineage: JsonObject, settings: JsonObject) -> None:
-        from unspool.recording.resuming import has_thread
+def _writer_for(path: Path, thread: str, mask: Iterable[str]) -> ThreadWriter:
+    path = path.absolute()
+    require_log_or_nothing(path)
+    return ThreadWriter(LogFile(path), ThreadList(path), Mask(mask), thread)
 
-        self._known_state = start = {} if state is None else self._plain(state)
-        foreign = self._file.shared_with_others or self._file.had_content
-        known = self.thread in self._opened or (foreign and has_thread(self.path, self.thread))
-        self._opened.add(self.thread)
-        if not known:
-            keys = self._plain(without_nulls({"time": time.time(), **lineage, **settings}))
-            header = {"unspool": 1, "type": "thread", "id": self.thread, "state": start, **keys}
-            self._send(dumps(header).encode() + b"\n")
-        elif not self._file.shared_with_others:
-            self._write(
-                "snapshot", _OWN_NAME, reason="a new run", state=start, messages=[], **settings
-            )
-            self._write("event", _OWN_NAME, event="run started", status="SessionLoaded")
 
-    def _caught_up_state(self) -> Json:
-        """The state as the log has it, with the patches since the last call applied."""
-        if self._known_state is not MISSING and self._unapplied:
-            editor = Editor(Frozen(self._known_state))
-            for data in self._unapplied:
-                try:
-                    apply_patch(editor, loads(data)["ops"])
-                except PatchError:
-                    roll_back(editor.undo)
-                    self._known_state = MISSING
-                    break
-                editor.undo.clear()
-            else:
-                self._known_state = editor.value
-        self._unapplied = []
-        return self._known_state
+def _warn_of_placeholders(state: Json) -> None:
+    if any(leaf in (LABEL_KEY, MASKED) for leaf in leaves(state, keys=True)):
+        warn(f"the state has {MASKED} or {LABEL_KEY} where the log could not hold the real value")
 
-    def _restore(self, line: JsonObject, restores: list[Restored]) -> None:
-        messages = [Message.from_json(each) for each in line["messages"]]
-        with self._file.lock:
-            keys = {
-                key: value for key, value in line.items() if key not in ("type", "source", "time")
-            }
-            self._write("restore", _OWN_NAME, **self._plain(keys))
-            self._known_state, self._unapplied = self._plain(line["state"]), []
-        self.system_prompt = line.get("system_prompt", self.system_prompt)
-        self.model = line.get("model", self.model)
-        restores.append(Restored(messages, clone(line["state"])))
 
-    def _write(self, kind: str, source: str | None, /, **keys: Any) -> None:
-        line = {"type": kind, "thread": self.thread, "time": time.time(), "source": source}
-        line |= {key: value for key, value in keys.items() if value is not None or key == "state"}
-        if source is None:
-            del line["source"]
-        try:
-            text = dumps(line)
-        except TypeError:
-            text = dumps(self._plain(line))
-        self._send(text.encode() + b"\n")
-
-    def _send(self, data: bytes) -> None:
-        if self._closed:
-            warn(f"{self.path}: thread '{self.thread}' is closed, so a record was left out")
-            return
-        self._file.write(data)
-        if self._losses != self._file.losses:
-            self._losses, self._known_state = self._file.losses, MISSING
-            doubt = {"trust": "uncertain", "reason": "records could not be written and were lost"}
-            self._write("event", _OWN_NAME, event="records lost", copied=doubt)
+def _texts(given: JsonObject) -> JsonObject:
+    """Those that are set, as text, which is all that the log's reader takes there."""
+    return {key: str(value) for key, value in given.items() if value is not None}
 
 
 def _number(value: object) -> float | None:
     try:
-        return None if value is None else float(value)  # type: ignore[arg-type]
-    except (TypeError, ValueError):
+        number = math.nan if value is None else float(value)  # type: ignore[arg-type]
+    except (TypeError, ValueError, OverflowError):
         return None
-
-
-def _require_log_or_nothing(path: Path) -> None:
-    """Appending to some other file would harm it."""
-    try:
-        with path.open("rb") if path.is_file() else open(os.devnull, "rb") as file:
-            start = file.readline(1 << 16)
-    except OSError:
-        return
-    is_ours = b'"unspool"' in start or b'"type":"patch"' in start or b'{"unspool"'.startswith(start)
-    if start.strip() and not is_ours:
-        raise Refusal(f"{path}: it is not a plain unspool log, so nothing is recorded in it")
+    return number if abs(number) < 1e18 else None

@@ -3,13 +3,16 @@
 import contextlib
 import os
 import signal
+import struct
 import sys
 from pathlib import Path
 
 if sys.platform != "win32":
     import fcntl
 
-HAS_LOCKS = sys.platform != "win32"
+HANG_UP: signal.Signals | None = getattr(signal, "SIGHUP", None)
+_FLOCK = "hhqqi4x"
+_BEYOND_ANY_FILE = 1 << 60
 
 
 def lock(descriptor: int, *, shared: bool = False, wait: bool = False) -> bool:
@@ -36,6 +39,45 @@ def is_locked(path: Path, *, exclusively: bool = False) -> bool:
         return not lock(descriptor, shared=exclusively)
     finally:
         os.close(descriptor)
+
+
+def join_slot(descriptor: int, slot: int) -> bool:
+    """Mark a numbered slot of a file as in use. Returns whether another opener has it too.
+
+    Only Linux ties such locks to an open file and not to a process; elsewhere nobody is seen.
+    """
+    if sys.platform != "linux":
+        return False
+    try:
+        found = fcntl.fcntl(descriptor, fcntl.F_OFD_GETLK, _slot_lock(fcntl.F_WRLCK, slot))
+        fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, _slot_lock(fcntl.F_RDLCK, slot))
+    except OSError:
+        return False
+    return bool(struct.unpack(_FLOCK, found)[0] != fcntl.F_UNLCK)
+
+
+def leave_slot(descriptor: int, slot: int) -> None:
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):
+            fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, _slot_lock(fcntl.F_UNLCK, slot))
+
+
+def _slot_lock(kind: int, slot: int) -> bytes:
+    return struct.pack(_FLOCK, kind, os.SEEK_SET, _BEYOND_ANY_FILE + slot, 1, 0)
+
+
+def is_open_for_writing(descriptor: int) -> bool:
+    """Whether any process has this file, which we hold read-only, open to write. Linux only."""
+    if sys.platform != "linux":
+        return False
+    try:
+        # A lease that is broken raises a signal; this one is ignored unless handled.
+        fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGURG)
+        fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+        fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
 
 
 def is_ours_alone(status: os.stat_result) -> bool:
@@ -72,7 +114,7 @@ def take_keys_from_terminal() -> None:
 
 def ending_signals() -> list[signal.Signals]:
     """The signals that ask a process to end, apart from Ctrl+C."""
-    return [signal.SIGTERM] if sys.platform == "win32" else [signal.SIGTERM, signal.SIGHUP]
+    return [signal.SIGTERM] if HANG_UP is None else [signal.SIGTERM, HANG_UP]
 
 
 def signal_group(process_id: int, *, force: bool) -> None:

@@ -1,0 +1,78 @@
+"""What a recorder must know about a log that already has content."""
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from unspool.errors import BadRecord, Refusal
+from unspool.values.codec import loads
+from unspool.values.fields import lenient
+from unspool.values.types import Json
+
+if TYPE_CHECKING:
+    from unspool.replay.frame import Frame
+
+_HEADER = re.compile(rb'"type"\s*:\s*"thread"')
+_OUR_LINE_START = b'{"unspool":1,'
+_LINES_WITHOUT_A_HEADER = ("patch", "message")
+
+
+def _parsed(line: bytes) -> Json:
+    try:
+        return loads(line.removeprefix(b"\xef\xbb\xbf"))
+    except BadRecord:
+        return None
+
+
+def require_log_or_nothing(path: Path) -> None:
+    """Appending to some other file would harm it."""
+    if not path.is_file():
+        return
+    try:
+        with path.open("rb") as file:
+            first = next((line.strip() for line in file if line.strip()), b"")
+    except OSError:
+        return  # Writing will fail too, and warn.
+    record = _parsed(first)
+    torn_header = record is None and _OUR_LINE_START.startswith(first[: len(_OUR_LINE_START)])
+    is_ours = lenient(record, "unspool", int) == 1 or (
+        lenient(record, "type", str) in _LINES_WITHOUT_A_HEADER and "unspool" not in record
+    )
+    if not (torn_header or is_ours):
+        raise Refusal(f"{path}: it is not a plain unspool log of version 1, so it is left alone")
+
+
+class ThreadList:
+    """The threads that a file has headers for. Each byte is looked at once."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._ids: set[str] = set()
+        self._offset = 0
+
+    def add(self, thread: str) -> None:
+        self._ids.add(thread)
+
+    def __contains__(self, thread: str) -> bool:
+        if thread not in self._ids and self._path.is_file():
+            try:
+                with self._path.open("rb") as file:
+                    file.seek(self._offset)
+                    for line in file:
+                        self._offset += len(line) if line.endswith(b"\n") else 0
+                        header = _parsed(line) if _HEADER.search(line) else None
+                        if lenient(header, "type", str) == "thread":
+                            self._ids.add(lenient(header, "id", str) or self._path.stem)
+            except OSError:
+                return False
+        return thread in self._ids
+
+
+def end_of_log(path: Path, thread: str | None) -> "tuple[Frame, bool]":
+    """The last frame of a thread, and whether the file ends in a torn line."""
+    from unspool.opening.delivery import TORN
+    from unspool.opening.log import open_log
+
+    with open_log(path, format="unspool") as log:
+        own = (each for each in log.problems if each.file == str(path))
+        return log.timeline(thread).at("end"), any(each.message.startswith(TORN) for each in own)

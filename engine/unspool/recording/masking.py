@@ -1,0 +1,91 @@
+"""Hiding the values of chosen keys in whatever an agent records."""
+
+import json
+import re
+from collections.abc import Iterable
+
+from unspool.values.codec import EXACT_DECODER, dumps, parse_embedded
+from unspool.values.equality import equal
+from unspool.values.types import Json, JsonObject
+
+MASKED = "[masked]"
+_LOOSE_VALUE = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"?|[^\s,;&)}\]]+""")
+# The parts of a line that hold the agent's own data. The rest is the log's structure.
+_PAYLOADS = ("state", "content", "thinking", "native", "error", "text", "traceback")
+
+
+class Mask:
+    """Keys match in any letter case, at any depth, and inside text that spells JSON or a repr."""
+
+    def __init__(self, keys: Iterable[str]) -> None:
+        self.keys = frozenset(key.casefold() for key in ([keys] if isinstance(keys, str) else keys))
+        names = "|".join(map(re.escape, self.keys))
+        self._named = re.compile(rf"""(["'])(?:{names})\1\s*:\s*|\b(?:{names})=""", re.IGNORECASE)
+
+    def line(self, line: JsonObject) -> JsonObject:
+        if not self.keys:
+            return line
+        hidden = line | {key: self.value(line[key]) for key in _PAYLOADS if key in line}
+        if "tool_calls" in line:
+            calls = line["tool_calls"]
+            hidden["tool_calls"] = [c | {"arguments": self.value(c["arguments"])} for c in calls]
+        if "messages" in line:
+            hidden["messages"] = [self.line(message) for message in line["messages"]]
+        if "ops" in line:
+            hidden["ops"] = [kept for op in line["ops"] if (kept := self._op(op)) is not None]
+        return hidden
+
+    def value(self, value: Json) -> Json:
+        if not self.keys:
+            return value
+        box = [value]
+        pending: list[Json] = [box]
+        while pending:
+            container = pending.pop()
+            for key, item in container.items() if type(container) is dict else enumerate(container):
+                if type(key) is str and key.casefold() in self.keys:
+                    container[key] = MASKED
+                elif type(item) is str:
+                    container[key] = self._text(item)
+                elif type(item) in (dict, list):
+                    container[key] = item.copy()
+                    pending.append(container[key])
+        return box[0]
+
+    def _text(self, text: str) -> str:
+        if (inner := parse_embedded(text)) is not text:
+            hidden = self.value(inner)
+            return text if equal(hidden, inner) else dumps(hidden)
+        kept, at = [], 0
+        while named := self._named.search(text, at):
+            try:
+                end = EXACT_DECODER.raw_decode(text, named.end())[1]
+                if text[end : end + 1].isalnum():
+                    raise json.JSONDecodeError("only the start of a word", text, end)
+            except (ValueError, RecursionError):
+                loose = _LOOSE_VALUE.match(text, named.end())
+                end = loose.end() if loose else named.end()
+            kept += [text[at : named.end()], f'"{MASKED}"']
+            at = end
+        return "".join([*kept, text[at:]])
+
+    def _op(self, op: Json) -> Json:
+        """None for an op that could only change, or test, what is hidden anyway."""
+        if type(op) is not dict:
+            return self.value(op)
+        target, source = self._depth_hidden(op.get("path")), self._depth_hidden(op.get("from"))
+        if target or (target == 0 and op.get("op") == "test"):
+            return None
+        if source or (target == 0 and op.get("op") == "copy"):
+            return {"op": "add", "path": op.get("path"), "value": MASKED}
+        if "value" not in op:
+            return op
+        return op | {"value": self.value(op["value"]) if target is None else MASKED}
+
+    def _depth_hidden(self, pointer: Json) -> int | None:
+        """How far below a masked key a pointer ends; None if it passes through none."""
+        tokens = pointer.split("/")[1:] if type(pointer) is str else []
+        for depth, token in enumerate(tokens, 1):
+            if token.replace("~1", "/").replace("~0", "~").casefold() in self.keys:
+                return len(tokens) - depth
+        return None
