@@ -13,6 +13,8 @@ from unspool.values.equality import equal
 from unspool.values.types import Json
 
 _CONVERSATION_KINDS = (kinds.MESSAGE, kinds.CALL, kinds.RESULT)
+# Only for these is the nearest earlier message a fair guess.
+_WRITING_KINDS = (kinds.PATCH, kinds.FAILED_PATCH, kinds.SNAPSHOT, kinds.CHECKPOINT)
 _STEPS_SEARCHED_FOR_A_CAUSE = 200
 
 
@@ -115,6 +117,8 @@ def cause_of(history: History, step: int) -> Cause | None:
     about = describe(history, step)[1]
     if about.call_id is not None and (linked := _step_of_call(history, about.call_id, step)):
         return Cause(linked, True)
+    if history.kinds[step] not in _WRITING_KINDS or about.actor == "unspool":
+        return None
     earlier = range(step - 1, max(0, step - _STEPS_SEARCHED_FOR_A_CAUSE), -1)
     spoken = [at for at in earlier if history.kinds[at] in _CONVERSATION_KINDS]
     names = {*about.tools, about.actor}

@@ -38,8 +38,8 @@ def findings_of(history: History) -> list[Finding]:
     found = call_findings(history)
     for failure in history.index.failures:
         if failure.cause == "tool":
-            tool = next(iter(describe(history, failure.step)[1].tools), "a tool")
-            text = f"tool error from {tool}: {failure.message}"
+            tools = describe(history, failure.step)[1].tools
+            text = f"tool error{f' from {tools[0]}' if tools else ''}: {failure.message}"
             found.append(Finding(failure.step, "tool error", text))
         elif failure.cause == "run":
             found.append(Finding(failure.step, "run error", f"run error: {failure.message}"))

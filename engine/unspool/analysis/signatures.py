@@ -27,7 +27,7 @@ _GENERATED_ID = re.compile(_ID)
 _TIME_OR_ID = re.compile(f"{_TIME}|{_ID}")
 _DURATION = re.compile(r"\d+(?:\.\d+)? ?m?s\b")
 _TIME_KEY = re.compile(r"(?:^|_)(?:at|time|timestamp|ts|created|updated)(?:_[mun]s)?$|[a-z]At$")
-_MEASURED_KEY = re.compile(r"^(?:event_count|(?:duration|elapsed|latency)(?:_?[mM]s)?)$")
+_MEASURED_KEY = re.compile(r"^(?:event_count|(?:duration|elapsed|latency)_?[mM]s|elapsed|latency)$")
 _EARLIEST_CLOCK = 1e9
 
 
@@ -42,10 +42,17 @@ class Signed(NamedTuple):
 
 def is_volatile(change: Change) -> bool:
     """Whether a difference is only in times or generated ids."""
-    if any(type(key) is str and _GENERATED_ID.search(key) for key in change.path[-1:]):
-        return True
     key = change.path[-1] if change.path else ""
     return _plain(change.before, (), key) == _plain(change.after, (), key)
+
+
+def same_but_for_noise(first: History, second: History) -> bool:
+    """Whether the final states differ in nothing but times and generated ids."""
+    left, right = (
+        _plain(each.snapshot_at(each.last).state.value, each.index.calls_by_id, "")
+        for each in (first, second)
+    )
+    return left == right
 
 
 def start_signature(history: History) -> int:
@@ -129,6 +136,9 @@ def _plain(value: Json, call_ids: Container[str], key: Key) -> str:
         key, value = pending.pop()
         if type(value) is dict:
             members = [(_text(name, call_ids, _GENERATED_ID), name) for name in value]
+            if "startedAt" in value:
+                # Alone, a duration may be the agent's own data; beside a start time it is measured.
+                members = [member for member in members if member[1] != "duration"]
             members.sort(key=lambda member: member[0])
             parts.append(repr([shown for shown, _ in members]))
             pending += [(name, value[name]) for _, name in members]

@@ -3,8 +3,9 @@
 import operator
 from collections.abc import Iterator, Sequence
 
-from unspool.analysis.blame import change_steps, writes_to
+from unspool.analysis.blame import ValueChange, change_steps, writes_to
 from unspool.analysis.query import Term
+from unspool.analysis.tracking import Tracker
 from unspool.replay.history import History
 from unspool.values.codec import dumps
 from unspool.values.equality import equal
@@ -23,7 +24,8 @@ def judge_steps(history: History, term: Term, first: int) -> Iterator[tuple[int,
     if term.field == "changed" and not pattern:
         yield from change_steps(history, above, first)
         return
-    for step, before, after in writes_to(history, above, first):
+    writes = _writes_to_members if pattern else writes_to
+    for step, before, after in writes(history, above, first):
         old, new = _differing(before, after, pattern)
         if term.field == "changed":
             yield step, not equal(old, new)
@@ -33,6 +35,20 @@ def judge_steps(history: History, term: Term, first: int) -> Iterator[tuple[int,
                 for path, value in new.items()
             )
             yield step, any(become_true)
+
+
+def _writes_to_members(history: History, path: Sequence[str], first: int) -> Iterator[ValueChange]:
+    """Like `writes_to`, but each side may leave out the members that the step did not write."""
+    written = sorted(history.index.members_written(path, first).items())
+    tracker = Tracker(history, path, written[0][0] - 1) if written else None
+    for step, keys in written:
+        assert tracker is not None
+        if keys is None:
+            yield ValueChange(step, tracker.skip_to(step - 1), tracker.skip_to(step))
+        else:
+            yield ValueChange(
+                step, tracker.members_at(step - 1, keys), tracker.members_at(step, keys)
+            )
 
 
 def _differing(before: Json, after: Json, pattern: Sequence[str]) -> tuple[_Values, _Values]:

@@ -1,6 +1,6 @@
 """The value at one path as time moves forward, replaying no more than it must."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from unspool.replay.doc import Doc
 from unspool.replay.history import History
@@ -42,15 +42,25 @@ class Tracker:
         return value
 
     def skip_to(self, step: int) -> Json:
+        state = self._state_at(step)
+        self.value = lookup(state.value, self._path)
+        if type(self.value) in (dict, list):
+            state.freeze()
+        return self.value
+
+    def members_at(self, step: int, keys: Iterable[str]) -> JsonObject:
+        """Some members of the value, at a cost that does not depend on how many it has."""
+        state = self._state_at(step)
+        members = ((key, state.share((*self._path, key))) for key in keys)
+        return {key: member for key, member in members if member is not MISSING}
+
+    def _state_at(self, step: int) -> Editor:
         at, snapshot = self._history.nearest_snapshot(step)
         if self._doc is None or self._doc_step < at:
             self._doc, self._doc_step = Doc(snapshot), at
         self._history.replay(self._doc, self._doc_step, step)
         self._doc_step = step
-        self.value = lookup(self._doc.state.value, self._path)
-        if type(self.value) in (dict, list):
-            self._doc.state.freeze()
-        return self.value
+        return self._doc.state
 
     def _project(self, value: Json, op: JsonObject) -> Json:
         """What an op that is known to have applied does to the tracked value."""

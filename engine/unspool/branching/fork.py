@@ -1,6 +1,8 @@
 """Forks and side chats: a new thread, in a new file, that goes on from a step of another."""
 
+import contextlib
 import os
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,7 +12,7 @@ from unspool.branching.edits import Edits
 from unspool.branching.pending_calls import PendingChoice, clean_cut, pending_calls, with_stand_ins
 from unspool.branching.preview import differences
 from unspool.branching.read_back import check_reads_back
-from unspool.errors import Refusal
+from unspool.errors import Refusal, UnspoolError
 from unspool.formats import all_formats, format_named
 from unspool.formats.base import Format
 from unspool.formats.writing import Draft, Written
@@ -22,7 +24,7 @@ from unspool.replay.step import fingerprint
 from unspool.replay.timeline import Timeline
 from unspool.replay.turns import Turn, turns_of
 from unspool.storage.folders import make_private_folder, real
-from unspool.storage.fork_list import forks_folder, remember_fork
+from unspool.storage.fork_list import forks_folder, remember_fork, remember_source
 from unspool.storage.safe_write import create_file, refusing_os_errors
 from unspool.values.types import JsonObject
 
@@ -61,7 +63,9 @@ class ForkDraft:
         target = format_named(self.request.to)
         path = self.request.out or forks_folder()
         if self.request.out is None or path.is_dir():
-            path = path / target.fork_file_name(self.draft)
+            # An id that the user chose may hold anything, and must not choose the folder too.
+            name = re.sub(r"[/\\:\0]", "_", target.fork_file_name(self.draft))
+            path = path / name
         if os.path.lexists(path):
             raise Refusal(f"{path}: already exists, and a fork never overwrites a file")
         return ForkPlan(self, path, target.write_fork(self.draft, path.absolute()))
@@ -97,8 +101,13 @@ class ForkPlan:
                 make_private_folder(self.path.parent)
         create_file(self.path, written.data)
         remember = request.out is None if remember is None else remember
-        if remember and self.is_log and self.origin.path is not None:
-            remember_fork(Path(self.origin.path), self.path, self.origin)
+        if self.is_log and self.origin.path is not None:
+            source = Path(self.origin.path)
+            if remember:
+                remember_fork(source, self.path, self.origin)
+            # The fork is safe by now; without this note it only has no default to compare with.
+            with contextlib.suppress(UnspoolError):
+                remember_source(self.path, source)
         return self.path
 
 

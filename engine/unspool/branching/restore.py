@@ -1,6 +1,7 @@
 """Taking a thread back to a step, in its own file."""
 
 import os
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -49,8 +50,6 @@ class RestorePlan:
         path = real(restoration.path)
         with _held_for_writing(path) as old:
             _require_unchanged(path, self.signature)
-            if not is_plain_utf8(old):
-                raise Refusal(f"{path}: only plain UTF-8 files are restored; fork it instead")
             new = restoration.data
             if restoration.append:
                 new = old + (b"" if old.endswith(b"\n") else b"\n") + new
@@ -78,6 +77,8 @@ def plan_restore(log: Log, timeline: Timeline, at: int | str, edits: Edits) -> R
         restoration = format_named(source.format).restore(draft)
     except Refusal as refusal:
         raise Refusal(f"{source.file}: {refusal}") from None
+    if restoration.path is not None:
+        _require_plain_file(restoration.path, append=restoration.append)
     notes = [*restoration.notes, SIDE_EFFECTS]
     if frame.trust != "exact":
         notes.append(f"The state at step {frame.step} is {frame.trust}: {frame.reason}.")
@@ -86,6 +87,15 @@ def plan_restore(log: Log, timeline: Timeline, at: int | str, edits: Edits) -> R
     path, loader = restoration.path, log.loader
     signature = None if path is None or loader.is_reading(source) else loader.signatures.get(path)
     return RestorePlan(draft, restoration, differences(source.at("end"), draft), notes, signature)
+
+
+def _require_plain_file(path: Path, *, append: bool) -> None:
+    with refusing_os_errors(path), path.open("rb") as file:
+        start = file.read(4096)
+    if not is_plain_utf8(start):
+        raise Refusal(f"{path}: only plain UTF-8 files are restored; fork it instead")
+    if append and start.removeprefix(BOM_UTF8).lstrip().startswith(b"["):
+        raise Refusal(f"{path}: a step cannot be appended to an array; fork it instead")
 
 
 @dataclass(frozen=True)
@@ -122,6 +132,11 @@ def _held_for_writing(path: Path) -> Iterator[bytes]:
             raise BeingRecorded(
                 f"{path}: a recorder is writing it, and its agent takes no requests because it "
                 "does not call sync(); stop the agent first, or fork"
+            )
+        if platform.is_open_for_writing(file.fileno()):
+            raise Refusal(
+                f"{path}: another process has it open for writing, and would lose what it writes "
+                "next; stop that first, or fork"
             )
         if not os.access(path, os.W_OK) or not path.stat().st_mode & 0o222:
             raise Refusal(f"{path}: it is read-only; fork it instead")

@@ -93,12 +93,15 @@ class Reader:
         if not threads:
             self.context.report(line, cause)
             return
-        named = [each for each in threads if f'"{each.source_id}"' in text]
+        named = self.threads_named_in(text)
         owner = self.likeliest_owner(named or threads)
         for other in named or threads:
             if other is not owner:
                 other.history.doubt_next_step(f"line {line} is damaged and may be this thread's")
         owner.history.add_damage(self.context.keep(clip(text, _DAMAGED_TEXT_KEPT), line), cause)
+
+    def threads_named_in(self, text: str) -> list[Timeline]:
+        return [each for each in self.context.threads.values() if f'"{each.source_id}"' in text]
 
     def likeliest_owner(self, candidates: list[Timeline]) -> Timeline:
         def last_line(timeline: Timeline) -> int:

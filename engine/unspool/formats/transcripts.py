@@ -103,7 +103,6 @@ def await_result(doc: Doc, call_id: str, tool: str, edits: Iterable[FileEdit] = 
 
 def take_result(doc: Doc, call_id: str, *, failed: bool, change: str | None = None) -> str | None:
     """Returns the tool that was called. Pass `change` if the result knows better than the call."""
-    tool: str | None
     tool, edits = doc.scratch.get(("waiting", call_id), (None, ()))
     doc.scratch.delete(("waiting", call_id))
     for path, expected in () if failed else edits:
@@ -111,7 +110,7 @@ def take_result(doc: Doc, call_id: str, *, failed: bool, change: str | None = No
         doc.state.set(("files", path), {"last_change": change or expected, "edits": count})
     if tool is not None:
         set_status(doc, "WaitingForTools" if doc.scratch.get(("waiting",)) else "CallingModel")
-    return tool
+    return None if tool is None else str(tool)
 
 
 def stop_waiting(doc: Doc) -> None:

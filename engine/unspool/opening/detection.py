@@ -16,9 +16,10 @@ _LOG_STARTS = (b"{", b"[", b"data:", b"event:", b"id:", b"retry:", b":", b"\0")
 class NotALog(SourceError):
     """Nothing is wrong with the file, except that it is no log, or not yet."""
 
-    def __init__(self, cause: str, *, binary: bool = False) -> None:
+    def __init__(self, cause: str, *, hopeless: bool = False) -> None:
         super().__init__(cause)
-        self.binary = binary
+        # More bytes will not make it one, so there is no point in waiting for them.
+        self.hopeless = hopeless
 
 
 class Detected(NamedTuple):
@@ -39,9 +40,15 @@ def detect(sample: Sample, forced: Format | None, *, settle: bool = False) -> De
             continue
         if access is not None:
             return Detected(candidate, access, sample)
-    if forced and sample.named and settle and (sample.records or sample.head.strip()):
-        return Detected(forced, forced.default_access, sample)
-    return None
+    if not (forced and sample.named and settle and sample.head.strip()):
+        return None
+    # Odd records can still be read as what the user says they are; some other format cannot.
+    other = detect(sample, None, settle=True)
+    if other and not other.format.is_fallback:
+        raise NotALog(f"its format is {other.format.name}, not {forced.name}", hopeless=True)
+    if forced.default_access is Access.WHOLE:
+        raise NotALog(f"it is not in the {forced.name} format")
+    return Detected(forced, forced.default_access, sample)
 
 
 def detect_file(file: OpenFile, forced: Format | None, *, named: bool) -> Detected:
@@ -52,7 +59,7 @@ def detect_file(file: OpenFile, forced: Format | None, *, named: bool) -> Detect
             return found
         if not sample.records and (_is_binary(sample) or not (named or _may_be_log(sample))):
             break
-    raise NotALog(why_not_a_log(sample), binary=_is_binary(sample))
+    raise NotALog(why_not_a_log(sample), hopeless=_is_binary(sample))
 
 
 def _may_be_log(sample: Sample) -> bool:

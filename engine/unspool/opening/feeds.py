@@ -71,6 +71,11 @@ class FileFeed(Feed):
             yield from self._deliver(delivery, source.file, self._stream.push(chunk))
         yield from self._deliver(delivery, source.file, self._stream.pause(final=not follow))
         self.unfinished_line = self._stream.unfinished_line
+        if missed := source.take_missed_bytes():
+            cause = f"{missed:,} bytes were written to the old file after it was rotated"
+            delivery.context.report(None, f"{cause}, and are not shown")
+            for timeline in delivery.context.threads.values():
+                timeline.history.doubt_next_step(cause)
         if not (follow and self.hold) and source.offset <= SMALL_FILE_BYTES:
             source.file.release()
 
@@ -85,7 +90,10 @@ class FileFeed(Feed):
             yield
 
     def _turn_over(self, delivery: Delivery, source: AppendedFile, turnover: Turnover) -> Work:
-        yield from self._deliver(delivery, None, self._stream.pause(final=True))
+        for batch in self._stream.pause(final=True):
+            # Steps may follow a record that is torn here, so it is damage like any other.
+            batch.torn = False
+            yield from self._deliver(delivery, None, [batch])
         self._stream, self.size = RecordStream(), 0
         if turnover is Turnover.OVERWRITTEN or (
             turnover is Turnover.REPLACED and self._opens_run(delivery, source.file)

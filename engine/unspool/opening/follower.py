@@ -69,6 +69,8 @@ class Follower:
         feed = self.loader.feeds[path][1]
         if isinstance(feed, PipeFeed):
             return not feed.pipe.ended
+        if self.is_gone(timeline):
+            return False
         steps = timeline.history_so_far.last
         known_steps, grew_at = self._grew_at.get(timeline, (None, 0.0))
         if steps != known_steps:
@@ -77,6 +79,10 @@ class Follower:
             grew_at = written_at if first_sight or feed.size > feed.bytes_read else time.time()
             self._grew_at[timeline] = (steps, grew_at)
         return time.time() - grew_at < _LIVE_SECONDS
+
+    def is_gone(self, timeline: Timeline) -> bool:
+        """Whether the thread's file has been deleted, or renamed with no successor."""
+        return self.loader.signatures.get(Path(timeline.file), True) is None
 
     @property
     def only_ended_pipes(self) -> bool:
@@ -88,7 +94,7 @@ class Follower:
         loader = self.loader
         feeds = (feed for _, feed in loader.feeds.values())
         open_pipes = any(isinstance(feed, PipeFeed) and not feed.pipe.ended for feed in feeds)
-        return open_pipes or bool(loader.waiting_pipes())
+        return open_pipes or bool(loader.waiting_pipes)
 
     def close(self) -> None:
         self._watcher.close()

@@ -1,8 +1,7 @@
 """Reading everything that was opened, a slice at a time, and keeping up as it changes."""
 
 import gc
-import os
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -14,19 +13,19 @@ from unspool.formats.reader import Work
 from unspool.model.origin import Origin
 from unspool.model.problem import Problem
 from unspool.opening.catalog import Catalog, Place
-from unspool.opening.detection import Detected, NotALog, detect, detect_file, why_not_a_log
+from unspool.opening.detection import Detected, NotALog, detect_file
 from unspool.opening.feeds import DatabaseFeed, Feed, FileFeed, NewRun, PipeFeed, WholeFileFeed
 from unspool.opening.group import Group
-from unspool.opening.roots import FORK_DEPTH, STANDARD_INPUT, Root, Signature, is_pipe, signature_of
+from unspool.opening.pipe_detection import UndetectedPipe
+from unspool.opening.problems import gather_problems
+from unspool.opening.roots import FORK_DEPTH, Root, Signature, is_pipe, signature_of
 from unspool.replay.fold import RECORD_FAULTS
 from unspool.replay.timeline import Timeline
 from unspool.sources.appended import AppendedFile
 from unspool.sources.open_file import OpenFile
-from unspool.sources.pipe import Pipe
-from unspool.sources.sample import Sampler
 from unspool.sources.store import RecordStore
 from unspool.storage.folders import real
-from unspool.storage.fork_list import KnownFork, forks_from
+from unspool.storage.fork_list import ForkFinder
 from unspool.values.limits import MEBIBYTE
 
 # A folder within both of these is read at once, so that its branches are listed from the start.
@@ -69,16 +68,17 @@ class Loader:
         self._scans: dict[Hashable, Work] = {}
         self._reads: dict[Group, Work] = {}
         self._first: Group | None = None
-        self._waiting_pipes: dict[Path, Callable[[], Work]] = {}
+        self.waiting_pipes: dict[Path, UndetectedPipe] = {}
         self._real_paths: set[Path] = set()
-        self._forks: dict[Path, list[KnownFork]] = {}
+        self._fork_finder = ForkFinder()
         self._eager_files = self._eager_bytes = 0
 
     # Driving
 
     def add(self, path: Path, *, named: bool = True, origin: Origin | None = None) -> None:
         if named and is_pipe(path):
-            self._add_pipe(path)
+            self.waiting_pipes[path] = UndetectedPipe(path, self.standard_input, self._wake)
+            self._scans[path] = self._detect_pipe(path)
         elif all(root.path != path for root in self.roots):
             depth = FORK_DEPTH if origin else int(not named)
             self.roots.append(root := Root(path, named, depth, origin))
@@ -140,18 +140,7 @@ class Loader:
         return done / total if total - done > MEBIBYTE else None
 
     def problems(self) -> list[Problem]:
-        found = [
-            Problem(str(path), None, str(error))
-            for path, error in self.refusals.items()
-            if not isinstance(error, NotALog)
-        ]
-        for group in self.groups.values():
-            found += group.problems()
-        for timeline in self.catalog.timelines.values():
-            found += timeline.damage()
-        for timeline in self.catalog.loops():
-            found.append(timeline.problem(0, "its parent links lead in a circle", "warning"))
-        return sorted(found, key=lambda problem: (problem.file, problem.line or 0))
+        return gather_problems(self.refusals, self.groups.values(), self.catalog)
 
     def close(self) -> None:
         self._scans.clear()
@@ -193,8 +182,8 @@ class Loader:
 
     def poll_unwatched(self) -> None:
         """Look at pipes and databases, whose changes no file time shows."""
-        for path, resume in list(self._waiting_pipes.items()):
-            self._scans.setdefault(path, resume())
+        for path in self.waiting_pipes:
+            self._scans.setdefault(path, self._detect_pipe(path))
         for path, (_, feed) in self.feeds.items():
             open_pipe = isinstance(feed, PipeFeed) and not feed.pipe.ended
             if open_pipe or isinstance(feed, DatabaseFeed):
@@ -304,19 +293,13 @@ class Loader:
             timeline.origin, timeline.load = listing.origin, partial(self._load_now, group)
 
     def _add_forks_of(self, source: Path, *, whole_folder: bool) -> None:
-        folder = source.parent
-        if folder not in self._forks:
-            try:
-                self._forks[folder] = forks_from(folder)
-            except SourceError as error:
-                self._forks[folder] = []
-                self.refusals[folder] = SourceError(f"its forks cannot be listed: {error}")
-        for fork in self._forks[folder]:
-            # Runtimes prune their folders, so the file that a fork came from may be gone.
-            if fork.source_name == source.name or (
-                whole_folder and not (folder / fork.source_name).exists()
-            ):
-                self.add(fork.path, named=False, origin=fork.origin or Origin("", None))
+        try:
+            forks = self._fork_finder.forks_of(source, whole_folder=whole_folder)
+        except SourceError as error:
+            self.refusals[source.parent] = SourceError(f"its forks cannot be listed: {error}")
+            return
+        for fork in forks:
+            self.add(fork.path, named=False, origin=fork.origin or Origin("", None))
 
     def _start_new_run(self, old: Group, new_run: NewRun) -> None:
         del self._reads[old]
@@ -336,39 +319,16 @@ class Loader:
             group = self._attach(detected, self._new_feed(detected, feed.place, source))
             group.context.start_summary = f"a new run: {new_run.turnover.value}"
 
-    def _add_pipe(self, path: Path) -> None:
-        opener: Callable[[], int] = partial(os.open, path, os.O_RDONLY)
-        if path == STANDARD_INPUT:
-            opener = partial(os.dup, self.standard_input)
-        pipe, sampler, head = Pipe(opener, self._wake), Sampler(path, named=True), bytearray()
-        self._waiting_pipes[path] = partial(self._detect_pipe, pipe, sampler, head)
-        self._scans[path] = self._waiting_pipes[path]()
-
-    def _detect_pipe(self, pipe: Pipe, sampler: Sampler, head: bytearray) -> Work:
-        sample, detected = sampler.sample, None
+    def _detect_pipe(self, path: Path) -> Work:
         try:
-            while not (detected or sample.complete) and (chunk := pipe.read()):
-                head += chunk
-                detected = detect(sampler.push(chunk), self._forced)
-                yield
-            if detected is None:
-                sampler.pause(final=pipe.ended)
-                detected = detect(sample, self._forced, settle=bool(sample.records))
-            if detected is None and not sample.complete:
+            found = self.waiting_pipes[path].try_to_detect(self._forced)
+            if found is None:
                 return
-            if detected is None:
-                raise NotALog(why_not_a_log(sample))
-            if detected.access is Access.DATABASE:
-                raise SourceError("a database cannot be read from a pipe")
-            whole = detected.access is Access.WHOLE
-            place = Place(0, str(sample.path))
-            self._attach(detected, PipeFeed(sample.path, place, pipe, bytes(head), whole=whole))
+            self._attach(*found)
         except SourceError as error:
-            self.refusals[sample.path] = error
-        del self._waiting_pipes[sample.path]
-
-    def waiting_pipes(self) -> Iterable[Path]:
-        return self._waiting_pipes.keys()
+            self.refusals[path] = error
+        del self.waiting_pipes[path]
+        yield
 
 
 def _is_limit(error: SourceError) -> bool:

@@ -10,7 +10,7 @@ from itertools import compress
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from unspool.model.problem import Severity
-from unspool.values.pointer import as_index, format_pointer
+from unspool.values.pointer import as_index, format_pointer, parse_pointer
 from unspool.values.types import Json
 
 Trust = Literal["exact", "partial", "uncertain"]
@@ -137,6 +137,24 @@ class Index:
 
     def steps_that_append_inside(self, path: Sequence[str], first: int = 1) -> list[int]:
         return _merged(_at_or_below(self.append_steps, path), first)
+
+    def members_written(self, path: Sequence[str], first: int) -> dict[int, set[str] | None]:
+        """For each step near `path`, the members of it that were written; None if it may be all."""
+        pointer = format_pointer(path)
+        found: defaultdict[int, set[str]] = defaultdict(set)
+        for lists in (self.writes, self.append_steps):
+            for written, steps in lists.items():
+                if written.startswith(pointer + "/"):
+                    key = parse_pointer(written)[len(path)]
+                    for step in steps[bisect_right(steps, first - 1) :]:
+                        found[step].add(key)
+        if pointer in self.append_steps:
+            start = bisect_right(self.append_steps[pointer], first - 1)
+            appends = (self.append_steps[pointer][start:], self.append_indexes[pointer][start:])
+            for step, index in zip(*appends, strict=True):
+                found[step].add(str(index))
+        broad = _merged([*self._writes_above(path), self.writes.get(pointer, ())], first)
+        return {**found, **dict.fromkeys(broad)}
 
     def _writes_above(self, path: Sequence[str]) -> Iterable[Steps]:
         for depth, key in enumerate(path):

@@ -82,6 +82,10 @@ def describe(history: History, number: int) -> tuple[Json, Description]:
     try:
         record = fold.redact(record)
         about = fold.describe(record, note) if number else Description("")
+        # A record that could not be folded may have put anything in these.
+        "".join(
+            [about.summary, about.time or "", about.actor or "", about.call_id or "", *about.tools]
+        )
     except RECORD_FAULTS:
         about = Description(preview(record), content=[record])
     if about.call_id is not None and not about.tools:

@@ -10,8 +10,9 @@ from unspool.sources.decoding import CHUNK_BYTES
 from unspool.sources.framing import is_whole_record
 from unspool.sources.open_file import OpenFile, identity_of
 
-# Bytes already read are recognised by a checksum of the start and by the last few, verbatim.
-_CHECKED_START = 1 << 18
+# Bytes already read are recognised by checksums of the start and by the last few, verbatim. The
+# long checksum is tried only when the file has been touched without growing, or replaced.
+_CHECKED_STARTS = (1 << 18, 1 << 23)
 _CHECKED_END = 1024
 _ROTATED_FILES_KNOWN = 32
 
@@ -27,10 +28,10 @@ class Turnover(Enum):
 class AppendedFile:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.file = OpenFile(path)
+        self.file = self._checked = OpenFile(path)
         self._successors: deque[OpenFile] = deque()
-        self._rotated: deque[OpenFile] = deque(maxlen=_ROTATED_FILES_KNOWN)
-        self.offset = self._start_sum = 0
+        self._rotated: deque[tuple[OpenFile, int]] = deque(maxlen=_ROTATED_FILES_KNOWN)
+        self.offset, self._start_sums = 0, [0, 0]
         self._end = b""
         self._paused = False
 
@@ -48,8 +49,10 @@ class AppendedFile:
         self._paused = not fresh
         if not fresh:
             return self._move_on() if self._successors else b""
-        if self.offset < _CHECKED_START:
-            self._start_sum = zlib.crc32(fresh[: _CHECKED_START - self.offset], self._start_sum)
+        for which, size in enumerate(_CHECKED_STARTS):
+            if self.offset < size:
+                start = fresh[: size - self.offset]
+                self._start_sums[which] = zlib.crc32(start, self._start_sums[which])
         self.offset += len(fresh)
         self._end = data[-_CHECKED_END:]
         return fresh
@@ -63,9 +66,19 @@ class AppendedFile:
         except (OSError, SourceError):
             return  # The name is absent for now; the old file may still grow.
 
+    def take_missed_bytes(self) -> int:
+        """How much has been written to rotated files since they were drained."""
+        missed = 0
+        for position, (file, drained) in enumerate(list(self._rotated)):
+            size = file.status().st_size if file.held else drained
+            missed += max(0, size - drained)
+            self._rotated[position] = (file, size)
+        return missed
+
     def held_files(self) -> list[OpenFile]:
         """This file's past, present and future holders of the name that are still open."""
-        return [file for file in (*self._rotated, self.file, *self._successors) if file.held]
+        rotated = (file for file, _ in self._rotated)
+        return [file for file in (*rotated, self.file, *self._successors) if file.held]
 
     def close(self) -> None:
         for file in self.held_files():
@@ -83,7 +96,7 @@ class AppendedFile:
             return self._move_on()
         renamed = self.file.held and self.file.status().st_nlink > 0
         if renamed:
-            self._rotated.append(self.file)
+            self._rotated.append((self.file, self.offset))
         self.file = self._successors.popleft()
         same_end = self.file.read(self.offset - len(self._end), len(self._end)) == self._end
         if not renamed and same_end and self._starts_the_same(self.file):
@@ -99,10 +112,13 @@ class AppendedFile:
         return Turnover.OVERWRITTEN
 
     def _starts_the_same(self, file: OpenFile) -> bool:
-        return zlib.crc32(file.read(0, min(self.offset, _CHECKED_START))) == self._start_sum
+        thorough = file is not self._checked or file.status().st_size <= self.offset
+        self._checked = file
+        start = file.read(0, min(self.offset, _CHECKED_STARTS[thorough]))
+        return zlib.crc32(start) == self._start_sums[thorough]
 
     def _rewind(self) -> None:
-        self.offset = self._start_sum = 0
+        self.offset, self._start_sums = 0, [0, 0]
         self._end = b""
         self._paused = False
 

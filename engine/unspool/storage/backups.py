@@ -1,5 +1,6 @@
 """Copies of files as they were before a restore."""
 
+import contextlib
 import hashlib
 import os
 import time
@@ -47,9 +48,14 @@ def latest_for(path: Path) -> Backup | None:
     """Of this file, or of any file directly inside this folder."""
     path = real(path)
     folder = _folder_for(path if path.is_dir() else path.parent)
+    found = []
     for entry in reversed(lenient(read_stored(folder / "backups.json"), "backups", list) or ()):
         keys = ("source", "file", "time", "replaced_by")
         source, file, when, replaced_by = (lenient(entry, key, str) or "" for key in keys)
         if file and path in (Path(source), Path(source).parent):
-            return Backup(Path(source), folder / file, when, replaced_by)
-    return None
+            found.append(Backup(Path(source), folder / file, when, replaced_by))
+    # A backup is made first, so the newest may belong to a restore that never took place.
+    with contextlib.suppress(OSError):
+        current = digest(found[0].source.read_bytes()) if found else None
+        found.sort(key=lambda backup: backup.replaced_by != current)
+    return found[0] if found else None

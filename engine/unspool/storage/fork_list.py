@@ -34,7 +34,7 @@ def remember_fork(source: Path, fork: Path, origin: Origin) -> None:
         stored["forks"] = [*(lenient(stored, "forks", list) or ()), entry]
 
 
-def forks_from(source_folder: Path) -> list[KnownFork]:
+def _forks_from(source_folder: Path) -> list[KnownFork]:
     """The forks of the files in a resolved folder that still exist."""
     found: list[KnownFork] = []
     if not (data_folder() / _LISTS).is_dir():
@@ -44,3 +44,38 @@ def forks_from(source_folder: Path) -> list[KnownFork]:
         if source and path and Path(path).is_file():
             found.append(KnownFork(source, Path(path), Origin.from_json(entry.get("origin"))))
     return found
+
+
+def _source_note(fork: Path) -> Path:
+    return data_folder() / _LISTS / f"source-of-{key_of(real(fork))}.json"
+
+
+def remember_source(fork: Path, source: Path) -> None:
+    with updating_stored(_source_note(fork)) as stored:
+        stored |= {"fork": str(real(fork)), "source": str(source)}
+
+
+def source_of(fork: Path) -> Path | None:
+    """The file that a fork was made from here. A path inside the fork itself is never trusted."""
+    source = lenient(read_stored(_source_note(fork)), "source", str)
+    return Path(source) if source and Path(source).is_file() else None
+
+
+class ForkFinder:
+    """Reads each folder's list once, however many of its files are opened."""
+
+    def __init__(self) -> None:
+        self._lists: dict[Path, list[KnownFork]] = {}
+
+    def forks_of(self, source: Path, *, whole_folder: bool) -> list[KnownFork]:
+        folder = source.parent
+        if folder not in self._lists:
+            self._lists[folder] = []
+            self._lists[folder] = _forks_from(folder)
+        # Runtimes prune their folders, so the file that a fork came from may be gone.
+        return [
+            fork
+            for fork in self._lists[folder]
+            if fork.source_name == source.name
+            or (whole_folder and not (folder / fork.source_name).exists())
+        ]

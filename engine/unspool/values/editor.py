@@ -199,6 +199,9 @@ class Editor:
             self.retained_bytes += _BYTES_PER_ITEM * len(child)
         else:
             raise PatchError(f"'{key}' holds neither an object nor an array", "type_mismatch")
+        if id(child) in self._growing:
+            # This step may have appended to it, and an undo takes that back from the original.
+            self.undo.append((container, key, child))
         container[key] = child = child.copy()
         self.owned[id(child)] = child
         return child

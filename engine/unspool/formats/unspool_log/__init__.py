@@ -10,6 +10,7 @@ from unspool.formats.unspool_log import lines
 from unspool.formats.unspool_log.describing import describe_line
 from unspool.formats.unspool_log.reading import UnspoolReader, is_header
 from unspool.formats.writing import Draft, Restoration, Written
+from unspool.model.message import ROLES
 from unspool.replay import kinds
 from unspool.replay.doc import Doc
 from unspool.replay.fold import Description
@@ -25,11 +26,10 @@ class UnspoolLog(Format):
     resumes = True
 
     def detect(self, sample: Sample) -> Access | None:
-        # The tail of a log has no header. Patch lines, unlike message lines, occur nowhere else.
+        # The tail of a log has no header.
         records = sample.objects
         found = any(is_header(record) and "unspool" in record for record in records) or (
-            any(_is_patch_line(record) for record in records)
-            and all("type" in record for record in records)
+            any(map(_is_step_line, records)) and all("type" in record for record in records)
         )
         return Access.RECORDS if found else None
 
@@ -86,7 +86,9 @@ class UnspoolLog(Format):
         )
 
 
-def _is_patch_line(record: JsonObject) -> bool:
+def _is_step_line(record: JsonObject) -> bool:
+    if record.get("type") == "message":
+        return record.get("role") in ROLES and type(record.get("content")) is str
     return record.get("type") == "patch" and type(record.get("ops")) is list
 
 

@@ -79,7 +79,8 @@ def fold_facts(doc: Doc, facts: JsonObject, kind: int) -> int:
     if (target := optional(facts, "rewind", int)) is not None:
         doc.mark_rewind(target)
     if (failure := optional(facts, "error", str)) is not None:
-        doc.mark_failed(failure)
+        damage = optional(facts, "damage", bool)
+        doc.mark_failed(failure, "run" if damage is None else "record" if damage else "patch")
     fold_trust(doc, facts)
     return KIND_CODES.get(lenient(facts, "kind", str) or "", kind)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from unspool.errors import BadRecord
 from unspool.formats.unspool_log import copied
 from unspool.model.message import Message, custom_message
-from unspool.model.run_state import STATUSES
+from unspool.model.run_state import STATUSES, TERMINAL_STATUSES
 from unspool.model.usage import CACHE_KEYS, token_usage
 from unspool.replay import kinds
 from unspool.replay.doc import Doc
@@ -44,8 +44,7 @@ def fold_line(doc: Doc, line: JsonObject) -> int:
 def fold_header(doc: Doc, header: JsonObject) -> int:
     doc.state.set((), header.get("state", {}))
     with copied.turns_as_marked(doc, when="copied" in header):
-        if "messages" in header:
-            doc.set_messages(read_messages(header, "messages"))
+        doc.set_messages(read_messages(header, "messages"))
     _settings(doc, header)
     doc.set_trust("exact")
     return copied.fold_facts(doc, optional(header, "copied", dict) or {}, kinds.SNAPSHOT)
@@ -92,10 +91,11 @@ def _snapshot(doc: Doc, line: JsonObject) -> int:
 def _restore(doc: Doc, line: JsonObject) -> int:
     required(line, "messages", list)
     _snapshot(doc, line)
+    doc.update_run(**{key: None for key in _SETTINGS if line.get(key, "") is None})
     target = optional(line, "to", int)
     if target is not None:
         doc.mark_rewind(target)
-    if doc.run.status != "Unknown":
+    if doc.run.status in TERMINAL_STATUSES:
         doc.update_run(status="Waiting")
     copied.fold_trust(doc, line)
     return kinds.RESTORE

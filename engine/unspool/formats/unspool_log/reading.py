@@ -1,5 +1,6 @@
 """Routing the lines of an unspool log to their threads."""
 
+import re
 from collections.abc import Callable
 
 from unspool.errors import BadRecord, SourceError
@@ -9,10 +10,16 @@ from unspool.model.origin import Origin
 from unspool.replay.timeline import Timeline
 from unspool.values.equality import equal
 from unspool.values.fields import as_object, lenient, optional, required
-from unspool.values.preview import preview
+from unspool.values.preview import clip, preview
 from unspool.values.types import Json, JsonObject
 
 VERSION = 1
+_HEADER_START = re.compile(r'\s*\{\s*"(?:unspool"|type"\s*:\s*"thread")')
+
+
+def _text_of(key: str, damaged: str) -> str | None:
+    found = re.search(f'"{key}"\\s*:\\s*"([^"\\\\]+)"', damaged)
+    return found[1] if found else None
 
 
 def is_header(record: Json) -> bool:
@@ -44,6 +51,19 @@ class UnspoolReader(Reader):
             if name not in self._refused:
                 add = self._adders[name] = self._thread_named(name).history.add
                 add(handle, record)
+
+    def damaged(self, text: str, line: int | None, cause: str) -> None:
+        if _HEADER_START.match(text):
+            # The lines that follow are not the previous thread's.
+            thread_id = _text_of("id", text) or f"{self.context.stem}~line-{line}"
+            self._make_current(timeline := self._thread_named(thread_id))
+            timeline.history.add_damage(self.context.keep(clip(text, 10_000), line), cause)
+        else:
+            super().damaged(text, line, cause)
+
+    def threads_named_in(self, text: str) -> list[Timeline]:
+        named = self.context.threads.get(_text_of("thread", text) or "")
+        return [named] if named else []
 
     def likeliest_owner(self, candidates: list[Timeline]) -> Timeline:
         if self._current is not None and self._current in candidates:
@@ -86,10 +106,16 @@ class UnspoolReader(Reader):
         timeline.parent = lenient(header, "parent", str)
         timeline.origin = Origin.from_json(header.get("origin"))
         timeline.metadata = lenient(header, "metadata", dict) or {}
-        with history.starting(handle) as doc:
-            optional(header, "id", str)
-            timeline.context = tuple(lines.read_messages(header, "context"))
-            lines.fold_header(doc, header)
+        try:
+            with history.starting(handle) as doc:
+                optional(header, "id", str)
+                timeline.context = tuple(lines.read_messages(header, "context"))
+                lines.fold_header(doc, header)
+        except BadRecord as error:
+            with history.starting(handle) as doc:
+                doc.state.set((), header.get("state", {}))
+                doc.set_trust("partial", "the thread's header is damaged")
+                doc.remark(f"bad header: {error}", "error")
 
     def _refuses_version(self, header: JsonObject, thread_id: str, handle: int) -> bool:
         if "unspool" not in header:

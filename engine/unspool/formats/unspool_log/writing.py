@@ -1,16 +1,17 @@
 """Writing the steps of any timeline as unspool log lines, one line a step."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from unspool.formats.unspool_log.copied import COPIED_RUN_FIELDS
 from unspool.formats.unspool_log.lines import LINE_KEYS
 from unspool.formats.unspool_log.reading import VERSION
 from unspool.formats.writing import Draft
+from unspool.model.message import Message
 from unspool.model.run_state import RunState
 from unspool.replay import kinds
 from unspool.replay.doc import Splice, TextAppended
 from unspool.replay.effects import Effects, effects_of
-from unspool.replay.frame import snapshot_of
+from unspool.replay.frame import Frame, snapshot_of
 from unspool.replay.history import History
 from unspool.replay.index import facts_at
 from unspool.replay.step import describe
@@ -20,9 +21,10 @@ from unspool.values.editor import Edit
 from unspool.values.fields import without_nulls
 from unspool.values.pointer import format_pointer
 from unspool.values.times import now
-from unspool.values.types import JsonObject
+from unspool.values.types import Json, JsonObject
 
 EDITOR = "unspool"
+_SETTINGS = ("provider", "model", "system_prompt")
 _NOT_COPIED_VERBATIM = (kinds.FAILED_PATCH, kinds.DAMAGED, kinds.MARKER)
 
 
@@ -83,15 +85,21 @@ def fork_bytes(draft: Draft) -> bytes:
 
 
 def restore_line(draft: Draft) -> JsonObject:
-    frame = draft.frame
+    return line_restoring(draft.frame, draft.state, draft.messages, draft.run)
+
+
+def line_restoring(
+    frame: Frame, state: Json, messages: Sequence[Message], run: RunState
+) -> JsonObject:
     doubt = {} if frame.trust == "exact" else {"trust": frame.trust, "reason": frame.reason}
     return {
         "type": "restore",
         **_stamp(),
         "to": frame.step,
-        "state": draft.state,
-        "messages": [message.to_json() for message in draft.messages],
-        **_settings(draft.run),
+        "state": state,
+        "messages": [message.to_json() for message in messages],
+        **dict.fromkeys(_SETTINGS),
+        **_settings(run),
         **doubt,
     }
 
@@ -101,8 +109,7 @@ def _stamp() -> JsonObject:
 
 
 def _settings(run: RunState) -> JsonObject:
-    names = ("provider", "model", "system_prompt")
-    return without_nulls({name: getattr(run, name) for name in names})
+    return without_nulls({name: getattr(run, name) for name in _SETTINGS})
 
 
 def _side_chat_header(draft: Draft) -> JsonObject:
@@ -134,7 +141,7 @@ def _added_messages(draft: Draft, start: int) -> Iterator[JsonObject]:
 
 
 def _copied_line(history: History, effects: Effects) -> JsonObject:
-    about = describe(history, effects.step)[1]
+    record, about = describe(history, effects.step)
     kind = history.kinds[effects.step]
     labels = {
         "kind": "failed_patch" if kind == kinds.FAILED_PATCH else kinds.NAMES[kind],
@@ -147,6 +154,8 @@ def _copied_line(history: History, effects: Effects) -> JsonObject:
     if body["type"] != "message" and about.call_id is not None:
         line["tool_call_id"] = about.call_id
     facts = without_nulls(labels) | _facts(history, effects.step, effects.run)
+    if kind in (kinds.FAILED_PATCH, kinds.DAMAGED):
+        facts |= {"record": record, "damage": kind == kinds.DAMAGED}
     if _marks_own_failure(effects):
         facts.pop("error", None)
     return {**body, **line, "copied": facts}
