@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import signal
 import sys
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -66,13 +67,20 @@ class UnspoolApp(App[int], inherit_bindings=False):
 
     async def run_async(self, **options: Any) -> int | None:
         loop = asyncio.get_running_loop()
-        for number in platform.ending_signals() if platform.HAS_LOCKS else ():
-            loop.add_signal_handler(number, self.exit, 128 + number)
+        if platform.HANG_UP is not None:
+            loop.add_signal_handler(signal.SIGTERM, self.exit, 128 + signal.SIGTERM)
+            signal.signal(platform.HANG_UP, self._leave_at_once)
         try:
             return await super().run_async(**options)
         finally:
             if self.debugger is not None:
                 self.debugger.session.close()
+
+    def _leave_at_once(self, number: int, _: object) -> None:
+        """The terminal is gone, and Textual would wait for ever to write its goodbye to it."""
+        for child in self.debugger.session.children if self.debugger else ():
+            child.stop()
+        os._exit(128 + number)
 
     def _fatal_error(self) -> None:
         """Textual's own report prints local variables, which would hold raw log text."""

@@ -50,7 +50,7 @@ def check_sources(launch: Launch) -> None:
         if is_pipe(path) or path.is_dir():
             continue
         if not os.path.lexists(path):
-            raise SourceError(f"{path}: no such file or folder (-f waits for it)")
+            raise SourceError(f"{path}: no such file or folder")
         try:
             detect_file(OpenFile(path), forced, named=True)
         except SourceError as error:

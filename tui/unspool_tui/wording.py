@@ -44,6 +44,7 @@ def short_count(count: int) -> str:
 
 
 def cost_text(cost: float) -> str:
+    cost = round(cost, 4) or 0.0 if abs(cost) < 0.1 else cost
     sign = "-" if cost < 0 else ""
     return f"{sign}${abs(cost):.2f}" if abs(cost) >= 0.1 or not cost else f"{sign}${abs(cost):.4f}"
 
@@ -82,8 +83,8 @@ def run_facts(frame: Frame) -> dict[str, str]:
     open_calls = [call.summary() for call in unanswered_calls(frame.messages)]
     facts = {
         "status": run.status + ("" if silent is None else f", silent for {duration_text(silent)}"),
-        "model": " / ".join(filter(None, (run.provider, run.model))) or UNKNOWN,
-        "iteration": str(run.iteration),
+        "model": " / ".join(filter(None, (run.provider, run.model or UNKNOWN))),
+        "iteration": preview(run.iteration, 40),
         "tokens": tokens_text(run) or UNKNOWN,
         "prompt": UNKNOWN if run.prompt_tokens is None else f"{run.prompt_tokens:,} with cache",
         "cost": UNKNOWN if run.cost is None else cost_text(run.cost),

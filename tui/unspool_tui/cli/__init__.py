@@ -3,15 +3,16 @@
 import io
 import os
 import sys
+from typing import Any
 
 import click
 
 from unspool import UnspoolError, __version__
+from unspool.sources.open_file import describe_os_error
 from unspool_tui.cli import branching, debugger, inquiry, reading, watching
 from unspool_tui.cli.output import BAD_USAGE, complain
 
 _INTERRUPTED = 130
-_PIPE_CLOSED = 141
 
 _EXAMPLES = """\b
 Examples:
@@ -36,6 +37,19 @@ class _DebuggerByDefault(click.Group):
         if (not args or args[0] not in own) and not (ctx.resilient_parsing and not args):
             args = [debugger.open_command.name or "", *args]
         return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            status = super().invoke(ctx)
+            sys.stdout.flush()
+        except OSError as error:
+            # Python flushes again at exit, which must not fail a second time.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            if isinstance(error, BrokenPipeError):
+                return 0  # As with `| head`: the reader has all that it wants.
+            where = f"{error.filename}: " if error.filename else ""
+            raise UnspoolError(f"{where}{describe_os_error(error)}") from None
+        return status
 
 
 @click.group(
@@ -64,7 +78,6 @@ def run(arguments: list[str]) -> int:
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         status = unspool.main(arguments, "unspool", standalone_mode=False)
-        sys.stdout.flush()
     except UnspoolError as error:
         complain(str(error))
         return BAD_USAGE
@@ -75,10 +88,6 @@ def run(arguments: list[str]) -> int:
         return BAD_USAGE
     except (click.Abort, KeyboardInterrupt):
         return _INTERRUPTED
-    except BrokenPipeError:
-        # Python flushes again at exit, which must not fail a second time.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return _PIPE_CLOSED
     except MemoryError:
         complain("out of memory")
         return BAD_USAGE

@@ -188,7 +188,7 @@ def restore(
     from unspool.branching.restore import plan_restore
 
     if given["undo"]:
-        _undo(Path(path), yes=given["yes"], as_json=as_json)
+        _undo(Path(path), yes=given["yes"], dry_run=given["dry_run"], as_json=as_json)
         return
     if given["at"] is None:
         raise click.UsageError("say where to go back to with --at", click.get_current_context())
@@ -247,11 +247,14 @@ def _sent_to_agent(plan: "RestorePlan") -> bool:
         link.close()
 
 
-def _undo(path: Path, *, yes: bool, as_json: bool) -> None:
+def _undo(path: Path, *, yes: bool, dry_run: bool, as_json: bool) -> None:
     from unspool.branching.restore import plan_undo
 
     plan = plan_undo(path)
     source = plan.backup.source
+    if dry_run:
+        tell([f"Nothing was written; {source} would be put back from {plan.backup.path}"])
+        return
     _confirm(f"Put back {source} as it was before the restore of {plan.backup.time}?", yes=yes)
     plan.commit()
     if as_json:

@@ -50,9 +50,19 @@ def open_command(paths: tuple[str, ...], **options: Any) -> int:
     """Open files, folders or - in the debugger. The word `open` may be left out."""
     if not paths and sys.stdin and not sys.stdin.isatty() and has_terminal():
         paths = ("-",)
+    if paths and not os.path.lexists(paths[0]) and paths[0] != "-" and not options["follow"]:
+        raise SourceError(f"{paths[0]}: no such file or folder{_advice_for_missing(paths[0])}")
     from unspool_tui.launch import Launch
 
     return debug(Launch([Path(each) for each in paths], **options))
+
+
+def _advice_for_missing(word: str) -> str:
+    from difflib import get_close_matches
+
+    group = click.get_current_context().find_root().command
+    close = get_close_matches(word, getattr(group, "commands", ()), n=1)
+    return f"; did you mean the command '{close[0]}'?" if close else " (-f waits for it)"
 
 
 def _complete_demo(ctx: click.Context, _: click.Parameter, start: str) -> list[str]:

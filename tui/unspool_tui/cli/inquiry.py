@@ -9,6 +9,7 @@ from unspool.errors import UnspoolError
 from unspool.opening.log import Log, open_log
 from unspool.replay.step import read_step
 from unspool.replay.timeline import Timeline
+from unspool.storage.fork_list import source_of
 from unspool.values.diff import Change
 from unspool.values.pointer import lookup, parse_pointer
 from unspool.values.preview import counted, one_line, preview
@@ -78,7 +79,7 @@ def _say_blame(row: JsonObject) -> None:
     say_line(f"{row['step']:>5}  {row['actor'] or row['kind']:<16} {before} → {after}{doubt}")
     cause = row["cause"]
     if cause and cause["step"] != row["step"]:
-        link = "probably after" if cause["inferred"] else "because of"
+        link = "probably because of" if cause["inferred"] else "because of"
         say_line(f"{'':7}{link} step {cause['step']}: {one_line(cause['summary'], 100)}")
 
 
@@ -102,6 +103,7 @@ def compare(
     Times and generated ids are no divergence.
     """
     from unspool.analysis.compare import Comparison
+    from unspool.analysis.signatures import same_but_for_noise
 
     log, first = open_thread(path, thread, format_name)
     if other is not None:
@@ -122,34 +124,38 @@ def compare(
         )
     else:
         _say_comparison(comparison, differences)
-    return NOTHING_MATCHED if diverged else 0
+    return (
+        0 if not diverged and same_but_for_noise(first.history, second.history) else NOTHING_MATCHED
+    )
 
 
 def _origin_of(log: Log, timeline: Timeline) -> Timeline:
-    origin = timeline.origin
     if found := log.loader.catalog.origin_of(timeline):
         return found
-    if origin is None or origin.path is None or not Path(origin.path).is_file():
-        raise UnspoolError(f"{timeline.file}: thread '{timeline.id}' has no origin; name OTHER")
-    return _open_origin(origin.path, origin.thread)
-
-
-def _open_origin(path: str, source_id: str) -> Timeline:
-    """A fork's header says where it came from. That file is only ever read, and only as a log."""
-    log = open_log(path)
-    matches = (each for each in log.timelines.values() if each.source_id == source_id)
-    return next(matches, None) or log.timeline(source_id)
+    source = source_of(Path(timeline.file))
+    if source is None:
+        raise UnspoolError(f"{timeline.file}: no origin of '{timeline.id}' is known; name OTHER")
+    log, wanted = open_log(source), timeline.origin.thread if timeline.origin else None
+    matches = (each for each in log.timelines.values() if each.source_id == wanted)
+    return next(matches, None) or log.timeline(wanted)
 
 
 def _say_comparison(comparison: "Comparison", differences: list[Change]) -> None:
     from unspool.branching.preview import change_line
 
     sides, diverged = (comparison.left, comparison.right), comparison.diverged_at()
+    same_id = sides[0].id == sides[1].id
+    names = [f"{each.id} in {Path(each.file).name}" if same_id else each.id for each in sides]
     say("The threads diverge:" if diverged else "The threads take the same steps.")
-    for timeline, number in zip(sides, diverged or (), strict=False):
-        ended = number > timeline.last_step
-        text = "(has ended)" if ended else read_step(timeline.history, number).summary
-        say_line(f"  {timeline.id}, step {number}: {one_line(text, 120)}")
+    texts = [
+        "(has ended)" if number > each.last_step else read_step(each.history, number).summary
+        for each, number in zip(sides, diverged or (), strict=False)
+    ]
+    for name, number, text in zip(names, diverged or (), texts, strict=False):
+        say_line(f"  {name}, step {number}: {one_line(text, 120)}")
+    if diverged and texts[0] == texts[1]:
+        for line in _why_they_differ(comparison, diverged):
+            say_line(f"    {line}")
     say(f"\nThe final states have {counted(len(differences), 'difference')}.")
     for change in differences[:_DIFFERENCES_SHOWN]:
         say_line(f"  {change_line(change)}")
@@ -160,7 +166,16 @@ def _say_comparison(comparison: "Comparison", differences: list[Change]) -> None
         (name, *(_figure(name, value) for value in figures.values()))
         for name, figures in comparison.totals().items()
     ]
-    say_table([("", sides[0].id, sides[1].id, "difference"), *rows])
+    say_table([("", *names, "difference"), *rows])
+
+
+def _why_they_differ(comparison: "Comparison", steps: tuple[int, int]) -> list[str]:
+    """For two steps that read alike."""
+    from unspool.analysis.signatures import is_volatile
+    from unspool.branching.preview import change_line
+
+    changes = [each for each in comparison.differences(*steps) if not is_volatile(each)]
+    return [change_line(each) for each in changes[:5]] or ["(they differ in their messages)"]
 
 
 def _figure(name: str, value: Json) -> str:

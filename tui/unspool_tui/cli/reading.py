@@ -21,6 +21,9 @@ from unspool_tui.cli.options import (
 )
 from unspool_tui.cli.output import NOTHING_MATCHED, complain, say, say_json, say_line, say_table
 
+# Longer ids go last in the table, so as not to push the figures off the screen.
+_LONGEST_ID_IN_FRONT = 40
+
 
 @click.command(epilog=example("threads runs/", "threads runs/ --json | jq .status"))
 @source_options
@@ -36,7 +39,10 @@ def threads(path: str, thread: str | None, format_name: str | None, as_json: boo
             say_json(row)
     else:
         head = ("THREAD", "FORMAT", "STEPS", "STATUS", "TOKENS", "COST", "ERRORS", "")
-        say_table([head, *(_thread_cells(row, depth) for row, depth in rows)])
+        table = [head, *(_thread_cells(row, depth) for row, depth in rows)]
+        if any(len(row["id"]) > _LONGEST_ID_IN_FRONT for row, _ in rows):
+            table = [(*cells[1:-1], f"{cells[0]}  {cells[-1]}") for cells in table]
+        say_table(table)
 
 
 def _thread_row(log: Log, timeline: Timeline) -> JsonObject:

@@ -192,7 +192,7 @@ def _may_yet_be_a_log(follower: "Follower", path: Path) -> bool:
     refusal = follower.loader.refusals.get(path)
     if refusal is None:
         return path not in follower.loader.feeds or not follower.loader.feeds[path][1].failure
-    return isinstance(refusal, NotALog) and not refusal.binary
+    return isinstance(refusal, NotALog) and not refusal.hopeless
 
 
 @click.command(epilog=example("record threads/ --out history.jsonl"))
@@ -216,6 +216,8 @@ def record(
                 mirror.catch_up()
         finally:
             mirror.close()
+        if not mirror.threads_written:
+            follower.loader.catalog.choose(thread)
     if as_json:
         say_json(
             {"path": str(out), "threads": mirror.threads_written, "steps": mirror.steps_written}

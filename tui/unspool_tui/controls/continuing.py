@@ -45,6 +45,7 @@ class Continuing(Control):
 
         def undo() -> None:
             plan.commit()
+            self.session.note_own_write(Path(self.cursor.timeline.file), undoes_restore=True)
             self.session.say(f"{plan.backup.source.name} is as it was before the restore.", "good")
 
         question = (

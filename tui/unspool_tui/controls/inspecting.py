@@ -8,6 +8,7 @@ from pathlib import Path
 from unspool.errors import UnspoolError
 from unspool.replay.step import fingerprint
 from unspool.replay.timeline import Timeline
+from unspool.storage.fork_list import source_of
 from unspool.storage.notes import Mark
 from unspool.values.pointer import format_pointer
 from unspool_tui.controls.base import Control
@@ -73,15 +74,15 @@ class Inspecting(Control):
         if self.cursor.history.fold.reserved_keys or view.hides_reserved:
             view.hides_reserved = not view.hides_reserved
         else:
-            self.session.say(f"A {self.cursor.timeline.format} log has no reserved keys.", "dim")
+            self.session.say("This format has no reserved keys.", "dim")
 
     def compare(self) -> None:
         timeline, catalog = self.cursor.timeline, self.session.catalog
         origin = catalog.origin_of(timeline)
-        source = timeline.origin.path if timeline.origin else None
+        source = None if origin or timeline.parent else source_of(Path(timeline.file))
         if origin is not None:
             self._compare_with(origin)
-        elif source is not None and os.path.isfile(source):
+        elif source is not None:
             self._compare_with_file(source, timeline.origin.thread if timeline.origin else None)
         else:
             self._choose_other()
@@ -108,7 +109,7 @@ class Inspecting(Control):
         check_sources(Launch([Path(path)]))
         self.screen.call_later(self.screen.attempt, partial(self._compare_with_file, path, None))
 
-    def _compare_with_file(self, file: str, thread: str | None) -> None:
+    def _compare_with_file(self, file: str | Path, thread: str | None) -> None:
         path, session = Path(file), self.session
         session.loader.add(path)
 

@@ -50,6 +50,11 @@ def _ending_in_dots(line: Line) -> Line:
     return [*line[:-1], (set_cell_size(text, max(0, _cells(text) - 1)) + "…", role)]
 
 
+def clipped_start(text: str, length: int) -> str:
+    """For pointers and paths, whose end says most."""
+    return text if len(text) <= length else "…" + text[len(text) - length + 1 :]
+
+
 def padded(line: Iterable[Span], width: int, filler: Span = (" ", "text")) -> Line:
     fitted = fit(line, width)
     return [*fitted, (filler[0] * (width - width_of(fitted)), filler[1])]

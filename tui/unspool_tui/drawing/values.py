@@ -9,7 +9,7 @@ from unspool.values.pointer import format_pointer
 from unspool.values.preview import preview
 from unspool.values.text_diff import telling_parts, text_spans
 from unspool.values.types import MISSING, Json, KeyPath
-from unspool_tui.drawing.lines import Line, Span, at_most, wrap, wrap_line
+from unspool_tui.drawing.lines import Line, Span, at_most, clipped_start, wrap, wrap_line
 
 _KEPT_AROUND_A_CHANGE = 60
 _LINES_PER_CHANGE = 40
@@ -43,8 +43,7 @@ def mark_of(change: Change) -> Span:
 
 def change_line(change: Change, width: int, shown_path: KeyPath | None = None) -> Line:
     pointer = format_pointer(change.path if shown_path is None else shown_path) or "(all)"
-    if len(pointer) > max(width // 2, 24):
-        pointer = "…" + pointer[-max(width // 2, 24) :]
+    pointer = clipped_start(pointer, max(width // 2, 24))
     head: Line = [mark_of(change), (f" {pointer} ", "key")]
     room = width - len(pointer) - 3
     if change.before is MISSING:

@@ -14,12 +14,14 @@ from unspool.values.times import duration_text, to_unix
 from unspool_tui.actions import ACTIONS, key_label
 from unspool_tui.drawing.lines import Line, Span, fit, spread, width_of, wrap
 from unspool_tui.panes.canvas import Canvas, Painted
+from unspool_tui.panes.threads import thread_label
 from unspool_tui.session.cursor import Cursor
 from unspool_tui.session.player import Player
 from unspool_tui.session.session import Session
 from unspool_tui.wording import cost_text, short_count, silent_seconds
 
 _STATUS_ROLES = {"Completed": "good", "Failed": "error", "Cancelled": "warning", "Unknown": "dim"}
+_LONGEST_ID_SHOWN = 32
 _DOT: Span = (" · ", "dim")
 
 
@@ -47,10 +49,9 @@ class HeaderBar(_SessionBar):
     def _names(self, cursor: Cursor, room: int) -> Line:
         timeline = cursor.timeline
         file = shown_path(Path(Path(timeline.file).name))
-        source: Line = (
-            [(file, "dim"), (" › ", "dim")] if len(file + timeline.id) + 3 <= room else []
-        )
-        return fit([*source, (timeline.id, "strong")], max(room, 8))
+        name = timeline.id if len(timeline.id) <= _LONGEST_ID_SHOWN else thread_label(timeline)
+        source: Line = [(file, "dim"), (" › ", "dim")] if len(file + name) + 3 <= room else []
+        return fit([*source, (name, "strong")], max(room, 8))
 
     def _facts(self, cursor: Cursor) -> list[Line]:
         run, session = cursor.snapshot().run, self.session
@@ -79,7 +80,10 @@ class HeaderBar(_SessionBar):
         if progress is not None:
             line += [(f"  reading {progress:.0%}", "changed")]
         elif link.state == "gone":
-            line += [("  ○ agent gone", "dim")]
+            ended = cursor.history.head.run.status in TERMINAL_STATUSES
+            line += [
+                ("  ○ agent gone, run over", "dim") if ended else ("  ○ agent gone", "warning")
+            ]
         elif link.state is not None:
             asked = "" if link.request_taken else ", request waiting"
             state = (
@@ -88,6 +92,8 @@ class HeaderBar(_SessionBar):
                 else ("● agent running", "added")
             )
             line += [(f"  {state[0]}{asked}", state[1])]
+        elif session.follower.is_gone(cursor.timeline):
+            line += [("  ○ file gone", "warning")]
         elif session.is_live(cursor.timeline):
             line += [("  ● live", "added")]
         return [*line, (" ", "text")]

@@ -7,7 +7,7 @@ from textual.message import Message
 from textual.strip import Strip
 
 from unspool.errors import UnspoolError
-from unspool_tui.drawing.lines import Line, padded, spread, width_of, wrap
+from unspool_tui.drawing.lines import Line, fit, padded, spread, width_of, wrap
 from unspool_tui.panes.canvas import Canvas, Painted
 from unspool_tui.panes.view import View
 
@@ -39,7 +39,7 @@ class Box(Canvas):
         self.left_edge = ""
         self.rows_drawn = 0
         self._number = number
-        self._pinned = pinned
+        self.pinned = pinned
         self._ready = ready
         self._first_row_at = 1
         self._tab_ends: list[int] = []
@@ -82,7 +82,7 @@ class Box(Canvas):
 
     def _body(self, width: int, height: int) -> list[Painted]:
         view = self.view
-        pinned = list(self._pinned(width))[: height // 2]
+        pinned = list(self.pinned(width))[: height // 2]
         self._first_row_at = 1 + len(pinned)
         view.height = max(1, height - len(pinned))
         view.prepare(width)
@@ -124,7 +124,8 @@ class Box(Canvas):
             line += [(f" {view.title} ", current if view is self.view else "dim")]
             self._tab_ends.append(width_of(line) + bool(self.left_edge))
         room = width - width_of(line) - 4
-        right: Line = [(" ", "text"), *note, (" ─", "rule")] if 0 < width_of(note) <= room else []
+        shown = fit(note, room) if room >= 5 else []
+        right: Line = [(" ", "text"), *shown, (" ─", "rule")] if shown else []
         return spread(line, right, width, ("─", "rule"))
 
     def on_click(self, event: events.Click) -> None:

@@ -73,5 +73,5 @@ class DiffView(ThreadView, ChangesView):
     def note(self) -> Line:
         base = self.cursor.pinned_base
         if base is not None:
-            return [(f"Δ {base} → {self.cursor.step}", "accent")]
+            return [(f"Δ{base}→{self.cursor.step}", "accent")]
         return [(counted(len(self.changes()), "change"), "dim")] if self.changes() else []

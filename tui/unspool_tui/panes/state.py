@@ -57,7 +57,7 @@ class StateView(ThreadView):
     def line(self, row: int, width: int) -> Line:
         shown = self.tree.row(row)
         change = self._changed.get(shown.path)
-        right = self._author(shown.path) if self.shows_authors and not shown.is_gone else []
+        right = self._author(shown.path, width) if self.shows_authors and not shown.is_gone else []
         line = self._name(shown, change, width)
         room = width - width_of(line) - width_of(right)
         line += self._value(shown, change, room)
@@ -134,7 +134,7 @@ class StateView(ThreadView):
             return [(size, "dim"), *more, *first]
         return [(size, "dim"), value_span(value, room - len(size))]
 
-    def _author(self, path: Path) -> Line:
+    def _author(self, path: Path, width: int) -> Line:
         cursor, jobs = self.cursor, self.session.jobs
         changes = cursor.change_list(path)
         if not changes.covers(cursor.step):
@@ -145,4 +145,7 @@ class StateView(ThreadView):
         if step is None:
             return [(" start", "dim")]
         writer = cursor.read(step)
-        return [(f" {one_line(writer.actor or writer.kind, 14)}", "actor"), (f" @{step}", "dim")]
+        return [
+            (f" {one_line(writer.actor or writer.kind, max(4, min(16, width - 30)))}", "actor"),
+            (f" @{step}", "dim"),
+        ]

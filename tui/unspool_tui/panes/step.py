@@ -1,14 +1,16 @@
 """Everything about the step under the cursor."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 from unspool.analysis.blame import cause_of
+from unspool.opening.log import shown_path
 from unspool.replay import kinds
 from unspool.replay.index import facts_at
 from unspool.replay.step import Step, description_of, record_of
 from unspool.values.preview import counted, preview
 from unspool.values.times import duration_text
-from unspool_tui.drawing.lines import Line, at_most, wrap, wrap_line
+from unspool_tui.drawing.lines import Line, at_most, clipped_start, wrap, wrap_line
 from unspool_tui.drawing.values import change_line, content_lines, json_lines, unified_diff_lines
 from unspool_tui.panes.timeline import glyph_of
 from unspool_tui.panes.view import Selected, ThreadPage
@@ -49,11 +51,8 @@ class StepView(ThreadPage):
         yield from self._details(step, width)
         if step.file is not None and record_of(step) is not None:
             line = "" if step.line is None else f":{step.line}"
-            place = f"{step.file}{line}"
-            yield [
-                ("record ", "strong"),
-                (place if len(place) < width - 7 else "…" + place[9 - width :], "dim"),
-            ]
+            place = clipped_start(f"{shown_path(Path(step.file))}{line}", width - 7)
+            yield [("record ", "strong"), (place, "dim")]
             yield from at_most(json_lines(record_of(step), width), _RECORD_LINES)
 
     def _headline(self, step: Step) -> Line:
@@ -85,7 +84,7 @@ class StepView(ThreadPage):
         cause = cause_of(cursor.history, number) if cursor.changes() else None
         if cause and cause.step != number:
             text = f"step {cause.step} (o goes there): {cursor.read(cause.step).summary}"
-            yield "because of" if cause.exact else "probably after", text, "text"
+            yield "because of" if cause.exact else "probable cause", text, "text"
 
     def _content(self, step: Step, width: int) -> Iterator[Line]:
         content = description_of(step).content

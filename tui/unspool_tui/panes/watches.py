@@ -3,7 +3,7 @@
 from unspool.errors import BadPointer
 from unspool.values.equality import equal
 from unspool.values.pointer import lookup, parse_pointer
-from unspool_tui.drawing.lines import Line
+from unspool_tui.drawing.lines import Line, clipped_start
 from unspool_tui.drawing.values import transition, value_span
 from unspool_tui.session.session import Session
 
@@ -21,7 +21,7 @@ def watch_lines(session: Session, width: int) -> list[Line]:
         except BadPointer:
             continue
         old, new = lookup(before, path), lookup(after, path)
-        name = pointer if len(pointer) <= width // 2 else "…" + pointer[-(width // 2) :]
+        name = clipped_start(pointer, width // 2)
         room = width - len(name) - 3
         value = [value_span(new, room)] if equal(old, new) else transition(old, new, room)
         lines.append([("◉ ", "accent"), (f"{name} ", "key"), *value])

@@ -101,8 +101,10 @@ class _BlameView(View):
             return [("(the history has been revised)", "dim")]
         step = cursor.read(entry.step)
         head: Line = [(f"{entry.step:>{len(str(cursor.last))}} ", "dim")]
-        head += [*padded([(step.actor or step.kind, "actor")], 16), (" ", "text")]
-        right: Line = [(" ▲ largest jump", "error")] if row == self._outlier else []
+        head += [*padded([(step.actor or step.kind, "actor")], min(16, width // 4)), (" ", "text")]
+        right: Line = (
+            [(" ▲ largest jump" if width > 50 else " ▲", "error")] if row == self._outlier else []
+        )
         trust = cursor.history.index.trust_at(entry.step).trust
         right += [(f" {trust}", "warning")] if trust != "exact" else []
         change = transition(*entry.sides, width - 24) if entry.sides else [(step.summary, "text")]

@@ -132,7 +132,7 @@ class CompareDialog(Dialog):
                 change = f" ({sign}{shown[2]})" if moved else ""
                 figures += [
                     (f"{name} ", "key"),
-                    (f"{shown[0]} → {shown[1]}", "text"),
+                    (" → ".join(dict.fromkeys(shown[:2])), "text"),
                     (f"{change}  ", "changed"),
                 ]
         names: Line = [*padded([(self._comparison.left.id, "strong")], half), (" │ ", "rule")]

@@ -198,11 +198,17 @@ class DebuggerScreen(Screen[None], inherit_bindings=False):
         loader = session.loader
         progress = (loader.progress(), job and job.progress and job.progress())
         # The clock keeps "silent for" and other threads' live marks from going stale.
-        tallies = (loader.changes_read, progress, len(session.problems), time.time() // 15)
+        tallies: tuple[object, ...] = (
+            loader.changes_read,
+            progress,
+            len(session.problems),
+            time.time() // 15,
+        )
         if cursor is None:
             return *tallies, loader.busy
         link = session.guards[cursor].link
         agent = (link.state, link.request_taken, session.is_live(cursor.timeline))
+        tallies += (session.follower.is_gone(cursor.timeline),)
         return *tallies, *agent, cursor.last
 
     # Keeping up with sources and jobs

@@ -14,7 +14,7 @@ from unspool.values.equality import equal
 from unspool.values.pointer import format_pointer, lookup
 from unspool.values.preview import counted, one_line
 from unspool.values.types import MISSING, Json
-from unspool_tui.drawing.lines import Line, padded, wrap
+from unspool_tui.drawing.lines import Line, clipped_start, padded, wrap
 from unspool_tui.drawing.values import transition, value_span
 from unspool_tui.sanitise import safe_json, visible
 from unspool_tui.screens.dialog import Dialog, Key
@@ -54,7 +54,7 @@ class EditForm(Dialog):
     def __init__(self, title: str, written: Sequence[Change], selected: Path | None) -> None:
         self.list = ChoicesView(title)
         super().__init__(self.list, self._preview_lines)
-        self.edits = Edits()
+        self.edits = self._warned_about = Edits()
         self._offered = list(
             dict.fromkeys([*_leaf_paths(written), *([selected] if selected else [])])
         )
@@ -82,6 +82,7 @@ class EditForm(Dialog):
             Key(("enter", "space"), "edit or choose", self._activate),
             Key(("e",), "edit in $EDITOR", self._edit_chosen_externally),
             Key(("ctrl+s",), self.button.lower(), self.carry_out),
+            Key(("escape",), "", self._leave),
             Key(("v",), "", self._show_preview),
             Key(("tab",), "", lambda: self.list.move(1)),
             Key(("shift+tab",), "", lambda: self.list.move(-1)),
@@ -117,6 +118,16 @@ class EditForm(Dialog):
             ]
         return lines
 
+    def _leave(self) -> None:
+        if self.edits is self._warned_about:
+            self.close()
+        else:
+            self._warned_about = self.edits
+            self.message = (
+                f"Esc again drops your edits. Ctrl+S: {self.button.lower()}.",
+                "warning",
+            )
+
     def _show_preview(self) -> None:
         def lines(width: int) -> Iterator[Line]:
             return (line for text, role in self._preview for line in wrap(text, width, role))
@@ -137,7 +148,7 @@ class EditForm(Dialog):
         yield setting(whole.label, "in $EDITOR", partial(self._edit_externally, whole), whole)
 
     def _value_line(self, path: Path, width: int) -> Line:
-        pointer = format_pointer(path)[-width * 2 // 3 :] or "(all)"
+        pointer = clipped_start(format_pointer(path) or "(all)", width * 2 // 3)
         old, new = lookup(snapshot_of(self.frame).state.value, path), lookup(self._state, path)
         room = width - len(pointer) - 3
         value = [value_span(new, room)] if equal(old, new) else transition(old, new, room)

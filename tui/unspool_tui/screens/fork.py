@@ -92,6 +92,7 @@ class ForkDialog(EditForm):
         plan.save(remember=True)
         self.close()
         if plan.is_log:
+            session.note_own_write(plan.path)
             session.show_file(plan.path, plan.origin)
         session.say(f"Saved {plan.path}  ·  = compares it with its origin", "good")
         if words is not None:

@@ -22,7 +22,11 @@ def arrange(
         return {focused: Area(0, 0, width, height)}
     upper = height * 3 // 5
     if width >= WIDE:
-        left = min(width // 4, 44) if focused == "threads" else min(width // 6, 32)
+        left = (
+            min(width // 4, 44)
+            if focused == "threads"
+            else min(width // 5 if threads > 2 else width // 6, 36)
+        )
         left = left if threads > 1 else 18
         right = (width - left) * 3 // 8
         middle = width - left - right

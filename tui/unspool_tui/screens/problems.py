@@ -1,21 +1,24 @@
 """Damage to the log, and apart from it what looks wrong in the agent's behaviour."""
 
 from functools import partial
+from itertools import groupby, islice
 from pathlib import Path
 
 from unspool.analysis.findings import findings_of
 from unspool.model.problem import Problem
-from unspool_tui.drawing.lines import Line
+from unspool_tui.drawing.lines import Line, wrap
 from unspool_tui.panes.view import Selected
 from unspool_tui.screens.lists import Choice, Picker, heading, viewer
 from unspool_tui.session.cursor import Cursor
 from unspool_tui.session.session import Session
 
 _MOST_LISTED = 5000
+_LINES_IN_FULL = 3
 
 
 def problems_dialog(session: Session, cursor: Cursor) -> Picker:
     picker = Picker("Problems and findings", empty="No damage, and nothing that looks wrong.")
+    picker.box.pinned = partial(_chosen_in_full, picker)
 
     def go(problem: Problem) -> None:
         timeline = session.catalog.timelines.get(problem.thread or "")
@@ -24,9 +27,13 @@ def problems_dialog(session: Session, cursor: Cursor) -> Picker:
         else:
             session.jump(problem.step, timeline)
 
-    problems = session.loader.problems()[:_MOST_LISTED]
-    choices = [heading("In the files")] if problems else []
-    choices += [Choice(_problem_line(problem), partial(go, problem)) for problem in problems]
+    problems = sorted(session.loader.problems(), key=lambda problem: problem.severity != "error")
+    choices: list[Choice] = []
+    for (severity, file), listed in groupby(
+        problems[:_MOST_LISTED], lambda p: (p.severity, p.file)
+    ):
+        choices.append(heading(f"{severity.capitalize()}s in {Path(file).name}"))
+        choices += [Choice(_problem_line(each), partial(go, each), each) for each in listed]
     findings = findings_of(cursor.history)[:_MOST_LISTED]
     choices += [heading(f"In what the agent did ({cursor.timeline.id})")] if findings else []
     for finding in findings:
@@ -35,12 +42,18 @@ def problems_dialog(session: Session, cursor: Cursor) -> Picker:
             (f"step {finding.step} ", "dim"),
             (finding.message, "text"),
         ]
-        choices.append(Choice(line, partial(session.jump, finding.step)))
+        choices.append(Choice(line, partial(session.jump, finding.step), finding))
     picker.list.show(choices)
     return picker
 
 
+def _chosen_in_full(picker: Picker, width: int) -> list[Line]:
+    text = getattr(picker.list.chosen and picker.list.chosen.tag, "message", "")
+    lines = list(islice(wrap(text, width), _LINES_IN_FULL))
+    return lines + [[]] * (_LINES_IN_FULL - len(lines)) if text else []
+
+
 def _problem_line(problem: Problem) -> Line:
     mark = ("  ✗ ", "error") if problem.severity == "error" else ("  ! ", "warning")
-    line = "" if problem.line is None else f":{problem.line}"
-    return [mark, (f"{Path(problem.file).name}{line} ", "dim"), (problem.message, "text")]
+    line = "" if problem.line is None else f"line {problem.line} "
+    return [mark, (line, "dim"), (problem.message, "text")]

@@ -47,6 +47,8 @@ class Prompt(ModalScreen[None]):
         if event.key in ("escape", "ctrl+c") and self.app.screen is self:
             event.stop()
             self.dismiss()
+        elif event.key == "ctrl+s":
+            self._input.post_message(Input.Submitted(self._input, self._input.value))
 
     def on_input_submitted(self, event: Input.Submitted) -> None:
         if self.app.screen is not self:

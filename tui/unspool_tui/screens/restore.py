@@ -43,7 +43,7 @@ class RestoreDialog(EditForm):
         if plan is None:
             self.rebuild()
             return
-        if plan.restoration.action is not None:
+        if plan.restoration.path is None:
             self.close()
             self.app.push_screen(
                 viewer(Selected("Send this action to the host", plan.restoration.action))
@@ -59,6 +59,7 @@ class RestoreDialog(EditForm):
             except Refusal:
                 self.rebuild()
                 raise
+            session.note_own_write(plan.restoration.path)
             session.say(f"Restored. U undoes it; the backup is {backup}", "good")
         self._cursor.move(self._cursor.last)
         self._cursor.following = True

@@ -30,6 +30,8 @@ class Cursor:
         self.following = True
         # The last step that there was when the user last saw the end.
         self.seen_to = history.last
+        # Its file was overwritten, and the user has been taken to the new run.
+        self.succeeded = timeline.retired
         self.pinned_base: int | None = None
         self.search: Search | None = None
         self.filter: Search | None = None

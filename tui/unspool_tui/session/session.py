@@ -12,6 +12,7 @@ from unspool.model.problem import Problem
 from unspool.model.run_state import TERMINAL_STATUSES
 from unspool.opening.follower import Follower
 from unspool.opening.log import Log, shown_path, why_nothing_opened
+from unspool.opening.roots import signature_of
 from unspool.replay.timeline import Timeline
 from unspool.storage.notes import Breakpoint
 from unspool_tui.launch import Launch
@@ -51,6 +52,8 @@ class Session:
         self._wake = wake
         self._cursors: dict[Timeline, Cursor] = {}
         self._chosen_by_user = False
+        self._own_writes: dict[Path, object] = {}
+        self._undone: Path | None = None
         self._awaited_file: Path | None = None
         self._present_at_first: set[Timeline] = set()
         self._recount_at = 0.0
@@ -107,10 +110,18 @@ class Session:
         """Run a process until it ends or the debugger does."""
         self.children.append(Child(command))
 
+    def note_own_write(self, file: Path, *, undoes_restore: bool = False) -> None:
+        """A file that the debugger has just written is not live for that reason."""
+        self._own_writes[file] = signature_of(file)
+        self._undone = file if undoes_restore else None
+
     def is_live(self, timeline: Timeline) -> bool:
         guard = self.guards.get(self._cursors[timeline]) if timeline in self._cursors else None
         if guard and guard.link.state is not None:
             return guard.link.state != "gone"
+        file = Path(timeline.file)
+        if file in self._own_writes and self._own_writes[file] == self.loader.signatures.get(file):
+            return False
         over = timeline.history_so_far.head.run.status in TERMINAL_STATUSES
         return self.follower.is_live(timeline) and not over
 
@@ -153,12 +164,14 @@ class Session:
             self.children.remove(child)
             if child.exit_status:
                 self.fail(f"{child.name} ended with status {child.exit_status}; see {child.output}")
+            elif self.notice and child.name in self.notice.text:
+                self.say(f"{child.name} has finished.  = compares the fork with its origin", "good")
 
     def _choose_thread(self) -> None:
         idle = not self.loader.busy
         if self.cursor and self.cursor.timeline not in self.catalog:
             self.cursor, self._chosen_by_user = None, False
-        if self.cursor and self.cursor.timeline.retired and self.cursor.following:
+        if self.cursor and self.cursor.timeline.retired and not self.cursor.succeeded:
             self._go_to_new_run(self.cursor)
         if not self._chosen_by_user and not self.loader.scanning and self.catalog.timelines:
             self._choose_as_launched(idle=idle)
@@ -204,8 +217,16 @@ class Session:
 
     def _go_to_new_run(self, cursor: Cursor) -> None:
         if successor := self.catalog.successor_of(cursor.timeline):
-            cursor.following = False
+            cursor.succeeded = True
             self.select(successor)
+            if self._undone == Path(successor.file):
+                # The backup of the restored version is kept, so its threads need not be.
+                same_file = (
+                    each for each in self.catalog.timelines.values() if each.file == successor.file
+                )
+                for timeline in [each for each in same_file if each.retired]:
+                    self.catalog.remove(timeline)
+                return
             self.say(f"{successor.start_summary}; the old one is '{cursor.timeline.id}'", "warning")
 
     def _go_to_awaited_file(self, path: Path) -> None:
@@ -226,10 +247,16 @@ class Session:
     def _settle_thread(self, cursor: Cursor, guard: Guard) -> None:
         cursor.keep_place()
         timeline = cursor.timeline
+        if timeline.retired:
+            guard.link.close()  # The agent of the new run is its own thread's to control.
         reading = self.loader.is_reading(timeline)
         if guard.checked_to is None and not reading and self.first_read_done:
             born_live = timeline not in self._present_at_first and cursor.following
-            guard.checked_to = 0 if born_live and self.launch.follow else cursor.last
+            guard.checked_to = (
+                0
+                if born_live and (self.launch.follow or timeline.start_summary != "start")
+                else cursor.last
+            )
             cursor.seen_to = cursor.last
             cursor.place_marks()
         for name, search in (("search", cursor.search), ("filter", cursor.filter)):
@@ -245,6 +272,8 @@ class Session:
             )
             cursor.move(reached)
             cursor.following = True
+        if timeline.retired:
+            return
         feed = self.loader.feeds.get(Path(timeline.file))
         guard.tell_agent(
             feed[1].bytes_read if feed and not reading and self._chosen_by_user else None
