@@ -20,6 +20,7 @@ from formats.tirea.builders import (
 from support import canonical
 from unspool import Thread
 from unspool.replay.step import description_of
+from unspool.values.times import from_unix
 
 
 def inferred(timeline):
@@ -139,3 +140,20 @@ def test_whatever_the_clues_both_lists_keep_their_order(tmp_path):
                 canonical(value.replay_to(index)),
                 "exact",
             )
+
+
+def test_a_tools_timed_patches_stand_where_their_times_put_them(tmp_path):
+    said = [calling("c", id=id_at(0)), result("c", id=id_at(500))]
+    patches = [write("k", at, source="tool:look", timestamp=EPOCH + at) for at in (200, 700)]
+    timeline = opened(tmp_path, thread(said, patches))
+    assert outline(timeline) == ["call c", "p0", "result c", "p1"]
+    assert [description_of(timeline.step(at)).call_id for at in (2, 4)] == ["c", "c"]
+
+
+def test_a_patch_is_not_older_than_the_result_committed_with_it(tmp_path):
+    finished = call_finished("c")
+    finished["patch"]["ops"][0]["value"]["updated_at"] = EPOCH + 200
+    said = [calling("c", id=id_at(0)), result("c", id=id_at(500))]
+    _, answer, patch = opened(tmp_path, thread(said, [finished])).steps()
+    assert patch.time == answer.time == from_unix((EPOCH + 500) / 1000)
+    assert description_of(patch).details["time in the state"] == from_unix((EPOCH + 200) / 1000)

@@ -262,3 +262,9 @@ def test_a_bad_run_record_is_reported(tmp_path, text):
     (problem,) = log.problems
     assert problem.file.endswith("r.json") and problem.message.startswith("bad run record")
     assert log.timeline().last_step == 3
+
+
+def test_a_failed_results_error_is_its_message(tmp_path):
+    text = json.dumps({"tool_name": "tap", "status": "error", "data": None, "message": "Dry"})
+    timeline = opened(tmp_path, thread([message("tool", text, tool_call_id="c")]))
+    assert (timeline.step(1).error, timeline.at(1).messages[0].content) == ("Dry", text)

@@ -5,7 +5,7 @@ from itertools import islice
 from unspool.formats.describing import describe_message, write_summary
 from unspool.formats.tirea import runtime
 from unspool.formats.tirea.clues import CLEANUP_SOURCE, Clues, clues_in, ops_of
-from unspool.formats.tirea.messages import INTERNAL, envelope_of, read_message
+from unspool.formats.tirea.messages import INTERNAL, envelope_of, read_message, result_words
 from unspool.formats.tirea.notes import Note
 from unspool.formats.tirea.runtime import Run
 from unspool.replay.fold import Description
@@ -63,10 +63,7 @@ def _describe_message(record: Json) -> Description:
 
 
 def _result_words(result: JsonObject) -> str:
-    data, status = result.get("data"), result["status"]
-    said = one_line(lenient(result, "message", str) or "")
-    shown = "" if data is None else one_line(data) if type(data) is str else preview(data)
-    words = " ".join(filter(None, [said, shown]))
+    words, status = result_words(result), result["status"]
     if status == "success":
         return words or "(no data)"
     return one_line(f"{status}: {words}" if words else status)
@@ -79,10 +76,14 @@ def _describe_patch(record: Json, note: Note) -> Description:
     summary = "; ".join(filter(None, parts)) or write_summary(list(map(_as_write, ops)))
     if said := lenient(record, "description", str):
         summary = f"{one_line(said, 80)}: {summary}"
-    labels = {"patch id": lenient(record, "id", str), "source": clues.source}
+    labels = {
+        "patch id": lenient(record, "id", str),
+        "source": clues.source,
+        "time in the state": _time(clues.time) if note.not_before else None,
+    }
     return Description(
         one_line(summary, 400),
-        _time(clues.time),
+        _time(note.not_before or clues.time),
         clues.tool or clues.source,
         [clues.tool] if clues.tool else (),
         clues.call_id or note.call_id,

@@ -2,7 +2,7 @@
 
 from unspool.errors import BadRecord, PatchError
 from unspool.formats.tirea import runtime
-from unspool.formats.tirea.messages import read_message
+from unspool.formats.tirea.messages import envelope_of, read_message, result_words
 from unspool.formats.tirea.notes import Note
 from unspool.formats.tirea.runtime import Run
 from unspool.model.detached import peek
@@ -46,6 +46,10 @@ def _fold_message(doc: Doc, record: Json, note: Note) -> int:
         raise BadRecord(note.unreadable)
     message = read_message(record)
     kind = doc.add_message(message)
+    if message.is_error and doc.index is not None:
+        # The failure was noted with the message's text, which is the whole envelope.
+        cause = result_words(envelope_of(message.content) or {}) or "the call failed"
+        doc.index.failures[-1] = doc.index.failures[-1]._replace(message=cause)
     if message.role == "custom":
         doc.remark(f"tirea cannot load a thread with the role '{clip(message.name or '', 40)}'")
         kind = kinds.UNKNOWN

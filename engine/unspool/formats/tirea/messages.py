@@ -4,8 +4,8 @@ from unspool.errors import BadRecord
 from unspool.model.detached import Shared
 from unspool.model.message import Message, ToolCall
 from unspool.values.codec import parse_embedded
-from unspool.values.fields import as_object, optional, present, required, without_nulls
-from unspool.values.preview import preview
+from unspool.values.fields import as_object, lenient, optional, present, required, without_nulls
+from unspool.values.preview import one_line, preview
 from unspool.values.types import Json, JsonObject
 
 DIALECT = "tirea"
@@ -41,6 +41,13 @@ def envelope_of(content: str) -> JsonObject | None:
     result = parse_embedded(content)
     wrapped = type(result) is dict and "tool_name" in result and type(result.get("status")) is str
     return result if wrapped else None
+
+
+def result_words(result: JsonObject) -> str:
+    """What an envelope says, without its status."""
+    data, said = result.get("data"), one_line(lenient(result, "message", str) or "")
+    shown = "" if data is None else one_line(data) if type(data) is str else preview(data)
+    return " ".join(filter(None, [said, shown]))
 
 
 def _read_call(call: Json) -> ToolCall:

@@ -19,6 +19,8 @@ class Note(NamedTuple):
     call_id: str | None = None
     replaced: tuple[tuple[int, Json], ...] = ()
 
+    # A patch with no time of its own: that of the message before it, if later than its clue's.
+    not_before: int | None = None
     # A message: it is the first, or the last, of those whose patches are gone.
     loses_state: bool = False
     reaches_base: bool = False

@@ -165,16 +165,14 @@ def _guess(
 
 
 def _by_time(talk: Conversation, tool: str | None, count: int, limit: int) -> Place:
-    """A tool writes a little before or after its result is made; either way, show it after."""
+    """A tool writes a little before or after its result is made; that result names its call."""
     own = talk.results_of_tool.get(tool, []) if tool else []
     replies_before = bisect_left(talk.replies, count)
     turn_start = talk.replies[replies_before - 1] if replies_before else 0
     turn_end = min(limit, _next(talk.replies, count) or limit)
     at = bisect_left(own, count)
     near = [each for each in own[max(at - 1, 0) : at + 1] if turn_start <= each < turn_end]
-    if not near:
-        return Place(count, BY_TIME)
-    return Place(max(count, near[0] + 1), BY_TIME, talk.messages[near[0]]["tool_call_id"])
+    return Place(count, BY_TIME, talk.messages[near[0]]["tool_call_id"] if near else None)
 
 
 def _fill_gaps(places: list[Place | None], end: int) -> list[Place]:

@@ -51,6 +51,7 @@ class TrackedThread:
         # For each of `_messages`, whether it could be read and so is in the conversation.
         self._readable = bytearray()
         self._run_id: str | None = None
+        self._said_at: int | None = None
         self._last_steps: dict[str, tuple[int, int | None]] = {}
         self._endings: dict[int, Run] = {}
 
@@ -147,7 +148,7 @@ class TrackedThread:
         step, mark = lenient(restored, "step", int), lenient(restored, "fingerprint", str)
         target = find_again(history, step, mark) if is_restore and step is not None else None
         del self._messages[kept:], self._readable[kept:]
-        self._run_id = None
+        self._run_id = self._said_at = None
         note = note._replace(part="restore", kept=sum(self._readable), target=target)
         history.add(self._keep_header(version), version.header, note)
 
@@ -214,7 +215,8 @@ class TrackedThread:
         message = news.items[at]
         self._run_id = runtime.run_id_of(message) or self._run_id
         self._messages.append(message)
-        self._readable.append(self._add(news, at, note, runtime.time_in_id(message)))
+        self._said_at = runtime.time_in_id(message)
+        self._readable.append(self._add(news, at, note, self._said_at))
         return self._pause()
 
     def _add_patch(self, news: _News, at: int, clues: Clues, place: Place) -> Work:
@@ -223,6 +225,10 @@ class TrackedThread:
             self._run_id = clues.run.id
         self._patches.append(patch)
         note = Note("patch", place.inferred, call_id=place.call_id, replaced=self._replaced(patch))
+        # A call ends, and a run starts, a moment before the message that is committed with it.
+        is_early = clues.time is not None and clues.time < (self._said_at or 0)
+        if is_early and not runtime.whole(patch, "timestamp"):
+            note = note._replace(not_before=self._said_at)
         self._add(news, at, note, clues.time, in_run=clues.source != CLEANUP_SOURCE)
         return self._pause()
 

@@ -19,7 +19,7 @@ from unspool.model.message import Message
 from unspool.sources.decoding import decode_whole
 from unspool.sources.open_file import describe_os_error
 from unspool.values.fields import lenient, without_nulls
-from unspool.values.preview import clip, counted, type_name
+from unspool.values.preview import clip, counted, preview, type_name
 from unspool.values.types import JsonObject
 
 # Metadata that describes the source's own file, or its place in the runtime.
@@ -83,16 +83,17 @@ def _id_for(path: Path, draft: Draft) -> str:
     thread_id = path.name.removesuffix(".json")
     if thread_id == path.name:
         raise Refusal(f"{path}: tirea loads a thread from ID.json, so the name must end in .json")
-    if draft.id_was_chosen and draft.id != thread_id:
+    wanted = draft.id if draft.id_was_chosen else thread_id
+    unusable = any(unicodedata.category(each) in ("Cc", "Cs") or each in "/\\" for each in wanted)
+    if unusable or not wanted.strip() or ".." in wanted:
         raise Refusal(
-            f"{path}: a tirea thread's id must equal its file's name, and '{clip(draft.id, 80)}' "
-            f"is not '{thread_id}'"
+            f"{path}: {preview(wanted, 80)} would be the thread's id, and a tirea id must not be "
+            "blank or contain /, \\, .. or control characters"
         )
-    unusable = any(unicodedata.category(each) in ("Cc", "Cs") for each in thread_id)
-    if unusable or not thread_id.strip() or "\\" in thread_id or ".." in thread_id:
+    if wanted != thread_id:
         raise Refusal(
-            f"{path}: the name becomes the thread's id, and a tirea id must not be blank or "
-            "contain /, \\, .. or control characters"
+            f"{path}: a tirea thread's id must equal its file's name, so save this fork as "
+            f"{clip(wanted, 80)}.json"
         )
     return thread_id
 
