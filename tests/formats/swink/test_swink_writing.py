@@ -222,3 +222,14 @@ def test_the_usual_folders_are_in_the_config_folder(private_home):
         ("swink-agent", "checkpoints"),
     ]
     assert all(folder.is_relative_to(private_home) for folder in folders)
+
+
+@pytest.mark.parametrize(
+    ("name", "chosen", "rule"),
+    [("", "a/b", "or hold"), ("", "a:b", "or hold"), ("f.json", "g", "save this fork as g.json")],
+)
+def test_a_chosen_id_is_kept_or_refused(tmp_path, name, chosen, rule):
+    source = save(tmp_path, checkpoint("a", [user("Hello")]))
+    with pytest.raises(Refusal, match=rule):
+        forked(source, tmp_path / name, id=chosen)
+    assert forked(source, tmp_path, id="g")[0]["id"] == "g"

@@ -32,7 +32,7 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def write_fork(draft: Draft, path: Path) -> Written:
-    checkpoint_id = _id_for(path)
+    checkpoint_id = _id_for(path, draft)
     messages = [*draft.context, *draft.messages]
     data = _checkpoint(checkpoint_id, draft, messages)
     inherited = draft.source.metadata if _newest(draft.source) else {}
@@ -85,16 +85,22 @@ def queue_caveats(source: Timeline) -> Iterator[str]:
         yield "The messages that were queued when the agent paused are not carried over."
 
 
-def _id_for(path: Path) -> str:
+def _id_for(path: Path, draft: Draft) -> str:
     checkpoint_id = path.name.removesuffix(".json")
     if checkpoint_id == path.name:
         raise Refusal(
             f"{path}: swink loads a checkpoint from ID.json, so the name must end in .json"
         )
-    if not checkpoint_id or _FORBIDDEN_IN_ID.search(checkpoint_id):
+    wanted = draft.id if draft.id_was_chosen else checkpoint_id
+    if not wanted or _FORBIDDEN_IN_ID.search(wanted):
         raise Refusal(
-            f"{path}: the file's name is the checkpoint's id, which must not be empty or hold "
-            "'/', '\\', '..', ':' or a control character"
+            f"{path}: {preview(wanted, 80)} would be the checkpoint's id, which must not be empty "
+            "or hold '/', '\\', '..', ':' or a control character"
+        )
+    if wanted != checkpoint_id:
+        raise Refusal(
+            f"{path}: swink loads a checkpoint by its file's name, so save this fork as "
+            f"{clip(wanted, 80)}.json"
         )
     if policy_place(checkpoint_id):
         raise Refusal(
