@@ -17,6 +17,7 @@ from formats.ahp.script import (
     turn,
 )
 from support import FIXTURES, ROOT, run_cli
+from unspool.analysis.findings import findings_of
 from unspool.branching.edits import Edits
 from unspool.branching.fork import ForkRequest, plan_fork
 from unspool.branching.restore import plan_restore
@@ -240,3 +241,41 @@ def test_decisions_name_the_tool_that_they_are_about():
     shown = [step.summary for step in unspool.open(DEMO).timeline().steps()]
     assert shown[24:26] == ["proposes: approved edit", "approved edit"]
     assert shown[39] == "rejected (the call is not waiting for approval): denied edit"
+
+
+def test_a_chat_goes_by_its_first_prompt_until_it_has_a_title(tmp_path):
+    script = two_turns()
+    script.subscribe(NEW, chat_state(NEW, turns=[turn("t", "Two\nlines", "Yes")]))
+    log = script.open(tmp_path)
+    assert (log.timeline(CHAT).title, log.timeline(NEW).title) == ("First", "Two lines")
+    script.act(SESSION, "session/chatUpdated", chat=CHAT, changes={"title": "Sums"})
+    assert script.open(tmp_path).timeline(CHAT).title == "Sums"
+
+
+def test_the_only_chat_is_taken_where_no_default_is_named(tmp_path):
+    script = Script()
+    script.initialize()
+    script.subscribe(CHAT, chat_state())
+    assert script.open(tmp_path).timeline().id == CHAT
+    script.subscribe(SESSION, session_state(defaultChat=None))
+    assert script.open(tmp_path).timeline().id == CHAT
+    script.act(SESSION, "session/chatAdded", summary=summary(NEW))
+    script.subscribe(NEW, chat_state(NEW))
+    with pytest.raises(unspool.UnspoolError, match=f"{CHAT}, {NEW}"):
+        script.open(tmp_path).timeline()
+    script.act(SESSION, "session/defaultChatChanged", defaultChat=NEW)
+    assert script.open(tmp_path).timeline().id == NEW
+
+
+@pytest.mark.parametrize(
+    ("tools", "finding"), [(["view"], "tool error from view"), (["view", "edit"], "tool error")]
+)
+def test_a_snapshot_names_the_tools_that_failed_in_it(tmp_path, tools, finding):
+    failed = {"status": "completed", "success": False, "error": {"message": "No"}}
+    calls = [{"toolCallId": tool, "toolName": tool, **failed} for tool in tools]
+    parts = [{"kind": "toolCall", "toolCall": call} for call in calls]
+    script = connected(chat=chat_state(turns=[turn("t", "Go", "", responseParts=parts)]))
+    timeline = script.open(tmp_path).timeline()
+    assert timeline.step("end").summary.endswith(f"failed calls of {', '.join(tools)}")
+    assert all(each.message.startswith(finding) for each in findings_of(timeline.history))
+    assert len(findings_of(timeline.history)) == len(tools)

@@ -130,7 +130,20 @@ def _describe_response(record: JsonObject, note: Note) -> Description:
     # What a result holds for other channels is found at their own steps.
     if type(result) is dict and note.method in ("initialize", "reconnect"):
         result = {key: result[key] for key in result if key not in ("snapshots", "actions")}
-    return Description(words, content=[result if error is None else error], details=details)
+    content = [result if error is None else error]
+    tools = _failed_tools(wire.snapshot_in(result)["state"]) if note.is_snapshot else []
+    if tools:
+        words += f"; failed calls of {', '.join(tools)}"
+    # A step's errors are put down to its first tool, which would be false of any other's.
+    named = tools if len(tools) == 1 else ()
+    return Description(words, tools=named, content=content, details=details)
+
+
+def _failed_tools(state: Json) -> list[str]:
+    turns = [*objects_in(state, "turns"), state.get("activeTurn")]
+    calls = (messages.call_in(part) for turn in turns for part in objects_in(turn, "responseParts"))
+    failed = (each for each in calls if each and messages.is_over(each) and messages.fails(each))
+    return list(dict.fromkeys(lenient(each, "toolName", str) or "tool" for each in failed))
 
 
 def _latency(note: Note) -> str | None:

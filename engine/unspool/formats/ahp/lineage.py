@@ -5,13 +5,14 @@ import re
 from dataclasses import dataclass, replace
 
 from unspool.formats.ahp import turn_marks
-from unspool.formats.ahp.messages import turn_messages
+from unspool.formats.ahp.messages import prompt_in, turn_messages
 from unspool.formats.ahp.wire import ROOTS, header_of, objects_in, uri_text
 from unspool.model.chats import FORK, SIDE_CHAT
 from unspool.model.message import Message
 from unspool.model.origin import Origin
 from unspool.replay.timeline import Timeline
 from unspool.values.fields import lenient, without_nulls
+from unspool.values.preview import one_line
 from unspool.values.types import Json, JsonObject
 
 _VS_CODE_CHAT = re.compile(r"ahp-chat://([^/]+)/([A-Za-z0-9_-]+)(?:/.*)?")
@@ -28,6 +29,8 @@ class _Facts:
     # The chat whose tool call started this sub-agent.
     caller: str | None = None
     title: str | None = None
+    # The first prompt, which stands in for a title.
+    prompt: str | None = None
     origin: Origin | None = None
     context: tuple[Message, ...] = ()
     is_default: bool = False
@@ -38,6 +41,8 @@ class Lineage:
         self._threads = threads
         self._facts: dict[str, _Facts] = {}
         self._defaults: dict[str, str | None] = {}
+        # Until the log names a default, any chat is a better guess than the root or a session.
+        self._has_named_default = False
         # By source: the forks and side chats whose turn it has not shown yet.
         self._unplaced: dict[str, list[str]] = {}
 
@@ -62,10 +67,13 @@ class Lineage:
         # A chat's own title is never updated; its session has the current one.
         title = lenient(header_of(state), "title", str)
         facts.title = (facts.title or title) if facts.is_chat else (title or facts.title)
+        self._read_prompts(uri, [*objects_in(state, "turns"), state.get("activeTurn")])
         self._place_waiting(uri)
         self._show(uri)
 
     def read_action(self, uri: str, kind: str, action: JsonObject) -> None:
+        if kind in ("chat/turnStarted", "session/turnStarted"):
+            self._read_prompts(uri, [action])
         if kind == "session/chatAdded":
             self._read_summary(uri, action.get("summary"), is_new=True)
         elif kind == "session/chatUpdated" and (chat := uri_text(action.get("chat"))):
@@ -104,6 +112,13 @@ class Lineage:
     def _adopt(self, session: str | None, uri: str | None) -> None:
         if session is not None and uri is not None:
             self._about(uri).session = session
+            self._show(uri)
+
+    def _read_prompts(self, uri: str, turns: list[Json]) -> None:
+        facts = self._about(uri)
+        if facts.prompt is None:
+            texts = (one_line(lenient(prompt_in(each), "text", str) or "", 80) for each in turns)
+            facts.prompt = next(filter(None, texts), None)
             self._show(uri)
 
     def _read_summary(self, session: str, summary: Json, *, is_new: bool) -> None:
@@ -156,11 +171,16 @@ class Lineage:
 
     def _show(self, uri: str) -> None:
         timeline, facts = self._threads.get(uri), self._about(uri)
+        if facts.is_default and not self._has_named_default:
+            self._has_named_default = True
+            for each in self._threads.values():
+                each.is_default = False
+        stands_in = facts.is_chat and facts.caller is None and not self._has_named_default
         if timeline is not None:
-            timeline.title = facts.title or None
+            timeline.title = facts.title or facts.prompt
             timeline.parent = facts.caller or facts.session
             timeline.origin, timeline.context = facts.origin, facts.context
-            timeline.is_default = facts.is_default
+            timeline.is_default = facts.is_default or stands_in
             timeline.metadata = without_nulls({"session": facts.session if facts.is_chat else None})
 
 

@@ -108,6 +108,10 @@ def is_over(call: JsonObject) -> bool:
     return call.get("status") in ("completed", "cancelled")
 
 
+def fails(call: JsonObject) -> bool:
+    return call.get("success") is False
+
+
 def is_open_question(part: Json) -> bool:
     return lenient(part, "kind", str) == "inputRequest" and part.get("response") is None
 
@@ -127,7 +131,7 @@ def _result_message(call: JsonObject, made: ToolCall) -> Message:
         cancellation_text(call) if call["status"] == "cancelled" else result_text(call),
         tool_call_id=made.id,
         name=made.name,
-        is_error=call.get("success") is False,
+        is_error=fails(call),
         dialect=DIALECT,
         native=Shared(call),
     )
