@@ -290,3 +290,24 @@ def test_a_large_object_is_right_when_only_its_changed_parts_are_decoded(path, o
     timeline = unspool.open(saver.done()).timeline()
     frames = (timeline.at(f"checkpoint:c{number:05}") for number in range(60))
     assert [canonical(frame.value("/table")) for frame in frames] == expected
+
+
+@pytest.mark.parametrize("secret", ["hunter2", 4711, {"pin": 4711}, b"hunter2"])
+def test_a_secret_of_any_type_is_masked(path, secret):
+    values = {"key": ext(0, "pydantic.types", "Secret", secret)}
+    timeline = unspool.open(Saver(path).put(0, values).done()).timeline()
+    assert timeline.at("end").state == {"key": "**********"}
+
+
+def test_branches_of_a_delta_channel_may_use_the_same_message_id(path):
+    saver = Saver(path)
+    # Each row: a checkpoint, its parent, and the text and id of the message written from it.
+    rows = [(0, None, "a", "x"), (1, 0, "b", "y"), (2, 1, "c", "z"), (3, 2, "d", "x")]
+    rows += [(4, 3, "e", "w"), (5, 4, "", ""), (6, 1, "f", "z"), (7, 6, "", "")]
+    for number, parent, text, identity in rows:
+        saver.put(number, parent=parent, deltas={"messages": number or None})
+        if text:
+            saver.write(number, "talk", messages=[said("human", text, identity)])
+    timelines = unspool.open(saver.done()).timelines.values()
+    texts = ["".join(message.content for message in each.at("end").messages) for each in timelines]
+    assert texts == ["abf", "dbce"]

@@ -150,6 +150,8 @@ class Decoder:
         if 0 <= code < NUMPY_ARRAY:
             payload = self.unpack(data)
             match payload.value:
+                case [str(module), str(name), _, *_] if code == 0 and name.startswith("Secret"):
+                    return Decoded(MASK, {None: f"{module}.{name}"})
                 case [str(module), str(name), _, *_]:
                     return typed_object(module, name, payload.part(2))
             raise BadRecord(f"an object (extension {code}) does not name its class")

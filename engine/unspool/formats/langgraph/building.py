@@ -62,7 +62,7 @@ class Builder:
         ran = nodes_that_ran(parent.outline, node.outline) if parent else []
         writes = writes_on(parent, space, self._database, self._decoder, ran)
         earlier_ops = _ops(node)
-        node.records = Superstep(node, saved, before.state, writes).records()
+        node.records = Superstep(node, saved, before, writes).records()
         self._remember(node, saved.values)
         if parent and parent.parent and len(parent.parent.children) == 1:
             self._recent.pop(parent.parent, None)

@@ -38,11 +38,16 @@ def channel_changes(channel: str, before: Json, after: Json, *, itemised: bool) 
     return list(diff(before, after, (channel,)))
 
 
-def message_changes(channel: str, before: Json, after: list[Json]) -> list[Change]:
-    """Changes of whole messages, matched by id, so that dropping an old one shifts nothing."""
+def message_changes(
+    channel: str, before: Json, after: list[Json], *, extended: bool = False
+) -> list[Change]:
+    """Changes of whole messages, matched by id, so that dropping an old one shifts nothing.
+
+    Pass `extended` if `after` is known to start with `before`.
+    """
     if type(before) is not list:
         return [Change((channel,), before, []), *message_changes(channel, [], after)]
-    if len(after) >= len(before) and all(map(is_, before, after)):
+    if extended or (len(after) >= len(before) and all(map(is_, before, after))):
         return [Change((channel, at), MISSING, after[at]) for at in range(len(before), len(after))]
     pairs = _same_messages(before, after)
     kept_old, kept_new = {old for old, _ in pairs}, {new for _, new in pairs}

@@ -58,6 +58,8 @@ class Values:
     state: JsonObject = field(default_factory=dict)
     packed: dict[str, bytes] = field(default_factory=dict)
     types: TypeTree = field(default_factory=dict)
+    # By delta channel: see `Rebuilt.ids`.
+    message_ids: dict[str, set[str | None]] = field(default_factory=dict)
 
 
 @dataclass(slots=True)

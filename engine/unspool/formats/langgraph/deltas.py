@@ -1,8 +1,6 @@
 """Rebuilding a delta channel from its writes. The real reducer is the graph's, and is not here."""
 
 from collections.abc import Iterable
-from contextlib import suppress
-from itertools import repeat
 from typing import NamedTuple
 
 from unspool.formats.langgraph.messages import as_object_fields, is_message, message_id
@@ -17,28 +15,38 @@ class Rebuilt(NamedTuple):
     value: Json
     # Why the value may be wrong, if it may.
     doubt: str | None
+    # At least the ids of its messages. One set grows along a chain, so that no link lists them.
+    ids: set[str | None] | None = None
+    # The value is the one that it was rebuilt from, with messages added at the end.
+    extends_start: bool = False
 
 
 def rebuild(channel: str, start: Rebuilt, writes: Iterable[Decoded]) -> Rebuilt:
-    value, doubt = start
+    value, doubt, ids, _ = start
     batch: list[Json] = []
     for write in writes:
         if (replacement := overwriting(write)) is not MISSING:
             value, doubt, batch = MISSING if replacement is None else replacement, None, []
+            ids = None
         elif label := opaque_label(write.value):
             doubt = f"a write to the delta channel '{channel}' is {label}"
         else:
             batch.append(write.value)
     if not batch:
-        return Rebuilt(value, doubt)
+        return Rebuilt(value, doubt, ids)
     items = [item for write in batch for item in (write if type(write) is list else [write])]
     known = value if type(value) is list else []
     if channel == "messages" or any(map(is_message, [*known[:1], *items])):
-        value, is_sure = _with_messages(known, items)
+        ids = set(map(message_id, known)) if ids is None else ids
+        named = set(map(message_id, items)) - {None}
+        only_adds = ids.isdisjoint(named) and "__remove_all__" not in named
+        ids |= named
+        extends_start = only_adds and value is start.value
+        value, is_sure = _with_messages(known, items, only_adds=only_adds)
     else:
-        value, is_sure = _guessed(value, batch, items), False
+        value, is_sure, ids, extends_start = _guessed(value, batch, items), False, None, False
     guess = f"the delta channel '{channel}' is inferred from its writes, without its reducer"
-    return Rebuilt(value, doubt or (None if is_sure else guess))
+    return Rebuilt(value, doubt or (None if is_sure else guess), ids, extends_start)
 
 
 def overwriting(write: Decoded) -> Json:
@@ -53,10 +61,13 @@ def overwriting(write: Decoded) -> Json:
     return MISSING
 
 
-def _with_messages(known: list[Json], items: list[Json]) -> tuple[list[Json], bool]:
+def _with_messages(
+    known: list[Json], items: list[Json], *, only_adds: bool
+) -> tuple[list[Json], bool]:
     """The merged messages, and whether every write was one that a messages reducer explains."""
     merged = known.copy()
-    places = _places(known, items)
+    listed = () if only_adds else enumerate(known)
+    places = {message_id(item): at for at, item in listed if message_id(item)}
     removed, is_sure = False, str not in map(type, items)
     for item in items:
         identity = message_id(item)
@@ -70,15 +81,6 @@ def _with_messages(known: list[Json], items: list[Json]) -> tuple[list[Json], bo
         else:
             is_sure = False  # The reducer gave the message an id that the file does not have.
     return ([item for item in merged if item is not MISSING] if removed else merged), is_sure
-
-
-def _places(known: list[Json], items: list[Json]) -> dict[str | None, int]:
-    """Where the known messages stand, by id; empty if no item names one of them."""
-    # Nearly every write only appends, and this finds that out without a loop in Python.
-    with suppress(TypeError):
-        if set(map(message_id, items)).isdisjoint(map(dict.get, known, repeat("id"))):
-            return {}
-    return {message_id(item): at for at, item in enumerate(known) if message_id(item)}
 
 
 def _guessed(value: Json, batch: list[Json], items: list[Json]) -> Json:

@@ -16,7 +16,7 @@ from unspool.formats.langgraph.changes import (
     message_changes,
     patched,
 )
-from unspool.formats.langgraph.checkpoint import Outline, Saved
+from unspool.formats.langgraph.checkpoint import Outline, Saved, Values
 from unspool.formats.langgraph.database import WriteRow
 from unspool.formats.langgraph.messages import is_message
 from unspool.formats.langgraph.records import Author, write_records
@@ -42,8 +42,11 @@ def nodes_that_ran(start: Outline, end: Outline) -> list[str]:
 class Superstep:
     """Sets `node`'s conversation and doubts, and completes the state in `saved`."""
 
-    def __init__(self, node: Node, saved: Saved, before: JsonObject, writes: Writes) -> None:
-        self._node, self._saved, self._before, self._writes = node, saved, before, writes
+    def __init__(self, node: Node, saved: Saved, before: Values, writes: Writes) -> None:
+        self._node, self._saved, self._before, self._writes = node, saved, before.state, writes
+        self._message_ids = before.message_ids
+        # The delta channels whose writes only added messages at the end.
+        self._extended: set[str] = set()
         self._start = node.parent.outline if node.parent else Outline()
         self._outline = outline = saved.outline
         self._ran_nodes = outline.source in ("loop", None)
@@ -107,12 +110,17 @@ class Superstep:
             doubt = node.parent.doubts.get(channel) if node.parent else None
             if self._start.hidden or (not rows and version != self._start.deltas.get(channel)):
                 doubt = f"writes to the delta channel '{channel}' are missing"
-            start = deltas.Rebuilt(self._before.get(channel, MISSING), doubt)
-            value, doubt = deltas.rebuild(channel, start, map(self._writes.decoded, rows))
-            if value is not MISSING:
-                values.state[channel] = value
-            if doubt is not None:
-                node.doubts[channel] = doubt
+            old, ids = self._before.get(channel, MISSING), self._message_ids.get(channel)
+            start = deltas.Rebuilt(old, doubt, ids)
+            rebuilt = deltas.rebuild(channel, start, map(self._writes.decoded, rows))
+            if rebuilt.value is not MISSING:
+                values.state[channel] = rebuilt.value
+            if rebuilt.doubt is not None:
+                node.doubts[channel] = rebuilt.doubt
+            if rebuilt.ids is not None:
+                values.message_ids[channel] = rebuilt.ids
+            if rebuilt.extends_start:
+                self._extended.add(channel)
 
     def _doubt(self) -> str | None:
         if self._outline.hidden:
@@ -140,7 +148,9 @@ class Superstep:
                 if is_new_conversation or not equal(old, new):
                     yield channel, [Change((channel,), old, new)]
             elif old is not new:
-                yield channel, message_changes(channel, old, new)
+                is_rebuilt = before is self._before and after is self._saved.values.state
+                extended = is_rebuilt and channel in self._extended
+                yield channel, message_changes(channel, old, new, extended=extended)
 
     def _node_records(self, after: JsonObject) -> list[JsonObject]:
         shares: defaultdict[int | None, list[Change]] = defaultdict(list)
