@@ -382,3 +382,19 @@ def test_other_json_with_a_type_is_not_claimed(tmp_path):
     write_lines(tmp_path / "shapes.json", [{"type": "CUSTOM", "sides": 5}])
     with pytest.raises(SourceError, match="holds no logs"):
         unspool.open(tmp_path)
+
+
+@pytest.mark.parametrize("kind", ["TOOL_CALL_ARGS", "TOOL_CALL_CHUNK"])
+def test_whole_arguments_show_though_the_stream_breaks_off(tmp_path, kind):
+    events = [{"type": "TOOL_CALL_START", "toolCallId": "c", "toolCallName": "sow"}]
+    events += [{"type": kind, "toolCallId": "c", "delta": each} for each in ('{"a":[1]', "}\n")]
+    timeline = unspool.open(write_lines(tmp_path / "cut.jsonl", events)).timeline()
+    arguments = [timeline.at(step).messages[0].tool_calls[0].arguments for step in (2, 3)]
+    assert arguments == [None, {"a": [1]}]
+
+
+def test_long_chunked_arguments_show_once_the_next_call_starts(tmp_path):
+    chunk = {"type": "TOOL_CALL_CHUNK", "toolCallName": "sow"}
+    events = [chunk | {"toolCallId": each, "delta": f'{{"a":"{each * 5000}"}}'} for each in "cd"]
+    frame = unspool.open(write_lines(tmp_path / "long.jsonl", events)).timeline().at("end")
+    assert frame.messages[0].tool_calls[0].arguments == {"a": "c" * 5000}

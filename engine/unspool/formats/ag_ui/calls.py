@@ -1,13 +1,13 @@
 """Tool calls and their results.
 
 The scratch memory holds `arguments`, the text so far of each open call, and `waiting`, this run's
-calls that have no result. The text reaches the message when the call ends, since parsing it at each
-piece would be quadratic.
+calls that have no result. The text reaches the message when it is whole or the call ends, since
+parsing it at each piece would be quadratic.
 """
 
 from unspool.errors import BadRecord
 from unspool.formats.ag_ui import conversation, texts
-from unspool.formats.ag_ui.messages import from_protocol, native_of, protocol_call
+from unspool.formats.ag_ui.messages import arguments_in, from_protocol, native_of, protocol_call
 from unspool.replay import kinds
 from unspool.replay.doc import Doc
 from unspool.values.fields import optional, without_nulls
@@ -15,7 +15,8 @@ from unspool.values.types import JsonObject
 
 _UNKNOWN_TOOL = "(unknown tool)"
 _RUNNING = ("CallingModel", "WaitingForTools")
-# Chunks have no end event, so arguments up to this length are parsed whenever they may be whole.
+# Chunks have no end event and a stream may break off, so arguments up to this length are parsed
+# whenever they may be whole.
 _SHORT_ARGUMENTS = 4096
 
 
@@ -54,12 +55,13 @@ def chunk(doc: Doc, event: JsonObject) -> int:
         raise BadRecord("TOOL_CALL_CHUNK: 'toolCallId' is missing, and no call is open")
     tool, piece = optional(event, "toolCallName", str), optional(event, "delta", str) or ""
     starts = starts_call(doc, call_id, tool)
+    earlier = doc.scratch.value["current"].get(texts.lane(event))
+    if earlier != call_id and earlier in doc.scratch.value["arguments"]:
+        _settle(doc, earlier)
     if tool is not None and starts:
         _open(doc, call_id, tool, event)
     doc.scratch.set(("current", texts.lane(event)), call_id)
     _extend(doc, call_id, piece, event)
-    if piece.endswith("}") and len(doc.scratch.value["arguments"][call_id]) <= _SHORT_ARGUMENTS:
-        _settle(doc, call_id)
     return kinds.CALL if starts else kinds.DELTA
 
 
@@ -127,6 +129,10 @@ def _extend(doc: Doc, call_id: str, piece: str, event: JsonObject) -> None:
         else:
             doc.scratch.set(("arguments", call_id), known["function"]["arguments"])
     doc.scratch.append_text(("arguments", call_id), piece)
+    if piece.rstrip().endswith(("}", "]")):
+        text = doc.scratch.value["arguments"][call_id]
+        if len(text) <= _SHORT_ARGUMENTS and type(arguments_in(text)) is not str:
+            _settle(doc, call_id)
 
 
 def _settle(doc: Doc, call_id: str) -> None:
