@@ -113,6 +113,14 @@ def take_result(doc: Doc, call_id: str, *, failed: bool, change: str | None = No
     return None if tool is None else str(tool)
 
 
+def add_result(doc: Doc, result: Message, in_short: Callable[[str], str]) -> None:
+    """`in_short` takes the wrapping off a failed result's text, for the step's error."""
+    doc.add_message(result)
+    if result.is_error and doc.index is not None:
+        cause = one_line(in_short(result.content), 400) or "the call failed"
+        doc.index.failures[-1] = doc.index.failures[-1]._replace(message=cause)
+
+
 def stop_waiting(doc: Doc) -> None:
     if doc.scratch.get(("waiting",)):
         doc.scratch.set(("waiting",), {})

@@ -136,7 +136,7 @@ def test_a_preserved_call_keeps_its_result(tmp_path):
 def test_what_nobody_typed_is_no_prompt(tmp_path, line):
     timeline = opened(tmp_path, [line]).timeline()
     assert [message.role for message in timeline.at("end").messages] == ["system"]
-    assert (turns_of(timeline.history), timeline.title) == ([], None)
+    assert turns_of(timeline.history) == []
 
 
 def test_api_errors_are_failures_of_the_run(tmp_path):
@@ -278,3 +278,24 @@ def test_a_sub_agent_that_starts_later_is_followed(tmp_path, follow):
     append_lines(folder / "agent-k.jsonl", [prompt("k1", None, isSidechain=True, agentId="k")])
     following.until(lambda: "k" in following.log.timelines)
     assert following.log.timeline("k").parent == SESSION
+
+
+@pytest.mark.parametrize(
+    ("lines", "title"),
+    [
+        ([], None),
+        ([prompt("u", "m", "<command-name>/clear</command-name>")], "command: /clear"),
+        ([prompt("u", "m", "<bash-input>ls</bash-input>"), prompt("v", "u", "Bake")], "Bake"),
+        ([prompt("u", "m", "Bake"), reply("a", "u"), prompt("v", "m", "Boil")], "Boil"),
+        ([prompt("u", "m", "Bake"), prompt("v", "m", "<bash-input>ls</bash-input>")], "shell: ls"),
+    ],
+)
+def test_the_title_comes_from_the_live_branch(tmp_path, lines, title):
+    assert opened(tmp_path, [prompt("m", None, isMeta=True), *lines]).timeline().title == title
+
+
+def test_a_failed_results_error_is_without_its_tags(tmp_path):
+    text = "<tool_use_error>No such file</tool_use_error>"
+    lines = [prompt("u", None), use("a", "u", "c"), result("r", "a", "c", text, error=True)]
+    timeline = opened(tmp_path, lines).timeline()
+    assert (timeline.step("end").error, texts(timeline)[-1]) == ("No such file", text)

@@ -97,9 +97,20 @@ def test_an_event_that_comes_later_corrects_a_followed_prompt(tmp_path, follow):
         ([count(100, 110), count(500, 620), count(7, 17)], 607),
         ([usage_record("r", 100), count(100, 110), usage_record("r", 100)], 100),
         ([count(100, 110), usage_record("r", 100)], 100),
+        ([count(999, 110), usage_record("r", 100), count(999, 220), usage_record("s", 5)], 105),
+        ([count(100, 110), *typed("Again"), usage_record("r", 100)], 200),
         ([count(100, 110), said("assistant", "a"), usage_record("r", 100), count(100, 220)], 200),
     ],
-    ids=["none", "repeats", "restart", "records", "count first", "upgraded"],
+    ids=[
+        "none",
+        "repeats",
+        "restart",
+        "records",
+        "count first",
+        "counts disagree",
+        "resumed",
+        "upgraded",
+    ],
 )
 def test_each_model_call_counts_once(tmp_path, lines, prompt_tokens):
     run = opened(tmp_path, [meta(), *typed("Go"), *lines]).timeline().at("end").run
@@ -257,3 +268,10 @@ def test_the_usual_folders_follow_the_tools_setting(private_home, monkeypatch, t
     assert private_home / ".codex" / "sessions" in folders()
     monkeypatch.setenv("CODEX_HOME", str(tmp_path))
     assert list(folders()) == [tmp_path / "sessions", tmp_path / "archived_sessions"]
+
+
+def test_a_failed_outputs_error_is_without_its_wrapping(tmp_path):
+    text = json.dumps({"output": "no ferry today", "metadata": {"exit_code": 2}})
+    timeline = opened(tmp_path, [meta(), call("c"), output("c", text)]).timeline()
+    assert timeline.step("end").error == "exit code 2: no ferry today"
+    assert conversation(timeline)[-1] == ("tool", text)

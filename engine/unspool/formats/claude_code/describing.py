@@ -71,7 +71,7 @@ def _user(line: JsonObject) -> Description:
     about = describe_message(first)
     about.content = [message.content for message in (first, *others)]
     if first.role == "system":
-        about.summary = _not_typed(first)
+        about.summary = untyped_words(first)
     elif first.role == "tool":
         _add_result(about, first, line.get("toolUseResult"))
     if others:
@@ -79,7 +79,7 @@ def _user(line: JsonObject) -> Description:
     return about
 
 
-def _not_typed(message: Message) -> str:
+def untyped_words(message: Message) -> str:
     text = plain_line(message.content) or "(none)"
     if message.name == "command":
         parts = dict(_COMMAND_PARTS.findall(message.content[:2000]))

@@ -75,7 +75,7 @@ def _user(doc: Doc, line: JsonObject) -> int:
             tool = transcripts.take_result(
                 doc, message.tool_call_id, failed=message.is_error, change=change
             )
-            doc.add_message(evolve(message, name=tool))
+            transcripts.add_result(doc, evolve(message, name=tool), transcripts.plain_line)
         elif message.name == "summary" and doc.scratch.get(("compacting",)):
             doc.scratch.delete(("compacting",))
             doc.splice_messages(0, 0, [message])

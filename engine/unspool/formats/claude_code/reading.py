@@ -50,7 +50,9 @@ class TranscriptReader(Reader):
         if self._unclaimed:
             self._tree_for(self._unclaimed[0][1])
         for tree, titles in self._titles.items():
-            tree.name_branches()
+            if tree.names_are_stale:
+                tree.name_branches()
+                titles.start_over(tree.live_lines())
             tree.timeline.title = titles.best(tree.nodes)
         yield
 

@@ -1,10 +1,13 @@
 """Which thread a file holds, what it is called, and which files belong with it."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
+from unspool.errors import BadRecord
 from unspool.formats.base import Listing
 from unspool.formats.claude_code import lines
+from unspool.formats.claude_code.describing import untyped_words
 from unspool.formats.transcripts import TITLE_WIDTH, UUID, first_records
 from unspool.sources.folder import files_in
 from unspool.sources.sample import Sample
@@ -22,6 +25,7 @@ class Titles:
         self._given = {"ai-title": given}
         self._by_leaf: dict[str, str] = {}
         self._prompt: str | None = None
+        self._command: str | None = None
 
     def take(self, line: JsonObject) -> None:
         kind = line.get("type")
@@ -33,12 +37,31 @@ class Titles:
             self._given[kind] = lenient(line, lines.TITLES[kind], str)
         elif self._prompt is None:
             self._prompt = lines.typed_prompt(line)
+            self._command = self._command or _command_in(line)
+
+    def start_over(self, live_lines: Iterable[JsonObject]) -> None:
+        """A rewind may have abandoned the first prompt."""
+        self._prompt = self._command = None
+        for line in live_lines:
+            self.take(line)
+            if self._prompt is not None:
+                break
 
     def best(self, own_uuids: Container[str]) -> str | None:
         # A summary whose leaf is in another file is the title of that one.
         summaries = (text for leaf, text in reversed(self._by_leaf.items()) if leaf in own_uuids)
         given = self._given.get("custom-title") or self._given["ai-title"]
-        return one_line(given or next(summaries, self._prompt or ""), TITLE_WIDTH) or None
+        opening = self._prompt or self._command or ""
+        return one_line(given or next(summaries, opening), TITLE_WIDTH) or None
+
+
+def _command_in(line: JsonObject) -> str | None:
+    """A slash or shell command, in words."""
+    with suppress(BadRecord):
+        if line.get("type") == "user":
+            first = lines.user_messages(line)[0]
+            return untyped_words(first) if first.name in ("command", "shell") else None
+    return None
 
 
 def stem_of(path: Path) -> str:

@@ -73,7 +73,7 @@ class Tree:
         self._live.nodes.append(self._root)
         self._waiting_calls: dict[str, Node] = {}
         self._by_parent_and_time: dict[tuple[Node, str | None], Node] = {}
-        self._totals_are_behind = self._names_are_stale = False
+        self._totals_are_behind = self.names_are_stale = False
 
     def add_outside(self, handle: int, line: JsonObject) -> None:
         """A step for a line that has no place in the tree."""
@@ -205,13 +205,15 @@ class Tree:
             again = self._append(self._live, node.handle, line, note, above, parent.exchange)
             again.answers = node.answers
         self._totals_are_behind = True
-        self._names_are_stale = True
+        self.names_are_stale = True
+
+    def live_lines(self) -> Iterator[JsonObject]:
+        nodes = filter(None, self._live.nodes[1:])
+        return (self._context.store.record(node.handle) for node in nodes)
 
     def name_branches(self) -> None:
         """Each hangs from the most recent thread that shares most of its steps."""
-        if not self._names_are_stale:
-            return
-        self._names_are_stale = False
+        self.names_are_stale = False
         shared = dict.fromkeys(self._live.nodes, self.timeline)
         wanted: dict[Timeline, str] = {}
         for branch in reversed(self._abandoned):

@@ -58,7 +58,8 @@ def settings_of(context: JsonObject) -> str:
 def _by_type(line: Line, note: Note) -> Description:
     if (usage := usage_in(line)) is not None:
         tokens = tokens_summary((usage.get(key), label) for key, label in _USAGE_LABELS.items())
-        return Description(f"tokens: {tokens}" + (" (inherited)" if note.inherited else ""))
+        aside = " (inherited)" if note.inherited else " (not counted)" if note.superseded else ""
+        return Description(f"tokens: {tokens}{aside}")
     match line.type:
         case "response_item":
             return _item(line, note)
@@ -107,11 +108,11 @@ def _call(call: ToolCall, about: Description) -> str:
 
 
 def _output(text: str) -> str:
-    code, output = items.exit_code_and_output(text)
+    output = items.exit_code_and_output(text)[1]
     spawned = parse_embedded(output) if '"agent_id"' in output[:200] else None
     if agent := lenient(spawned, "agent_id", str):
         return one_line(f"started sub-agent {lenient(spawned, 'nickname', str) or ''} {agent}")
-    return (f"exit code {code}: " if code else "") + (one_line(output) or "(no output)")
+    return items.output_words(text)
 
 
 def _other_item(line: Line, message: Message) -> Description:

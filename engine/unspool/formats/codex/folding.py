@@ -29,6 +29,8 @@ class Note(NamedTuple):
     typed: bool | None = None
     # For an output: an event has said that its call failed.
     failed: bool = False
+    # For a token count: a usage record of the same call follows, and counts instead.
+    superseded: bool = False
 
 
 PLAIN = Note()
@@ -82,7 +84,7 @@ def usage_in(line: Line) -> JsonObject | None:
 def _count(doc: Doc, usage: JsonObject, note: Note) -> None:
     counts = (usage.get(key) for key in ("input_tokens", "output_tokens", "total_tokens"))
     checked = token_usage(*counts, cached_input_tokens=usage.get("cached_input_tokens"))
-    if note.inherited:
+    if note.inherited or note.superseded:
         return
     doc.add_usage(checked)
     key = "reasoning_output_tokens"
@@ -98,8 +100,9 @@ def _item(doc: Doc, line: Line, note: Note) -> int:
     if message.tool_call_id is not None:
         failed = message.is_error or note.failed
         tool = transcripts.take_result(doc, message.tool_call_id, failed=failed)
-        message = evolve(message, name=tool, is_error=failed)
-    elif message.role == "user":
+        transcripts.add_result(doc, evolve(message, name=tool, is_error=failed), items.output_words)
+        return kinds.RESULT
+    if message.role == "user":
         _prompt(doc)
     elif message.role == "assistant":
         _reply(doc, message, line.payload.get("phase"))

@@ -8,6 +8,7 @@ from unspool.model.detached import Shared, evolve, peek
 from unspool.model.message import Message, ToolCall, content_text, custom_message
 from unspool.values.codec import parse_embedded
 from unspool.values.fields import as_object, lenient, present, required
+from unspool.values.preview import one_line
 from unspool.values.types import Json, JsonObject
 
 DIALECT = "codex"
@@ -98,6 +99,11 @@ def exit_code_and_output(text: str) -> tuple[int | None, str]:
         found = _EXIT_CODE.search(heading)
         return int(found[1]) if found else None, "".join(body)
     return None, text
+
+
+def output_words(text: str) -> str:
+    code, output = exit_code_and_output(text)
+    return (f"exit code {code}: " if code else "") + (one_line(output) or "(no output)")
 
 
 def _content_kinds(item: JsonObject) -> list[Json] | None:

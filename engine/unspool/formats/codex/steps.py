@@ -19,7 +19,6 @@ class UsageFilter:
         self._responses: set[str] = set()
         self._has_records = False
         self._running_total: Json = None
-        self._just_counted: Json = None
         # A fork starts by repeating the last count of its parent, whose file may be gone.
         self._model_has_answered = not paginated
 
@@ -29,14 +28,12 @@ class UsageFilter:
         if line.is_event("token_count"):
             return self._is_new_count(line.payload.get("info"))
         if line.is_from_model:
-            self._model_has_answered, self._just_counted = True, None
+            self._model_has_answered = True
         return True
 
     def _is_new_response(self, record: JsonObject) -> bool:
         response_id = lenient(record, "response_id", str)
-        was_counted = self._just_counted is not None and self._just_counted == record.get("usage")
-        is_new = response_id not in self._responses and not was_counted
-        self._has_records, self._just_counted = True, None
+        is_new, self._has_records = response_id not in self._responses, True
         self._responses.update(filter(None, [response_id]))
         return is_new
 
@@ -45,10 +42,7 @@ class UsageFilter:
             return False
         total = lenient(info, "total_token_usage", dict)
         is_repeat, self._running_total = total is not None and total == self._running_total, total
-        if is_repeat or not self._model_has_answered:
-            return False
-        self._just_counted = lenient(info, "last_token_usage", dict)
-        return True
+        return self._model_has_answered and not is_repeat
 
 
 class Steps:
@@ -68,6 +62,8 @@ class Steps:
         self._unsettled: tuple[Line, int] | None = None
         self._announced: str | None = None
         self._has_prompt_events = False
+        # The step of the latest token count, until anything more is said.
+        self._count_step: int | None = None
 
     @property
     def first_prompt(self) -> str | None:
@@ -81,6 +77,7 @@ class Steps:
         if not self._is_step(line):
             self.pass_over(handle)
             return
+        self._track_counts(line)
         note = Note(tuple(self._passed_over), inherited)
         self._passed_over.clear()
         if line.is_item(*lines.CALLS):
@@ -111,6 +108,21 @@ class Steps:
         if note.inherited not in self._prompts and (line := lines.read_line(record)).role == "user":
             is_typed = items.looks_typed(line.payload) if note.typed is None else note.typed
             self._prompts.update({note.inherited: line.text} if is_typed else {})
+
+    def _track_counts(self, line: Line) -> None:
+        """A file's first usage record may come just after the token count of the same call."""
+        if line.is_event("token_count"):
+            self._count_step = self._history.last + len(self._held) + 1
+        elif line.is_from_model or line.role or line.is_event("task_started", "turn_started"):
+            self._count_step = None
+        elif line.type == "token_usage_record" and self._count_step is not None:
+            self.flush()
+            (handle, note), *later = self._history.revise(self._count_step - 1)
+            if note is None or type(note) is Note:
+                note = (note or PLAIN)._replace(superseded=True)
+            for step in [(handle, note), *later]:
+                self._history.add_again(*step)
+            self._count_step = None
 
     def _is_step(self, line: Line) -> bool:
         if line.type in ("session_meta", "world_state") or line.is_event(*lines.SILENT_EVENTS):
