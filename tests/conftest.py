@@ -15,6 +15,8 @@ def private_home(tmp_path_factory, monkeypatch):
         monkeypatch.setenv(f"XDG_{name}_HOME", str(home / name.lower()))
     for name in ("XDG_RUNTIME_DIR", "CLAUDE_CONFIG_DIR", "CODEX_HOME", "NO_COLOR", "UNSPOOL_POLL"):
         monkeypatch.delenv(name, raising=False)
+    # Or each of the hundreds of processes that the tests start would compile the project anew.
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
     return home
 
 

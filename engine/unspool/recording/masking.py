@@ -9,7 +9,7 @@ from unspool.values.equality import equal
 from unspool.values.types import Json, JsonObject
 
 MASKED = "[masked]"
-_LOOSE_VALUE = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"?|[^\s,;&)}\]]+""")
+_REPR_TOKEN = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|.""", re.DOTALL)
 # The parts of a line that hold the agent's own data. The rest is the log's structure.
 _PAYLOADS = ("state", "content", "thinking", "native", "error", "text", "traceback")
 
@@ -63,8 +63,7 @@ class Mask:
                 if text[end : end + 1].isalnum():
                     raise json.JSONDecodeError("only the start of a word", text, end)
             except (ValueError, RecursionError):
-                loose = _LOOSE_VALUE.match(text, named.end())
-                end = loose.end() if loose else named.end()
+                end = _end_of_repr(text, named.end())
             kept += [text[at : named.end()], f'"{MASKED}"']
             at = end
         return "".join([*kept, text[at:]])
@@ -89,3 +88,13 @@ class Mask:
             if token.replace("~1", "/").replace("~0", "~").casefold() in self.keys:
                 return len(tokens) - depth
         return None
+
+
+def _end_of_repr(text: str, start: int) -> int:
+    """Where a value that is not JSON ends: at a separator outside its quotes and brackets."""
+    depth = 0
+    for token in _REPR_TOKEN.finditer(text, start):
+        if not depth and (token[0].isspace() or token[0] in ",;&)]}"):
+            return token.start()
+        depth += (token[0] in ("(", "[", "{")) - (token[0] in (")", "]", "}"))
+    return len(text)

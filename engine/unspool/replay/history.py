@@ -157,7 +157,11 @@ class History:
             self.replay(doc, at, stop)
             self._cache[stop] = snapshot = doc.freeze()
             if len(self._cache) > _CACHED_SNAPSHOTS:
-                self._cache.popitem(last=False)
+                # Going backwards, the oldest snapshots are the ones that will be needed next.
+                passed = max(self._cache)
+                del self._cache[
+                    passed if stepping_back and passed > step else next(iter(self._cache))
+                ]
             if stop == step:
                 return snapshot
             at = stop

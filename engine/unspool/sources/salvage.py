@@ -10,7 +10,7 @@ from unspool.values.codec import loads
 from unspool.values.rfc6902 import looks_like_patch
 from unspool.values.types import Json
 
-_RECORD_START = re.compile(r'\{\s*"|\[\s*\{\s*"')
+_RECORD_START = re.compile(r'\{(?=\s*")|\[(?=\s*\{\s*")')
 _FILLER = re.compile(r"[\0\s\ufeff]*")
 # Each try may skim the rest of the line, so the tries together get a fixed amount of text.
 _SKIM_BUDGET = 8_000_000
@@ -50,7 +50,7 @@ def _stands_alone(before: str, pieces: list[Piece], recognises: Callable[[Json],
         first = loads(pieces[0].data)
     except ValueError:
         return False
-    return len(pieces) > 1 or (not looks_like_patch(first) and recognises(first))
+    return not looks_like_patch(first) and recognises(first)
 
 
 def _leading_records(text: str, at: int) -> tuple[list[Piece], int]:

@@ -199,8 +199,8 @@ class Editor:
             self.retained_bytes += _BYTES_PER_ITEM * len(child)
         else:
             raise PatchError(f"'{key}' holds neither an object nor an array", "type_mismatch")
-        if id(child) in self._growing:
-            # This step may have appended to it, and an undo takes that back from the original.
+        if self.undo:
+            # This step may have edited it already, and an undo takes that back from the original.
             self.undo.append((container, key, child))
         container[key] = child = child.copy()
         self.owned[id(child)] = child

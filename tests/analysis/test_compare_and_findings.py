@@ -1,0 +1,109 @@
+import random
+import uuid
+
+import pytest
+
+import unspool
+from support import call, header, put, say, write_lines
+from unspool.analysis.alignment import matching_pairs
+from unspool.analysis.blame import cause_of
+from unspool.analysis.compare import Comparison
+from unspool.analysis.findings import findings_of
+
+
+@pytest.fixture
+def opened(tmp_path):
+    def open_lines(*lines, state=None):
+        path = write_lines(tmp_path / f"{uuid.uuid4()}.jsonl", [header(state=state), *lines])
+        return unspool.open(path).timeline()
+
+    return open_lines
+
+
+def result(call_id, content="ok", **keys):
+    return say("tool", content, tool_call_id=call_id, **keys)
+
+
+def test_times_and_generated_ids_are_no_divergence(opened):
+    def run(call_id, clock):
+        write = put("/run", {"id": str(uuid.uuid4()), "updated_at": clock, "calls": {call_id: 1}})
+        return opened(
+            say("user", "go", time=clock), call(call_id, "f", a=1), result(call_id), write
+        )
+
+    assert Comparison(run("c1", 1777885200), run("x9", 1777889999)).run().diverged_at() is None
+
+
+@pytest.mark.parametrize(
+    ("path", "first", "second"),
+    [
+        ("/at", "08:39", "09:10"),
+        ("/duration", 3, 4),
+        (f"/{uuid.UUID(int=5)}", 10, 9999),
+        ("/n", 1, True),
+    ],
+)
+def test_real_values_that_look_like_noise_do_diverge(opened, path, first, second):
+    runs = (opened(put(path, 0), put(path, value)) for value in (first, second))
+    assert Comparison(*runs).run().diverged_at() == (2, 2)
+
+
+def test_one_inserted_step_marks_one_row(opened):
+    steps = [put("/list/-", number) for number in range(600)]
+    first = opened(*steps, state={"list": []})
+    second = opened(*steps[:100], put("/list/-", "new"), *steps[100:], state={"list": []})
+    comparison = Comparison(first, second).run()
+    assert comparison.diverged_at() == (101, 101)
+    assert [(row.left, row.right.first) for row in comparison.rows if not row.same] == [(None, 101)]
+
+
+def test_a_shorter_run_and_another_start(opened):
+    assert Comparison(
+        opened(put("/a", 1)), opened(put("/a", 1), put("/a", 2))
+    ).run().diverged_at() == (2, 2)
+    assert Comparison(opened(state={"a": 1}), opened(state={"a": 2})).run().diverged_at() == (0, 0)
+
+
+def test_two_formats_compare_by_what_their_steps_did(opened, tmp_path):
+    patches = [[{"op": "add", "path": "/n", "value": value}] for value in (1, 2, 4)]
+    plain = unspool.open(write_lines(tmp_path / "plain.jsonl", patches)).timeline()
+    comparison = Comparison(opened(put("/n", 1), put("/n", 2), put("/n", 3)), plain).run()
+    assert comparison.diverged_at() == (3, 3)
+    assert [tuple(change) for change in comparison.differences()] == [(("n",), 3, 4)]
+
+
+def test_alignment_pairs_equal_items_in_order():
+    chance = random.Random(3)
+    for size in (0, 5, 300, 2000):
+        left = [chance.randrange(size + 1) for _ in range(size)]
+        right = [item for item in left if chance.random() > 0.05]
+        pairs = list(matching_pairs(left, right))
+        assert all(left[a] == right[b] for a, b in pairs)
+        assert all(
+            len(set(side)) == len(side) and list(side) == sorted(side)
+            for side in zip(*pairs, strict=True)
+        )
+        assert len(pairs) >= 0.95 * len(right)
+
+
+def test_findings(opened):
+    looping = [line for n in range(4) for line in (call(f"s{n}", "search", q="x"), result(f"s{n}"))]
+    varied = [line for n in range(3) for line in (call(f"v{n}", "search", q=n), result(f"v{n}"))]
+    failing = [call("f", "pay"), result("f", "declined", is_error=True), call("u", "mail")]
+    findings = findings_of(opened(*looping, *varied, *failing).history)
+    assert [(each.step, each.kind) for each in findings] == [
+        (5, "repeated call"),
+        (16, "tool error"),
+        (17, "unanswered call"),
+    ]
+
+
+def test_a_cause_is_exact_only_where_the_log_links_it(opened):
+    both = say("assistant", "", tool_calls=[{"id": name, "name": name} for name in "ab"])
+    writes = [put("/x", 1, tool_call_id="a"), put("/y", 1, source="a"), put("/z", 1)]
+    history = opened(both, result("a"), result("b"), *writes).history
+    assert [tuple(cause_of(history, step)) for step in (4, 5, 6)] == [
+        (2, True),
+        (2, False),
+        (3, False),
+    ]

@@ -1,0 +1,269 @@
+import asyncio
+import dataclasses
+import datetime
+import json
+import resource
+import stat
+import subprocess
+import sys
+import threading
+import warnings
+
+import pydantic
+import pytest
+
+import unspool
+from support import run_cli
+from unspool import Recorder
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "run.jsonl"
+
+
+def end_of(path, thread=None):
+    log = unspool.open(path)
+    assert log.problems == []
+    return log.timeline(thread).at("end")
+
+
+def test_it_writes_only_what_changed(path):
+    state = {"budget": 900, "stays": [], "n": 1}
+    with Recorder(path, thread="trip", state=state) as rec:
+        rec.state(state)
+        state["stays"].append("Ribeira")
+        rec.state(state, source="planner")
+        rec.patch([{"op": "replace", "path": "/budget", "value": 540}])
+        rec.state(state | {"budget": 540, "n": True})
+    ops = [
+        step.record["ops"] for step in unspool.open(path).timeline().steps() if step.kind == "patch"
+    ]
+    assert ops == [
+        [{"op": "add", "path": "/stays/0", "value": "Ribeira"}],
+        [{"op": "replace", "path": "/budget", "value": 540}],
+        [{"op": "replace", "path": "/n", "value": True}],
+    ]
+    assert stat.S_IMODE(path.stat().st_mode) == 0o600
+
+
+def test_usage_checkpoints_sub_agents_and_an_escaping_exception(path):
+    with pytest.raises(ValueError, match="boom"), Recorder(path, "main", model="m") as rec:
+        rec.usage(100, 20, cost=0.5, cache_read_input_tokens=7)
+        rec.usage(
+            {
+                "prompt_tokens": 10,
+                "completion_tokens": 1,
+                "prompt_tokens_details": {"cached_tokens": 4},
+            }
+        )
+        rec.checkpoint("here")
+        with rec.sub_agent("helper", {"n": 0}) as helper:
+            helper.state({"n": 1})
+        raise ValueError("boom")
+    run = end_of(path).run
+    assert (run.status, run.last_error, run.model) == ("Failed", "ValueError: boom", "m")
+    assert (run.prompt_tokens, run.total_usage["output_tokens"], run.cost) == (117, 21, 0.5)
+    assert end_of(path).timeline.at("checkpoint:here").step == 3
+    helper = end_of(path, "helper")
+    assert (helper.timeline.parent, helper.state, helper.run.status) == (
+        "main",
+        {"n": 1},
+        "Completed",
+    )
+
+
+def test_openai_and_anthropic_shapes(path):
+    function = {"name": "f", "arguments": '{"a": 1}'}
+    blocks = [
+        {"type": "thinking", "thinking": "hm", "signature": "s"},
+        {"type": "text", "text": "ok"},
+    ]
+    blocks += [{"type": "tool_use", "id": "t1", "name": "g", "input": {"b": 2}}]
+    failed = {"type": "tool_result", "tool_use_id": "t1", "content": "no", "is_error": True}
+    with Recorder(path) as rec:
+        rec.message(
+            {
+                "role": "assistant",
+                "content": None,
+                "tool_calls": [{"id": "c1", "function": function}],
+            }
+        )
+        rec.message({"role": "tool", "tool_call_id": "c1", "content": "1"})
+        rec.message({"role": "assistant", "content": blocks})
+        rec.message({"role": "user", "content": [failed, {"type": "text", "text": "retry"}]})
+    messages = end_of(path).messages
+    assert [(each.role, each.content, each.tool_call_id) for each in messages] == [
+        ("assistant", "", None),
+        ("tool", "1", "c1"),
+        ("assistant", "ok", None),
+        ("tool", "no", "t1"),
+        ("user", "retry", None),
+    ]
+    assert [call.arguments for each in messages for call in each.tool_calls] == [{"a": 1}, {"b": 2}]
+    assert (messages[2].thinking, messages[2].native["content"], messages[3].is_error) == (
+        "hm",
+        blocks,
+        True,
+    )
+
+
+def test_objects_become_their_fields_and_the_rest_is_labelled(path):
+    @dataclasses.dataclass
+    class Plan:
+        goal: str
+
+    class Model(pydantic.BaseModel):
+        plan: list[int]
+
+    class Hostile:
+        def __repr__(self):
+            raise RuntimeError
+
+    loop = []
+    loop.append(loop)
+    odd = {"day": datetime.date(2026, 5, 4), "nan": float("nan"), "bad": Hostile(), "loop": loop}
+    with Recorder(path) as rec:
+        rec.state({"plan": Plan("x"), "model": Model(plan=[1]), 1: (2, 3), **odd})
+        rec.patch([{"op": "add", "path": "/set", "value": {1}}])
+    state = end_of(path).state
+    assert (state["plan"], state["model"], state["1"]) == ({"goal": "x"}, {"plan": [1]}, [2, 3])
+    assert state["day"] == {"$python": "date", "repr": "datetime.date(2026, 5, 4)"}
+    labels = [state["nan"], state["bad"], state["loop"][0], state["set"]]
+    assert [each["$python"].rpartition(".")[2] for each in labels] == [
+        "float",
+        "Hostile",
+        "list",
+        "set",
+    ]
+
+
+def test_loose_arguments_never_make_a_damaged_line(path):
+    with Recorder(path, 7, owner=3) as rec, pytest.warns(RuntimeWarning, match="recorded as text"):
+        rec.checkpoint(3)
+        rec.event("oops", error=KeyError("k"), status="running")
+        rec.message("assistant", {"a": 1}, cost=float("nan"), source=5)
+        rec.tool_result(9, None)
+    assert (end_of(path).trust, len(end_of(path).messages)) == ("exact", 2)
+
+
+def test_masked_values_are_written_nowhere(path):
+    state = {"auth": {"Token": {"v": "SECRET"}}, "tags": {"a"}, "name": "SECRET"}
+    with (
+        pytest.raises(OSError),
+        Recorder(path, state=state, mask=["token", "name", "value"]) as rec,
+    ):
+        rec.patch(
+            [{"op": "remove", "path": "/auth/Token/v"}, {"op": "add", "path": "/n", "value": 1}]
+        )
+        rec.patch([{"op": "replace", "path": "/auth/Token", "value": "SECRET"}])
+        call = rec.tool_call("login", {"token": "SECRET"})
+        rec.tool_result(call, '{"a": 1}\n{"token": "SECRET"}')
+        rec.message(
+            {
+                "role": "assistant",
+                "tool_calls": [
+                    {"id": "c", "function": {"name": "f", "arguments": '{"token": "SECRET"}'}}
+                ],
+            }
+        )
+        state["tags"].add("b")
+        rec.state(state | {"n": 1})
+        raise OSError(f"401: {state['auth']} token={state['name']}")
+    end = end_of(path)
+    assert "SECRET" not in path.read_text()
+    assert (end.trust, end.state["n"], end.messages[0].tool_calls[0].name) == ("exact", 1, "login")
+    assert end.state["tags"] != end.timeline.at(0).state["tags"]
+
+
+def test_threads_and_tasks_share_one_recorder(path):
+    def speak(rec, name):
+        for number in range(200):
+            rec.message("user", f"{name} {number}")
+
+    async def tasks(rec):
+        await asyncio.gather(*(asyncio.to_thread(speak, rec, f"task{n}") for n in range(3)))
+
+    with Recorder(path) as rec:
+        threads = [threading.Thread(target=speak, args=(rec, n)) for n in range(3)]
+        [each.start() for each in threads]
+        asyncio.run(tasks(rec))
+        [each.join() for each in threads]
+    assert len({message.content for message in end_of(path).messages}) == 1200
+
+
+PROCESS = """
+import sys, unspool
+with unspool.Recorder(sys.argv[1], sys.argv[2], {}) as rec:
+    for n in range(300):
+        rec.message("user", f"{sys.argv[3]} {n} " + "x" * 9000)
+assert not {"textual", "rich", "click"} & set(sys.modules)
+"""
+
+
+@pytest.mark.parametrize("threads", ["abcd", "aaaa"])
+def test_several_processes_share_one_file_and_none_loads_the_interface(path, threads):
+    commands = (
+        [sys.executable, "-c", PROCESS, path, name, str(n)] for n, name in enumerate(threads)
+    )
+    assert [each.wait() for each in list(map(subprocess.Popen, commands))] == [0] * 4
+    said = [each.content for name in set(threads) for each in end_of(path, name).messages]
+    assert len(set(said)) == len(said) == 1200
+
+
+def test_running_a_thread_again_starts_from_its_new_state_even_beside_another_recorder(path):
+    with Recorder(path, "other"):
+        for state in ({"n": 5, "stale": True}, {"n": 0}):
+            with Recorder(path, "main", state) as rec:
+                rec.message("user", "hi")
+                rec.state(state | {"x": 1})
+    assert (end_of(path, "main").state, len(end_of(path, "main").messages)) == ({"n": 0, "x": 1}, 1)
+
+
+def test_a_failed_write_warns_and_is_made_good_later(path):
+    soft, hard = resource.getrlimit(resource.RLIMIT_FSIZE)
+    with Recorder(path, state={}) as rec:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (path.stat().st_size + 20, hard))
+        try:
+            with pytest.warns(RuntimeWarning, match="cannot be written"):
+                rec.state({"a": 1})
+                rec.state({"a": 2})
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, (soft, hard))
+    assert (end_of(path).state, end_of(path).step) == ({"a": 2}, 3)
+
+
+def test_a_path_that_cannot_be_written_never_crashes_the_agent(tmp_path):
+    (tmp_path / "file").touch()
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        with Recorder(tmp_path / "file" / "run.jsonl") as rec:
+            rec.state({"a": 1})
+            assert rec.sync() is None
+
+
+@pytest.mark.parametrize(
+    "content", ['\n{"name": "unspool"}\n', "import unspool\n", '{"unspool": 2}\n']
+)
+def test_it_appends_to_no_other_file(path, content):
+    path.write_text(content)
+    with pytest.raises(unspool.UnspoolError, match="left alone"):
+        Recorder(path)
+    assert path.read_text() == content
+
+
+def test_resume_after_a_torn_last_line(path):
+    with Recorder(path, "trip", {"n": 0}) as rec:
+        rec.message("user", "hi")
+        rec.state({"n": 1})
+    with path.open("a") as file:
+        file.write('{"type":"patch","ops":[{"op":"repl')
+    rec, messages, state = Recorder.resume(path)
+    with rec:
+        assert ([each.content for each in messages], state) == (["hi"], {"n": 1})
+        rec.state({"n": 2})
+    end = unspool.open(path).timeline().at("end")
+    assert (end.state, end.trust) == ({"n": 2}, "exact")
+    assert [
+        json.loads(row)["line"] for row in run_cli("check", path, "--json").stdout.splitlines()
+    ] == [5]

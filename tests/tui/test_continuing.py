@@ -1,0 +1,133 @@
+import shlex
+import shutil
+import sys
+
+import pytest
+
+import unspool
+from piloting import debugger
+from support import FIXTURES, append_lines, put
+
+
+@pytest.fixture
+def trip(tmp_path):
+    return shutil.copy(FIXTURES / "unspool" / "trip.jsonl", tmp_path / "trip.jsonl")
+
+
+async def choose(user, label):
+    await user.press("g")
+    while not any("▌" in line and label in line for line in user.lines):
+        await user.press("down")
+
+
+def forks_of(path):
+    return [each for each in unspool.open(path).timelines.values() if each.origin]
+
+
+async def test_a_fork_appears_under_its_origin_and_is_there_on_reopening(trip):
+    async with debugger(trip, at="5") as user:
+        await user.press("f", "enter")
+        await user.until(lambda: "fork@5" in user.selected("threads"))
+    async with debugger(trip) as user:
+        assert "└ ▹ fork@5" in user.pane("threads").replace("●", "▹")
+
+
+async def test_the_fork_dialog_edits_values_messages_and_settings_with_a_preview(trip):
+    async with debugger(trip, at="5") as user:
+        await user.press("f")
+        assert "/budget" in user.screen and "/stays/0/hotel" in user.screen
+        await choose(user, "/budget")
+        await user.answer("enter", "lots")
+        await user.sees("not valid JSON")
+        await user.press(
+            *["backspace"] * 4, "delete", "delete", "delete", "delete", *"600", "enter"
+        )
+        await user.sees("~ /budget 540 → 600")
+        for label, text in (("Add a message", "Cheaper?"), ("Model", "planner-2")):
+            await choose(user, label)
+            await user.answer("enter", text)
+        await user.press("escape")
+        await user.sees("Esc again drops your edits")
+        await user.press("ctrl+s")
+        await user.sees("fork@5")
+    end = forks_of(trip)[0].at("end")
+    assert (end.value("/budget"), end.messages[-1].content, end.run.model) == (
+        600,
+        "Cheaper?",
+        "planner-2",
+    )
+
+
+async def test_the_whole_state_in_an_editor_and_a_cut_before_the_step(trip, monkeypatch):
+    script = "import sys, pathlib; p = pathlib.Path(sys.argv[1]); p.write_text(p.read_text().replace('900', '1'))"
+    monkeypatch.setenv("VISUAL", shlex.join([sys.executable, "-c", script]))
+    async with debugger(trip, at="5") as user:
+        await user.press("f")
+        for label in ("Cut", "Whole state"):
+            await choose(user, label)
+            await user.press("enter")
+        await user.sees("~ /budget 900 → 1")
+        await user.press("ctrl+s")
+        await user.sees("fork@4")
+    assert forks_of(trip)[0].at("end").state == {"budget": 1, "stays": []}
+
+
+async def test_an_unanswered_call_is_named_with_a_choice(trip):
+    async with debugger(trip, at="3") as user:
+        await user.press("f")
+        await user.sees("leaves tool call c1 (hotels) unanswered")
+        await choose(user, "Unanswered call")
+        await user.press("enter", "enter", "ctrl+s")
+        await user.sees("fork@3")
+    assert "stand-in" in forks_of(trip)[0].at("end").messages[-1].content
+
+
+async def test_the_source_s_own_format_is_preselected_and_says_how_to_resume(tmp_path):
+    folder = shutil.copytree(FIXTURES / "tirea", tmp_path / "threads")
+    async with debugger(folder) as user:
+        await user.press("f", "enter")
+        await user.sees("How to go on from the fork")
+    assert [each.format for each in forks_of(folder)] == ["tirea"]
+
+
+async def test_a_side_chat_about_selected_text(trip):
+    async with debugger(trip) as user:
+        await user.press("4", "]", "s", "enter")
+        await user.sees("side@14")
+        assert "user context" in user.pane("detail")
+    assert forks_of(trip)[0].origin.selection == {"text": "Three nights at Ribeira leave 540."}
+
+
+async def test_restore_previews_confirms_and_can_be_undone(trip):
+    before = trip.read_bytes()
+    async with debugger(trip, at="2") as user:
+        await user.press("r")
+        await user.sees("not rolled back")
+        assert "~ /budget 540 → 900" in user.screen
+        await user.press("escape")
+        assert trip.read_bytes() == before
+        await user.press("r", "enter")
+        await user.is_at(15)
+        assert "12 steps abandoned" in user.pane("timeline") and "live" not in user.header
+        await user.press("U", "enter")
+        await user.sees("step 14/14")
+        assert "overwritten" not in user.screen
+    assert trip.read_bytes() == before
+
+
+async def test_restore_is_refused_if_the_file_changes_behind_the_dialog(trip):
+    async with debugger(trip, at="2") as user:
+        await user.press("r")
+        append_lines(trip, [put("/later", 1)])
+        changed = trip.read_bytes()
+        await user.press("enter")
+        await user.sees("changed after it was read")
+    assert trip.read_bytes() == changed
+
+
+async def test_where_restore_is_impossible_it_offers_a_fork():
+    async with debugger(FIXTURES / "behest") as user:
+        await user.press("r")
+        await user.sees("Fork here instead")
+        await user.press("enter")
+        await user.sees("partial")
