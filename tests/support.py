@@ -1,6 +1,7 @@
 """Helpers that many tests share."""
 
 import json
+import os
 import subprocess
 import sys
 import time
@@ -12,7 +13,7 @@ from unspool.opening.log import Log
 ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "fixtures" / "logs"
 UNSPOOL = [sys.executable, "-m", "unspool_tui"]
-PATIENCE_SECONDS = 60
+PATIENCE_SECONDS = int(os.environ.get("UNSPOOL_TEST_PATIENCE", "60"))
 
 
 def canonical(value):

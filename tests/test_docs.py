@@ -24,12 +24,12 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.S | re.M)
 
 
-def pages_with(language):
-    pages = [page for page in PAGES if blocks(page, language)]
+def pages_with(language, marker):
+    pages = [page for page in PAGES if any(marker in code for code in blocks(page, language))]
     return pytest.mark.parametrize("page", pages, ids=[page.name for page in pages])
 
 
-@pages_with("console")
+@pages_with("console", "$ ")
 def test_shell_examples(page, tmp_path):
     environment = {**os.environ, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     for example in re.split(r"^\$ ", "".join(blocks(page, "console")), flags=re.M)[1:]:
@@ -45,9 +45,10 @@ def test_shell_examples(page, tmp_path):
         assert re.fullmatch(pattern, output, re.S), f"{command}\n{output}"
 
 
-@pages_with("python")
+@pages_with("python", "import ")
 def test_python_examples(page, tmp_path):
-    for code in blocks(page, "python"):
+    # A block that imports nothing is a line to put in the user's own program.
+    for code in (code for code in blocks(page, "python") if "import " in code):
         done = subprocess.run(
             [sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True
         )

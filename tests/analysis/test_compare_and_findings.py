@@ -26,7 +26,9 @@ def result(call_id, content="ok", **keys):
 
 def test_times_and_generated_ids_are_no_divergence(opened):
     def run(call_id, clock):
-        write = put("/run", {"id": str(uuid.uuid4()), "updated_at": clock, "calls": {call_id: 1}})
+        write = put(
+            "/run", {"id": f"lc_{uuid.uuid4()}", "updated_at": clock, "calls": {call_id: 1}}
+        )
         return opened(
             say("user", "go", time=clock), call(call_id, "f", a=1), result(call_id), write
         )

@@ -1,4 +1,4 @@
-"""Whether other shapes of log cost more than their size, at a tenth of full size and at full size."""
+"""Whether other shapes of log cost more than their size, at full size and at a tenth of it."""
 
 import random
 import shutil

@@ -110,8 +110,9 @@ from unspool_tui.cli import run
 import unspool.branching.restore as restore
 
 left, commit = [int(sys.argv[1])], restore.RestorePlan.commit
+touching = {"open", "write", "flush", "fsync", "link", "fchmod", "unlink"}
 def count(frame, event, function):
-    if event == "c_call" and function.__name__ in {"open", "write", "flush", "fsync", "replace", "link", "fchmod", "unlink"}:
+    if event == "c_call" and (function.__name__ in touching or function is os.replace):
         left[0] -= 1
         if not left[0]:
             os.kill(os.getpid(), signal.SIGKILL)

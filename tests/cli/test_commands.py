@@ -200,7 +200,8 @@ def test_log_shows_a_pipe_s_steps_before_it_ends():
 
 def test_process_substitution_and_a_closed_pipe(tmp_path):
     path = write_lines(tmp_path / "t.jsonl", [header(), *(put("/n", n) for n in range(5000))])
-    script = 'set -o pipefail; "$@" state <(cat t.jsonl) /n && "$@" log t.jsonl | head -1 && "$@" log -f t.jsonl | head -1'
+    script = 'set -o pipefail; "$@" state <(cat t.jsonl) /n'
+    script += ' && "$@" log t.jsonl | head -1 && "$@" log -f t.jsonl | head -1'
     result = subprocess.run(
         ["bash", "-c", script, "-", *UNSPOOL], cwd=path.parent, capture_output=True, text=True
     )

@@ -16,8 +16,11 @@ def trip(tmp_path):
 
 async def choose(user, label):
     await user.press("g")
-    while not any("▌" in line and label in line for line in user.lines):
+    for _ in range(30):
+        if any("▌" in line and label in line for line in user.lines):
+            return
         await user.press("down")
+    pytest.fail(f"no row is called {label}:\n{user.screen}")
 
 
 def forks_of(path):
@@ -59,7 +62,8 @@ async def test_the_fork_dialog_edits_values_messages_and_settings_with_a_preview
 
 
 async def test_the_whole_state_in_an_editor_and_a_cut_before_the_step(trip, monkeypatch):
-    script = "import sys, pathlib; p = pathlib.Path(sys.argv[1]); p.write_text(p.read_text().replace('900', '1'))"
+    script = "import sys, pathlib; p = pathlib.Path(sys.argv[1]); "
+    script += "p.write_text(p.read_text().replace('900', '1'))"
     monkeypatch.setenv("VISUAL", shlex.join([sys.executable, "-c", script]))
     async with debugger(trip, at="5") as user:
         await user.press("f")
@@ -121,7 +125,7 @@ async def test_restore_is_refused_if_the_file_changes_behind_the_dialog(trip):
         append_lines(trip, [put("/later", 1)])
         changed = trip.read_bytes()
         await user.press("enter")
-        await user.sees("changed after it was read")
+        await user.until(lambda: "changed after it was read" in user.app.screen.message[0])
     assert trip.read_bytes() == changed
 
 

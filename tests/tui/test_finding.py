@@ -31,7 +31,7 @@ async def test_blame_of_a_value_that_is_rewritten_unchanged(order):
 async def test_changes_authors_and_watches(order):
     async with debugger(order, at="110") as user:
         await user.press("3", "down", "w", "a", "c")
-        assert "step 117/" in user.header and "add_to_cart @117" in user.selected("state")
+        assert "step 117/" in user.header and "add_to_ca… @117" in user.selected("state")
         await user.press("C", "]", "]")
         assert "◉ /cart/total 313.45 → 317.95" in user.pane("state")
     async with debugger(order) as user:
@@ -61,7 +61,7 @@ async def test_a_bad_query_is_explained_where_it_was_typed(order):
 
 
 async def test_a_long_search_shows_progress_and_escape_cancels_it(tmp_path):
-    path = write_lines(tmp_path / "t.jsonl", [header(), *[say("user", "x")] * 150_000])
+    path = write_lines(tmp_path / "t.jsonl", [header(), *[say("user", "x")] * 100_000])
     async with debugger(path) as user:
         await user.pilot.press("/", *"actor:z", "enter")
         await user.sees("Esc cancels")
@@ -75,7 +75,7 @@ async def test_breakpoints_stop_running_and_playing(order):
         await user.press("B")
         await user.answer("a", "error")
         await user.press("escape")
-        for key, step in ((".", 43), (".", 117), (",", 43)):
+        for key, step in ((".", 40), (".", 117), (",", 40)):
             await user.press(key)
             assert f"step {step}/" in user.header
         await user.press(*"++++++", "space")

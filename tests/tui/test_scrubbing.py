@@ -66,8 +66,9 @@ async def test_the_tree_keeps_its_folds_and_selection_as_time_moves(tmp_path):
         assert "▸ a" in user.pane("state") and "z 1" in user.selected("state")
 
 
-async def test_reserved_keys_can_be_hidden():
-    async with debugger(FIXTURES / "tirea") as user:
+async def test_reserved_keys_can_be_hidden(tmp_path):
+    thread = {"id": "t", "messages": [], "state": {"__run": {"id": "r"}, "n": 1}, "patches": []}
+    async with debugger(write_lines(tmp_path / "t.json", [thread])) as user:
         assert "__run" in user.pane("state")
         await user.press("x")
         assert "__run" not in user.pane("state")
@@ -87,7 +88,8 @@ async def test_run_and_conversation_tabs():
     async with debugger(TRIP, at="7") as user:
         await user.press("3", "]", "]", "4", "]")
         assert all(
-            text in user.pane("state") for text in ("400 cache read", "$0.0020", "book_train(at=")
+            text in user.pane("state")
+            for text in ("120 in · 18 out · 400", "$0.0020", "book_train(at=")
         )
         conversation = [line.strip("│▌▐ ") for line in user.pane("detail").split("\n")]
         at = conversation.index("▸ hotels c1")
@@ -101,7 +103,7 @@ async def test_a_long_conversation_scrolls_to_its_start(tmp_path):
         await user.press("4", "]", "g")
         assert "line 0." in user.pane("detail")
         await user.press(*["pagedown"] * 12)
-        assert "line 80." in user.pane("detail") or "line 75." in user.pane("detail")
+        assert "line 63." in user.pane("detail")
         await user.press("G")
         assert "line 499." in user.pane("detail")
 

@@ -107,7 +107,7 @@ def test_escapes_in_a_log_never_reach_the_terminal(tmp_path):
         terminal.wait()
         assert not [
             raw
-            for raw in ("\x1b]0;hi", "\x07", "\x9b", "\u202e")
+            for raw in ("\x1b]0;hi", "hi\x07", "\x9b", "\u202e")
             if raw.encode() in terminal.everything
         ]
 

@@ -49,6 +49,10 @@ def cost_text(cost: float) -> str:
     return f"{sign}${abs(cost):.2f}" if abs(cost) >= 0.1 or not cost else f"{sign}${abs(cost):.4f}"
 
 
+def gap_text(seconds: float) -> str:
+    return f"{'+' if seconds >= 0 else ''}{duration_text(seconds)}"
+
+
 def sparkline(numbers: Sequence[float], width: int, *, from_zero: bool = False) -> str:
     """Where there are more numbers than cells, a cell shows the greatest of its share."""
     if len(numbers) > width > 0:

@@ -20,7 +20,7 @@ from unspool.values.types import MISSING, Json, Key, KeyPath
 BOOKKEEPER = "unspool"
 _TIME = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[+-]\d\d:\d\d)?"
 _ID = (
-    r"\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|\b[0-9a-f]{32}\b"
+    r"(?<![0-9a-z])(?:[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{32})(?![0-9a-z])"
     r"|\b(?:call|toolu|msg|req|resp|run|chatcmpl)[_-](?=\w*[0-9A-Z])\w{6,}"
 )
 _GENERATED_ID = re.compile(_ID)

@@ -64,7 +64,7 @@ class ForkDraft:
         path = self.request.out or forks_folder()
         if self.request.out is None or path.is_dir():
             # An id that the user chose may hold anything, and must not choose the folder too.
-            name = re.sub(r"[/\\:\0]", "_", target.fork_file_name(self.draft))
+            name = re.sub(r"[/\\\0]", "_", target.fork_file_name(self.draft))
             path = path / name
         if os.path.lexists(path):
             raise Refusal(f"{path}: already exists, and a fork never overwrites a file")

@@ -115,10 +115,8 @@ def take_result(doc: Doc, call_id: str, *, failed: bool, change: str | None = No
 
 def add_result(doc: Doc, result: Message, in_short: Callable[[str], str]) -> None:
     """`in_short` takes the wrapping off a failed result's text, for the step's error."""
-    doc.add_message(result)
-    if result.is_error and doc.index is not None:
-        cause = one_line(in_short(result.content), 400) or "the call failed"
-        doc.index.failures[-1] = doc.index.failures[-1]._replace(message=cause)
+    cause = (in_short(result.content).strip() or "the call failed") if result.is_error else None
+    doc.add_message(result, cause)
 
 
 def stop_waiting(doc: Doc) -> None:

@@ -84,13 +84,16 @@ class Doc:
     def message_count(self) -> int:
         return len(self._messages.value)
 
-    def add_message(self, message: Message) -> int:
-        """Append a message, and return the kind of step that this makes."""
+    def add_message(self, message: Message, error: str | None = None) -> int:
+        """Append a message, and return the kind of step that this makes.
+
+        For a failed one, `error` says why, where its content is an envelope around that.
+        """
         if self.message_journal is not None:
             count = self.message_count
             self.message_journal.append(Splice(count, count, (message,)))
         self._messages.append((), message)
-        self._note_message(message)
+        self._note_message(message, error=error)
         return kind_of_message(message)
 
     def replace_message(self, position: int, message: Message) -> None:
@@ -251,7 +254,12 @@ class Doc:
         self.undo.append((listed, -1, MISSING))
 
     def _note_message(
-        self, message: Message, *, new: bool = True, known: set[Any] | None = None
+        self,
+        message: Message,
+        *,
+        new: bool = True,
+        known: set[Any] | None = None,
+        error: str | None = None,
     ) -> None:
         index = self.index
         if index is None:
@@ -268,7 +276,7 @@ class Doc:
         if message.tool_call_id is not None:
             self._note(index.answers, facts.Answer(self.step, message.tool_call_id))
         if message.is_error:
-            self.mark_failed(message.content, "tool" if message.role == "tool" else "run")
+            self.mark_failed(error or message.content, "tool" if message.role == "tool" else "run")
         if message.role == "user" and self.user_turns:
             self.begin_turn()
 

@@ -71,7 +71,8 @@ def _thread_row(log: Log, timeline: Timeline) -> JsonObject:
 def _thread_cells(row: JsonObject, depth: int) -> list[str]:
     origin = row["origin"]
     step = f" at step {origin['step']}" if origin and origin["step"] is not None else ""
-    notes = [origin and f"{origin['kind']} of {origin['thread']}{step}", row["title"]]
+    kind = origin and origin["kind"].replace("sideChat", "side chat")
+    notes = [origin and f"{kind} of {origin['thread']}{step}", row["title"]]
     return [
         "  " * min(depth, 12) + row["id"],
         row["format"],

@@ -18,7 +18,7 @@ from unspool_tui.panes.threads import thread_label
 from unspool_tui.session.cursor import Cursor
 from unspool_tui.session.player import Player
 from unspool_tui.session.session import Session
-from unspool_tui.wording import cost_text, short_count, silent_seconds
+from unspool_tui.wording import cost_text, gap_text, short_count, silent_seconds
 
 _STATUS_ROLES = {"Completed": "good", "Failed": "error", "Cancelled": "warning", "Unknown": "dim"}
 _LONGEST_ID_SHOWN = 32
@@ -136,7 +136,7 @@ class ScrubBar(_SessionBar):
         times = (to_unix(cursor.read(at).time) for at in range(1, min(cursor.step, 8) + 1))
         start = next(filter(None, times), None)
         if now is not None and start is not None:
-            line += [(f" +{duration_text(now - start)}", "dim")]
+            line += [(f" {gap_text(now - start)}", "dim")]
         return [*line, (" ", "text")]
 
     def _cells(self, cursor: Cursor) -> Line:

@@ -9,11 +9,11 @@ from unspool.replay import kinds
 from unspool.replay.index import facts_at
 from unspool.replay.step import Step, description_of, record_of
 from unspool.values.preview import counted, preview
-from unspool.values.times import duration_text
 from unspool_tui.drawing.lines import Line, at_most, clipped_start, wrap, wrap_line
 from unspool_tui.drawing.values import change_line, content_lines, json_lines, unified_diff_lines
 from unspool_tui.panes.timeline import glyph_of
 from unspool_tui.panes.view import Selected, ThreadPage
+from unspool_tui.wording import gap_text
 
 _CHANGES_SHOWN = 8
 _LINES_PER_PART = 60
@@ -60,9 +60,7 @@ class StepView(ThreadPage):
         line += [(" by ", "dim"), (step.actor, "actor")] if step.actor else []
         if step.time:
             gap = self.cursor.seconds_since_previous(step.number)
-            line += [
-                (f" · {step.time}" + ("" if gap is None else f" · +{duration_text(gap)}"), "dim")
-            ]
+            line += [(f" · {step.time}" + ("" if gap is None else f" · {gap_text(gap)}"), "dim")]
         return line
 
     def _remarks(self, step: Step) -> Iterator[tuple[str, str, str]]:

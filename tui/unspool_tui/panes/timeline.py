@@ -5,11 +5,10 @@ from bisect import bisect_right
 
 from unspool.replay.step import Step, description_of, record_of
 from unspool.values.preview import counted, one_line
-from unspool.values.times import duration_text
 from unspool_tui.drawing.lines import Line, Span, highlighted, padded, spread
 from unspool_tui.panes.view import Selected, ThreadView
 from unspool_tui.session.rows import Fold
-from unspool_tui.wording import GLYPHS
+from unspool_tui.wording import GLYPHS, gap_text
 
 _KIND_ROLES = {
     "call": "key",
@@ -99,7 +98,7 @@ class TimelineView(ThreadView):
             body = highlighted(body, cursor.search.query.words)
         right: Line = [(" ≈", "guess")] if step.inferred else []
         if width >= _WIDTH_FOR_TIMES and (gap := cursor.seconds_since_previous(number)) is not None:
-            right += [(f" {'+' if gap >= 0 else ''}{duration_text(gap)}", "dim")]
+            right += [(f" {gap_text(gap)}", "dim")]
         return spread(head + body, right, width)
 
     def note(self) -> Line:

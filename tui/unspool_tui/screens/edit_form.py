@@ -23,7 +23,7 @@ from unspool_tui.screens.lists import Choice, ChoicesView, Picker, TextPage, hea
 from unspool_tui.screens.prompt import Prompt
 from unspool_tui.session.tree import Path, text_path
 
-_LABEL_WIDTH = 16
+_LABEL_WIDTH = 18
 _LONGEST_INLINE_EDIT = 2000
 _LEAVES_OF_A_NEW_VALUE = 12
 _PREVIEW_LINES = 8

@@ -45,11 +45,8 @@ def _fold_message(doc: Doc, record: Json, note: Note) -> int:
     if note.unreadable:
         raise BadRecord(note.unreadable)
     message = read_message(record)
-    kind = doc.add_message(message)
-    if message.is_error and doc.index is not None:
-        # The failure was noted with the message's text, which is the whole envelope.
-        cause = result_words(envelope_of(message.content) or {}) or "the call failed"
-        doc.index.failures[-1] = doc.index.failures[-1]._replace(message=cause)
+    cause = result_words(envelope_of(message.content) or {}) if message.is_error else None
+    kind = doc.add_message(message, cause or "the call failed")
     if message.role == "custom":
         doc.remark(f"tirea cannot load a thread with the role '{clip(message.name or '', 40)}'")
         kind = kinds.UNKNOWN

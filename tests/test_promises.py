@@ -1,0 +1,218 @@
+"""What earlier releases published or stored keeps working. Add to these; never change them."""
+
+import inspect
+import json
+import shutil
+
+import click
+import pytest
+
+import unspool
+from support import ROOT, json_rows, run_cli
+from unspool.replay.step import find_again
+from unspool.storage import preferences
+from unspool.storage.folders import data_folder, key_of
+from unspool.storage.notes import Notes
+from unspool_tui.cli import unspool as command_line
+
+STORED = ROOT / "fixtures" / "stored" / "v1"
+SOURCE = "--thread --format --json"
+EDITS = "--set --edits --message --edit-message --system-prompt --model --dry-run"
+FLAGS = {
+    "open": "--at --thread --format -f --follow --break",
+    "demo": "--live --list --path --thread --json",
+    "threads": SOURCE,
+    "log": f"{SOURCE} --where -f --follow",
+    "state": f"{SOURCE} --at",
+    "messages": f"{SOURCE} --at",
+    "status": f"{SOURCE} --at",
+    "diff": f"{SOURCE} --from --to",
+    "blame": SOURCE,
+    "compare": f"{SOURCE} --other-thread --other-format",
+    "check": SOURCE,
+    "fork": f"{SOURCE} {EDITS} --at --before --to --out --id --pending --side-chat --selection "
+    "--selection-part --working-directory --exec",
+    "restore": f"{SOURCE} {EDITS} --at --yes --undo",
+    "record": f"{SOURCE} --out --once",
+}
+# Each public callable, with its arguments; those after * are by name only.
+CALLS = {
+    "open": "path more_paths * format",
+    "create_chat": "log params",
+    "Log.timeline": "thread_id",
+    "Log.close": "",
+    "Timeline.at": "at",
+    "Timeline.step": "at",
+    "Timeline.steps": "",
+    "Step.to_json": "",
+    "Frame.value": "pointer",
+    "Frame.thread": "",
+    "Frame.checkpoint": "id",
+    "Thread": "id * resource_id parent_thread_id messages state patches metadata",
+    "Thread.with_initial_state": "id state",
+    "Thread.with_resource_id": "resource_id",
+    "Thread.with_parent_thread_id": "parent_thread_id",
+    "Thread.with_message": "message",
+    "Thread.with_messages": "messages",
+    "Thread.with_patch": "patch",
+    "Thread.with_patches": "patches",
+    "Thread.rebuild_state": "",
+    "Thread.replay_to": "index",
+    "Thread.snapshot": "",
+    "Thread.needs_snapshot": "threshold",
+    "Thread.message_count": "",
+    "Thread.patch_count": "",
+    "TrackedPatch": "ops * id timestamp source description",
+    "Message": "role content tool_calls tool_call_id * id name is_error thinking dialect native",
+    "ToolCall": "id name arguments",
+    "RunState.create": "record events",
+    "RunState.apply": "event",
+    "Checkpoint.new": "id system_prompt provider model_id messages",
+    "Checkpoint.restore_messages": "registry",
+    "Checkpoint.with_state": "state",
+    "Checkpoint.with_turn_count": "turn_count",
+    "Checkpoint.with_usage": "usage",
+    "Checkpoint.with_cost": "cost",
+    "Checkpoint.with_metadata": "key value",
+    "CustomMessage": "type_name data",
+    "CustomMessageRegistry.register": "type_name decoder",
+    "CreateChatParams": "channel chat initial_message source working_directories",
+    "ChatSource.fork": "chat turn_id",
+    "ChatSource.side_chat": "chat turn_id text response_part_id",
+    "Recorder": "path thread state * owner system_prompt provider model mask wait_for_debugger",
+    "Recorder.resume": "path thread * mask wait_for_debugger",
+    "Recorder.message": "role content * tool_calls tool_call_id is_error usage cost source",
+    "Recorder.tool_call": "name arguments * id",
+    "Recorder.tool_result": "id content * is_error",
+    "Recorder.state": "state * source tool_call_id",
+    "Recorder.patch": "ops * source tool_call_id",
+    "Recorder.usage": "input_tokens output_tokens * cost model",
+    "Recorder.event": "name * status error",
+    "Recorder.checkpoint": "id",
+    "Recorder.sub_agent": "thread state",
+    "Recorder.sync": "",
+    "Recorder.close": "",
+}
+WITH_JSON = "Thread TrackedPatch Message ToolCall Checkpoint CreateChatParams ChatSource"
+
+
+def test_the_public_names():
+    pinned = {name.partition(".")[0] for name in CALLS} | {"UnspoolError", "__version__"}
+    assert set(unspool.__all__) == pinned
+    for name in WITH_JSON.split():
+        assert {"to_json", "from_json"} <= set(dir(getattr(unspool, name)))
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_the_arguments_of_each_public_call(name):
+    owner, _, member = name.partition(".")
+    function = getattr(getattr(unspool, owner), member) if member else getattr(unspool, owner)
+    have = [each for each in inspect.signature(function).parameters if each != "self"]
+    in_order, _, by_name = (part.split() for part in CALLS[name].partition("*"))
+    assert have[: len(in_order)] == in_order
+    assert set(by_name) <= set(have)
+
+
+def test_the_public_attributes():
+    log = unspool.open(STORED / "log.jsonl")
+    timeline = log.timeline()
+    for value, names in (
+        (log, "timelines problems"),
+        (timeline, "id format file title owner parent origin last_step"),
+        (timeline.step(1), "number kind time actor summary error inferred file line record"),
+        (timeline.at(1), "step state messages run trust reason"),
+        (timeline.at(1).run, "run_id session_id status provider model metadata iteration"),
+        (timeline.at(1).run, "total_usage last_finish last_error event_count created_at"),
+        (timeline.at(1).run, "updated_at prompt_tokens cost system_prompt"),
+    ):
+        assert set(names.split()) <= set(dir(value))
+
+
+def test_the_commands_and_their_flags():
+    have = {
+        name: {
+            flag for each in command.params if isinstance(each, click.Option) for flag in each.opts
+        }
+        for name, command in command_line.commands.items()
+    }
+    assert have == {name: set(flags.split()) for name, flags in FLAGS.items()}
+
+
+@pytest.fixture
+def stored(tmp_path):
+    """Puts a frozen file where the release that wrote it would have."""
+
+    def place(name, path):
+        text = (STORED / name).read_text(encoding="utf-8")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text.replace("@LOGS@", str(tmp_path)).replace("@DATA@", str(data_folder())))
+        return path
+
+    return place
+
+
+def test_a_version_1_log():
+    log = unspool.open(STORED / "log.jsonl")
+    timeline = log.timeline()
+    assert (log.problems, timeline.last_step, log.timeline("trains").parent) == ([], 14, "trip")
+    assert timeline.at(10).state == {
+        "stays": [{"hotel": "Ribeira", "nights": 3}],
+        "favourite": {"hotel": "Ribeira"},
+        "left": 540,
+    }
+    end = timeline.at("end")
+    assert (len(end.messages), end.run.status, end.run.prompt_tokens) == (4, "Completed", 680)
+
+
+def test_version_1_forks_are_found_and_open_whole(stored, tmp_path):
+    log = stored("log.jsonl", tmp_path / "log.jsonl")
+    fork = stored("fork.jsonl", data_folder() / "forks" / "fork-8.jsonl")
+    stored("fork-list.json", data_folder() / "fork-lists" / f"{key_of(tmp_path)}.json")
+    stored("fork-source.json", data_folder() / "fork-lists" / f"source-of-{key_of(fork)}.json")
+    opened = unspool.open(log)
+    end = opened.timeline("fork-8").at("end")
+    assert (opened.problems, end.timeline.origin.step, end.value("/budget")) == ([], 8, 600)
+    assert (end.messages[0].content, end.messages[-1].content) == ("Plan two days", "Try a bus")
+    assert json_rows(run_cli("compare", fork, "--json"))[0]["diverged_at"] == 9
+    assert key_of("/logs/run.jsonl", "trip") == "af3b5bd509a53c8afbc9"
+
+
+def test_a_version_1_fork_from_another_format():
+    end = unspool.open(STORED / "converted-fork.jsonl").timeline().at("end")
+    said = [[message.role, message.content] for message in end.messages]
+    expected = json.loads((STORED / "converted-fork.expected.json").read_text())
+    assert {"steps": end.step, "state": end.state, "messages": said} == expected
+
+
+def test_version_1_marks_and_preferences(stored, tmp_path):
+    log = stored("log.jsonl", tmp_path / "log.jsonl")
+    stored("marks.json", data_folder() / "marks" / f"{key_of(log, 'trip')}.json")
+    stored("preferences.json", data_folder() / "preferences.json")
+    notes = Notes(str(log), "trip")
+    notes.load()
+    [(step, fingerprint, note)] = notes.marks
+    history = unspool.open(log).timeline().history
+    assert (find_again(history, step, fingerprint), note) == (5, "the budget drops")
+    assert (notes.breakpoints, notes.watches) == (
+        [("/budget < 600", True), ("error", False)],
+        ["/budget"],
+    )
+    assert (preferences.prefers_light(), preferences.recent_paths()) == (True, [log])
+
+
+def test_a_version_1_backup(stored, tmp_path):
+    log = shutil.copy(STORED / "restored-log.jsonl", tmp_path / "log.jsonl")
+    listing = stored("backups.json", data_folder() / "backups" / key_of(tmp_path) / "backups.json")
+    stored("log.jsonl", listing.with_name(json.loads(listing.read_text())["backups"][0]["file"]))
+    assert unspool.open(log).timeline().step("end").kind == "restore"
+    assert run_cli("restore", log, "--undo", "--yes").returncode == 0
+    assert log.read_bytes() == (STORED / "log.jsonl").read_bytes()
+
+
+def test_marks_from_a_later_version_are_left_alone(tmp_path):
+    notes = Notes(str(tmp_path / "log.jsonl"), "t")
+    notes.path.parent.mkdir(parents=True)
+    notes.path.write_text('{"version": 2}')
+    with pytest.raises(unspool.UnspoolError, match="needs a newer unspool"), notes.editing():
+        notes.watches.append("/a")
+    assert notes.path.read_text() == '{"version": 2}'
