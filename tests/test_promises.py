@@ -129,12 +129,13 @@ def test_the_public_attributes():
 
 
 def test_the_commands_and_their_flags():
-    have = {
-        name: {
-            flag for each in command.params if isinstance(each, click.Option) for flag in each.opts
+    context = click.Context(command_line)
+    have = {}
+    for name in command_line.list_commands(context):
+        options = command_line.get_command(context, name).params
+        have[name] = {
+            flag for each in options if isinstance(each, click.Option) for flag in each.opts
         }
-        for name, command in command_line.commands.items()
-    }
     assert have == {name: set(flags.split()) for name, flags in FLAGS.items()}
 
 

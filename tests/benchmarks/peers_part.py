@@ -14,14 +14,12 @@ from workload import main_log
 import unspool
 
 CHECKPOINTS = 1000
+# Tuned to this workload: the general form, with setpath, copies the 3,000 keys at every op.
 JQ_REPLAY = """
-reduce inputs as $line (null;
-  if $line.type == "thread" then $line.state
-  else reduce $line.ops[] as $op (.;
-    ($op.path | split("/")[1:]) as $path
-    | if $path[-1] == "-" then setpath($path[:-1] + [getpath($path[:-1]) | length]; $op.value)
-      else setpath($path; $op.value) end)
-  end)
+input.state as $start
+| reduce (inputs | .ops[]) as $op ($start.values + {list: []};
+    if $op.op == "add" then .list += [$op.value] else .[$op.path[8:]] = $op.value end)
+| {list, values: del(.list)}
 """
 
 
@@ -68,7 +66,7 @@ def _against_jq(path, steps):
     )
     ours, state = timed(lambda: unspool.open(path).timeline().at("end").state)
     assert state == json.loads(done.stdout)
-    compared(f"`jq` with `reduce`, {steps:,} steps", theirs, ours)
+    compared(f"`jq` with a tuned `reduce`, {steps:,} steps", theirs, ours)
 
 
 def _against_langgraph(path, name, with_messages):

@@ -1,19 +1,23 @@
 """What a format provides. Detection, reading and the fold are required; the rest is optional."""
 
+from __future__ import annotations
+
 from abc import abstractmethod
 from collections.abc import Hashable, Iterable
 from enum import Enum, auto
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from unspool.errors import Refusal
 from unspool.formats.reader import Context, Reader
-from unspool.formats.writing import ChatRules, Draft, Restoration, Written
 from unspool.model.origin import Origin
 from unspool.replay.fold import Fold
 from unspool.replay.timeline import Timeline
 from unspool.sources.sample import Sample
 from unspool.values.types import Json
+
+if TYPE_CHECKING:
+    from unspool.formats.writing import ChatRules, Draft, Restoration, Written
 
 
 class Access(Enum):

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
-from unspool.model import run_events
 from unspool.model.event_fields import RUN_STATUSES
 from unspool.values.equality import clone
 from unspool.values.types import Json, JsonObject
@@ -42,6 +41,8 @@ class RunState:
     @classmethod
     def create(cls, record: JsonObject | None, events: Iterable[JsonObject] = ()) -> Self:
         """Fold behest's `events` over its run `record`, as behest does."""
+        from unspool.model import run_events
+
         listed = list(events)
         state = cls(**run_events.starting_fields(record, listed), event_count=len(listed))
         for event in listed:
@@ -50,6 +51,8 @@ class RunState:
 
     def apply(self, event: JsonObject) -> Self:
         """Take one more behest event, in place. As in behest, `event_count` stays as it is."""
+        from unspool.model import run_events
+
         vars(self).update(run_events.changed_fields(self.total_usage, run_events.read_event(event)))
         return self
 

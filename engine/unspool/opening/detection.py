@@ -31,6 +31,8 @@ class Detected(NamedTuple):
 def detect(sample: Sample, forced: Format | None, *, settle: bool = False) -> Detected | None:
     """The format that takes this sample. With `settle`, do not wait for more of it."""
     settle = settle or sample.complete
+    if not (settle or sample.records) and sample.head.lstrip().startswith((b"{", b"[")):
+        return None  # The first record is still coming; asking now would import every format.
     for candidate in (forced,) if forced else all_formats():
         if candidate.is_fallback and not settle:
             continue

@@ -1,12 +1,13 @@
 """A thread as it stood after one step."""
 
+from __future__ import annotations
+
 from typing import TYPE_CHECKING
 
 from unspool.errors import MissingValue
 from unspool.model.detached import Shared
 from unspool.model.message import Message
 from unspool.model.run_state import RunState
-from unspool.model.thread import Thread
 from unspool.replay.doc import Snapshot
 from unspool.replay.index import Trust
 from unspool.replay.step import describe
@@ -17,6 +18,7 @@ from unspool.values.types import MISSING, Json
 
 if TYPE_CHECKING:
     from unspool.model.checkpoint import Checkpoint
+    from unspool.model.thread import Thread
     from unspool.replay.timeline import Timeline
 
 # How far to look for a step with a time, in logs where only some have one.
@@ -30,7 +32,7 @@ class Frame:
     earlier patch failed or a record was damaged), and `reason` says why it is not exact.
     """
 
-    def __init__(self, timeline: "Timeline", step: int) -> None:
+    def __init__(self, timeline: Timeline, step: int) -> None:
         self.timeline = timeline
         self.step = step
         self._snapshot = timeline.history.snapshot_at(step)
@@ -68,6 +70,8 @@ class Frame:
 
     def thread(self) -> Thread:
         """This frame as a thread value, with its state as the base."""
+        from unspool.model.thread import Thread
+
         parent = self.timeline.parent
         return Thread(
             self.timeline.id,
@@ -78,7 +82,7 @@ class Frame:
             metadata=self.timeline.metadata,
         )
 
-    def checkpoint(self, id: str | None = None) -> "Checkpoint":
+    def checkpoint(self, id: str | None = None) -> Checkpoint:
         """All that is needed to resume from here."""
         from unspool.model.checkpoint import checkpoint_of
 

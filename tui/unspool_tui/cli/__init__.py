@@ -3,16 +3,24 @@
 import io
 import os
 import sys
+from importlib import import_module
 from typing import Any
 
 import click
 
 from unspool import UnspoolError, __version__
 from unspool.sources.open_file import describe_os_error
-from unspool_tui.cli import branching, debugger, inquiry, reading, watching
 from unspool_tui.cli.output import BAD_USAGE, complain
 
 _INTERRUPTED = 130
+# Each command's module, which is imported only when the command is wanted.
+_MODULES = {
+    **dict.fromkeys(("open", "demo"), "debugger"),
+    **dict.fromkeys(("threads", "state", "messages", "status", "diff"), "reading"),
+    **dict.fromkeys(("log", "record"), "watching"),
+    **dict.fromkeys(("blame", "compare", "check"), "inquiry"),
+    **dict.fromkeys(("fork", "restore"), "branching"),
+}
 
 _EXAMPLES = """\b
 Examples:
@@ -32,10 +40,19 @@ Exit status: 0 done; 1 nothing matched, runs differ or a log is damaged; 2 an er
 class _DebuggerByDefault(click.Group):
     """Arguments that name no command are the debugger's."""
 
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _MODULES:
+            return None
+        commands: list[click.Command] = import_module(f"{__name__}.{_MODULES[cmd_name]}").COMMANDS
+        return next(command for command in commands if command.name == cmd_name)
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        own = (*self.commands, "-h", "--help", "--version")
+        own = (*_MODULES, "-h", "--help", "--version")
         if (not args or args[0] not in own) and not (ctx.resilient_parsing and not args):
-            args = [debugger.open_command.name or "", *args]
+            args = ["open", *args]
         return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
@@ -65,11 +82,6 @@ def unspool() -> None:
     With paths and no command, open them in the debugger (see `unspool open --help`). With nothing,
     choose from the logs in this folder, recent ones and the demos.
     """
-
-
-for _module in (debugger, reading, inquiry, branching, watching):
-    for _command in _module.COMMANDS:
-        unspool.add_command(_command)
 
 
 def run(arguments: list[str]) -> int:

@@ -60,8 +60,9 @@ def open_command(paths: tuple[str, ...], **options: Any) -> int:
 def _advice_for_missing(word: str) -> str:
     from difflib import get_close_matches
 
-    group = click.get_current_context().find_root().command
-    close = get_close_matches(word, getattr(group, "commands", ()), n=1)
+    root = click.get_current_context().find_root()
+    names = root.command.list_commands(root) if isinstance(root.command, click.Group) else []
+    close = get_close_matches(word, names, n=1)
     return f"; did you mean the command '{close[0]}'?" if close else " (-f waits for it)"
 
 

@@ -5,38 +5,33 @@ from pathlib import Path
 
 from unspool.errors import Refusal
 from unspool.recording.control import DebuggerLink
+from unspool_tui import screens
 from unspool_tui.controls.base import Control
 from unspool_tui.drawing.lines import wrap
-from unspool_tui.screens.lists import Choice, Picker
 
 
 class Continuing(Control):
-    """The dialogs are imported when first used, to keep the first frame early."""
-
     def fork(self) -> None:
-        from unspool_tui.screens.fork import ForkDialog
-
-        self.show(ForkDialog(self.session, self.cursor, self._chosen_path()))
+        self.show(screens.fork.ForkDialog(self.session, self.cursor, self._chosen_path()))
 
     def side_chat(self) -> None:
-        from unspool_tui.screens.fork import ForkDialog
-
         conversation = self.screen.conversation_view
         in_conversation = self.screen.box.prepared() is conversation
         text = conversation.selected_text() if in_conversation else None
-        self.show(ForkDialog(self.session, self.cursor, None, side_chat=True, selection=text))
+        self.show(
+            screens.fork.ForkDialog(self.session, self.cursor, None, side_chat=True, selection=text)
+        )
 
     def restore(self) -> None:
         from unspool.branching.edits import Edits
         from unspool.branching.restore import plan_restore
-        from unspool_tui.screens.restore import RestoreDialog
 
         try:
             plan_restore(self.session.log, self.cursor.timeline, self.cursor.step, Edits())
         except Refusal as refusal:
             self._offer("Restore", str(refusal), "Fork here instead", self.fork)
         else:
-            self.show(RestoreDialog(self.session, self.cursor, self._chosen_path()))
+            self.show(screens.restore.RestoreDialog(self.session, self.cursor, self._chosen_path()))
 
     def undo_restore(self) -> None:
         from unspool.branching.restore import plan_undo
@@ -84,6 +79,6 @@ class Continuing(Control):
 
     def _offer(self, title: str, text: str, button: str, do: Callable[[], None]) -> None:
         width = min(self.screen.size.width, 112) - 6
-        lines = [Choice(line) for line in wrap(text, width)]
-        action = Choice([(f" {button} ", "tab")], lambda: self.screen.attempt(do))
-        self.show(Picker(title, [*lines, Choice([]), action]))
+        lines = [screens.lists.Choice(line) for line in wrap(text, width)]
+        action = screens.lists.Choice([(f" {button} ", "tab")], lambda: self.screen.attempt(do))
+        self.show(screens.lists.Picker(title, [*lines, screens.lists.Choice([]), action]))

@@ -9,11 +9,8 @@ from unspool.analysis.search import Search
 from unspool.replay import kinds
 from unspool.values.pointer import format_pointer
 from unspool.values.preview import counted
+from unspool_tui import screens
 from unspool_tui.controls.base import Control
-from unspool_tui.screens.blame import Blame, BlameDialog
-from unspool_tui.screens.breakpoints import QUERY_HINT, BreakpointsDialog, add_breakpoint_prompt
-from unspool_tui.screens.problems import problems_dialog
-from unspool_tui.screens.prompt import Prompt
 from unspool_tui.session.tree import Path, matching_paths
 
 # Up to here a search runs to its end before it moves, so that it can say how many hits there are.
@@ -29,11 +26,11 @@ def _until(work: Iterator[object], enough: Callable[[], bool]) -> Iterator[None]
 
 class Finding(Control):
     def blame(self) -> None:
-        blame = Blame(self.cursor, self.selected_path())
+        blame = screens.blame.Blame(self.cursor, self.selected_path())
         self.wait_for(
             "Blaming",
             blame.compute(),
-            lambda: self.show(BlameDialog(self.session, blame)),
+            lambda: self.show(screens.blame.BlameDialog(self.session, blame)),
             lambda: blame.progress,
         )
 
@@ -66,9 +63,17 @@ class Finding(Control):
 
     def search(self) -> None:
         if self._in_tree:
-            self.show(Prompt("Find in the state", self._search_tree, hint="part of a key or value"))
+            self.show(
+                screens.prompt.Prompt(
+                    "Find in the state", self._search_tree, hint="part of a key or value"
+                )
+            )
         else:
-            self.show(Prompt("Search", self._search_steps, hint=QUERY_HINT))
+            self.show(
+                screens.prompt.Prompt(
+                    "Search", self._search_steps, hint=screens.breakpoints.QUERY_HINT
+                )
+            )
 
     def next_match(self) -> None:
         self._match(1)
@@ -78,13 +83,17 @@ class Finding(Control):
 
     def filter(self) -> None:
         current = self.cursor.filter.query.source if self.cursor.filter else ""
-        self.show(Prompt("Filter", self._filter_steps, value=current, hint=QUERY_HINT))
+        self.show(
+            screens.prompt.Prompt(
+                "Filter", self._filter_steps, value=current, hint=screens.breakpoints.QUERY_HINT
+            )
+        )
 
     def breakpoints(self) -> None:
         if self.cursor.notes.breakpoints:
-            self.show(BreakpointsDialog(self.session, self.cursor))
+            self.show(screens.breakpoints.BreakpointsDialog(self.session, self.cursor))
         else:
-            self.show(add_breakpoint_prompt(self.session, self.cursor))
+            self.show(screens.breakpoints.add_breakpoint_prompt(self.session, self.cursor))
 
     def run_forward(self) -> None:
         self._run(1)
@@ -93,7 +102,7 @@ class Finding(Control):
         self._run(-1)
 
     def problems(self) -> None:
-        self.show(problems_dialog(self.session, self.cursor))
+        self.show(screens.problems.problems_dialog(self.session, self.cursor))
 
     def _change(self, direction: int) -> None:
         path, start = self.selected_path(), self.cursor.step

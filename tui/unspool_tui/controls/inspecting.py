@@ -11,12 +11,10 @@ from unspool.replay.timeline import Timeline
 from unspool.storage.fork_list import source_of
 from unspool.storage.notes import Mark
 from unspool.values.pointer import format_pointer
+from unspool_tui import screens
 from unspool_tui.controls.base import Control
 from unspool_tui.launch import Launch, check_sources
 from unspool_tui.panes.threads import thread_label
-from unspool_tui.screens.lists import Choice, Picker, copy_value, viewer
-from unspool_tui.screens.marks import MarksDialog
-from unspool_tui.screens.prompt import Prompt
 
 
 class Inspecting(Control):
@@ -38,10 +36,14 @@ class Inspecting(Control):
             self.session.say(f"Marked step {step}. M lists the marks.", "good")
 
         value = earlier.note if earlier else ""
-        self.show(Prompt(f"Mark step {step}", save, value=value, hint="with a note, if you like"))
+        self.show(
+            screens.prompt.Prompt(
+                f"Mark step {step}", save, value=value, hint="with a note, if you like"
+            )
+        )
 
     def marks(self) -> None:
-        self.show(MarksDialog(self.session, self.cursor))
+        self.show(screens.marks.MarksDialog(self.session, self.cursor))
 
     def pin(self) -> None:
         cursor = self.cursor
@@ -54,15 +56,17 @@ class Inspecting(Control):
 
     def view(self) -> None:
         if shown := self.screen.box.prepared().selection():
-            self.show(viewer(shown))
+            self.show(screens.lists.viewer(shown))
 
     def copy_value(self) -> None:
         if shown := self.screen.box.prepared().selection():
-            self.session.say(f"{copy_value(self.screen.app, shown.value)}: {shown.label}", "good")
+            self.session.say(
+                f"{screens.lists.copy_value(self.screen.app, shown.value)}: {shown.label}", "good"
+            )
 
     def copy_pointer(self) -> None:
         pointer = format_pointer(self.selected_path())
-        copy_value(self.screen.app, pointer)
+        screens.lists.copy_value(self.screen.app, pointer)
         self.session.say(f"Copied {pointer}", "good")
 
     def authors(self) -> None:
@@ -91,15 +95,19 @@ class Inspecting(Control):
         timeline, catalog = self.cursor.timeline, self.session.catalog
         others = [(each, depth) for each, depth in catalog.tree() if each is not timeline]
         choices = [
-            Choice(
+            screens.lists.Choice(
                 [("  " * depth + thread_label(each), "text"), (f"  {each.format}", "dim")],
                 partial(self._compare_with, each),
             )
             for each, depth in others
         ]
-        prompt = partial(Prompt, "Compare with", self._compare_with_typed, hint="a file or folder")
-        choices.append(Choice([("Another file…", "key")], lambda: self.show(prompt())))
-        picker = Picker(f"Compare {timeline.id[:40]} with", choices)
+        prompt = partial(
+            screens.prompt.Prompt, "Compare with", self._compare_with_typed, hint="a file or folder"
+        )
+        choices.append(
+            screens.lists.Choice([("Another file…", "key")], lambda: self.show(prompt()))
+        )
+        picker = screens.lists.Picker(f"Compare {timeline.id[:40]} with", choices)
         forks = [at for at, (each, _) in enumerate(others) if catalog.origin_of(each) is timeline]
         picker.list.select(forks[-1] if forks else 0)
         self.show(picker)
@@ -126,7 +134,6 @@ class Inspecting(Control):
 
     def _compare_with(self, other: Timeline) -> None:
         from unspool.analysis.compare import Comparison
-        from unspool_tui.screens.compare import CompareDialog
 
         timeline, loader = self.cursor.timeline, self.session.loader
         # An origin goes on the left, so that differences read as what the fork changed.
@@ -139,6 +146,6 @@ class Inspecting(Control):
             yield from comparison.compute()
 
         def show() -> None:
-            self.show(CompareDialog(self.session, comparison, self._choose_other))
+            self.show(screens.compare.CompareDialog(self.session, comparison, self._choose_other))
 
         self.wait_for("Comparing", work(), show, lambda: comparison.progress)

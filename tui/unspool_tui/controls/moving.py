@@ -1,8 +1,8 @@
 """Moving through time."""
 
 from unspool.analysis.blame import neighbour
+from unspool_tui import screens
 from unspool_tui.controls.base import Control
-from unspool_tui.screens.prompt import Prompt
 
 _SCRUB_PARTS = 20
 
@@ -41,7 +41,7 @@ class Moving(Control):
             self.session.jump(step, timeline)
 
         hint = f"0 to {self.cursor.last} · end · patch:I · line:N · turn:ID · checkpoint:ID"
-        self.show(Prompt("Go to", go, hint=hint))
+        self.show(screens.prompt.Prompt("Go to", go, hint=hint))
 
     def follow(self) -> None:
         if self.cursor.following:

@@ -1,11 +1,10 @@
 """Panes, tabs and the program itself."""
 
 from unspool.storage.preferences import remember_theme
+from unspool_tui import screens
 from unspool_tui.controls.base import Control
 from unspool_tui.drawing.themes import DARK_THEME, LIGHT_THEME
 from unspool_tui.screens.dialog import move_in
-from unspool_tui.screens.help import help_dialog
-from unspool_tui.screens.lists import viewer
 
 
 class Window(Control):
@@ -30,7 +29,7 @@ class Window(Control):
     def activate(self) -> None:
         view = self.screen.box.prepared()
         if not view.activate() and (shown := view.selection()):
-            self.show(viewer(shown))
+            self.show(screens.lists.viewer(shown))
 
     def focus_threads(self) -> None:
         self._focus("threads")
@@ -66,7 +65,7 @@ class Window(Control):
         self.screen.zoomed = not self.screen.zoomed
 
     def help(self) -> None:
-        self.show(help_dialog())
+        self.show(screens.help.help_dialog())
 
     def palette(self) -> None:
         self.screen.app.action_command_palette()

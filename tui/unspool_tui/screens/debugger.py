@@ -96,7 +96,7 @@ class DebuggerScreen(Screen[None], inherit_bindings=False):
 
     def on_mount(self) -> None:
         # A small log is all there in the first frame; a large one goes on after it.
-        self.session.work(0.02)
+        self.session.work(0.008)
         self.session.settle()
         self.redraw()
         self.call_after_refresh(self._start_keeping_up)

@@ -1,15 +1,16 @@
 """unspool's own log. docs/log-format.md describes it."""
 
+from __future__ import annotations
+
 import shlex
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from unspool.formats.base import Access, Format
 from unspool.formats.reader import Context, Reader
 from unspool.formats.unspool_log import lines
 from unspool.formats.unspool_log.describing import describe_line
 from unspool.formats.unspool_log.reading import UnspoolReader, is_header
-from unspool.formats.writing import Draft, Restoration, Written
 from unspool.model.message import ROLES
 from unspool.replay import kinds
 from unspool.replay.doc import Doc
@@ -19,6 +20,9 @@ from unspool.sources.sample import Sample
 from unspool.values.fields import lenient
 from unspool.values.rfc6902 import apply_patch
 from unspool.values.types import Json, JsonObject
+
+if TYPE_CHECKING:
+    from unspool.formats.writing import Draft, Restoration, Written
 
 
 class UnspoolLog(Format):
@@ -65,6 +69,7 @@ class UnspoolLog(Format):
 
     def write_fork(self, draft: Draft, path: Path) -> Written:
         from unspool.formats.unspool_log.writing import fork_bytes
+        from unspool.formats.writing import Written
 
         resume = (
             f"In your agent: unspool.Recorder.resume({str(path)!r})\n"
@@ -74,6 +79,7 @@ class UnspoolLog(Format):
 
     def restore(self, draft: Draft) -> Restoration:
         from unspool.formats.unspool_log.writing import encode_line, restore_line
+        from unspool.formats.writing import Restoration
 
         line = {**restore_line(draft), "thread": draft.source.source_id}
         return Restoration(
