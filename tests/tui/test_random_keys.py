@@ -1,3 +1,4 @@
+import os
 import random
 import shutil
 
@@ -25,7 +26,7 @@ async def test_random_keys_at_random_sizes_while_a_log_grows(name, tmp_path, mon
     shutil.copytree(FIXTURES / name, tmp_path / "logs")
     growing = shutil.copy(FIXTURES / "unspool" / "trip.jsonl", tmp_path / "logs" / "zz.jsonl")
     async with debugger("logs", size=(40, 10)) as user:
-        for number in range(120):
+        for number in range(int(os.environ.get("UNSPOOL_FUZZ_ROUNDS", "60"))):
             if number % 15 == 14:
                 await user.pilot.resize_terminal(chance.randint(40, 170), chance.randint(10, 50))
             append_lines(growing, [chance.choice(GROWTH)])

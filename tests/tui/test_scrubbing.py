@@ -69,7 +69,7 @@ async def test_the_tree_keeps_its_folds_and_selection_as_time_moves(tmp_path):
 async def test_reserved_keys_can_be_hidden(tmp_path):
     thread = {"id": "t", "messages": [], "state": {"__run": {"id": "r"}, "n": 1}, "patches": []}
     async with debugger(write_lines(tmp_path / "t.json", [thread])) as user:
-        assert "__run" in user.pane("state")
+        assert "▸ __run" in user.pane("state")
         await user.press("x")
         assert "__run" not in user.pane("state")
 

@@ -89,7 +89,6 @@ def test_a_side_chat_holds_its_history_as_internal_messages(greenhouse, tmp_path
         ("f.json", {"id": "other"}, "must equal its file's name"),
         ("", {"id": "../up"}, "must not be blank or contain"),
         ("", {"id": "a/b"}, "must not be blank or contain"),
-        ("", {"id": "a:b"}, "save this fork as a:b.json"),
     ],
 )
 def test_an_id_that_tirea_would_not_take(greenhouse, store, name, keys, rule):

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from fnmatch import fnmatchcase
+from itertools import chain
 
 from unspool.values.diff import Change
 from unspool.values.pointer import format_pointer, lookup
@@ -45,8 +46,11 @@ class StateView(ThreadView):
                 self._changed[path] = change
             for depth in range(1, min(len(path), _DEEPEST_MARKED)):
                 self._changed_inside[path[:depth]].append(change)
-        hidden = self._is_reserved if self.hides_reserved else None
-        self.tree.show(cursor.snapshot().state.value, changes, hidden)
+        state = cursor.snapshot().state.value
+        keys = chain(state if type(state) is dict else (), (c.path[0] for c in changes if c.path))
+        has_reserved = bool(cursor.history.fold.reserved_keys)
+        reserved = set(filter(self._is_reserved, map(str, keys))) if has_reserved else set()
+        self.tree.show(state, changes, reserved, hide=self.hides_reserved)
         self.selected = self.tree.number_of(self.path or (), gone=self._on_gone_row)
         self._built_for = key
 

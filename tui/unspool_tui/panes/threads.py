@@ -1,5 +1,8 @@
 """The tree of threads, sub-agents and forks."""
 
+import re
+from pathlib import Path
+
 from unspool.replay.timeline import Timeline
 from unspool.values.preview import one_line
 from unspool_tui.drawing.lines import Line, spread
@@ -16,14 +19,19 @@ _STATUS_MARKS = {
 }
 _UNDER_WAY = ("▹", "key")
 _ORIGIN_WORDS = {"sideChat": "side"}
+_READABLE_ID = re.compile(r"[A-Za-z _-]+\d{0,3}")
 _DEEPEST_INDENT = 5
 _WIDTH_FOR_STATUS_WORDS = 44
 
 
 def thread_label(timeline: Timeline) -> str:
-    """Its title where it has one: generated ids say little."""
-    origin = timeline.origin
-    name = one_line(timeline.title, 80) if timeline.title else timeline.id
+    """A generated id says little, so the title stands in for it where there is one."""
+    origin, name = timeline.origin, timeline.id
+    if timeline.title and not _READABLE_ID.fullmatch(timeline.source_id):
+        name = one_line(timeline.title, 80)
+    elif origin is None and name.startswith(f"{timeline.source_id}@"):
+        # Threads that share an id differ only in their files, so that part must not be cut off.
+        name = f"{Path(timeline.file).name} {timeline.source_id}"
     if origin is None or origin.step is None:
         return name
     kind = _ORIGIN_WORDS.get(origin.kind, origin.kind)

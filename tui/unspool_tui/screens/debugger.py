@@ -241,8 +241,9 @@ class DebuggerScreen(Screen[None], inherit_bindings=False):
         self._give_up(session.fatal)
 
     def _settle(self, *, job_finished: bool = False) -> None:
-        session = self.session
+        session, was_read = self.session, self.session.first_read_done
         session.settle()
+        job_finished |= session.first_read_done and not was_read
         rested = time.monotonic() - self._painted_at >= self._seconds_between_paints()
         if job_finished or (rested and self._shown != self._what_is_shown()):
             self.redraw()

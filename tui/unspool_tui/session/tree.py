@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -77,15 +77,21 @@ class Tree:
         return self._root.size if self._root else 1
 
     def show(
-        self, value: Json, changes: Iterable[Change], hidden: Callable[[str], bool] | None
+        self, value: Json, changes: Iterable[Change], reserved: Collection[str], *, hide: bool
     ) -> None:
+        """`reserved` are the runtime's own top-level keys. They start folded, or can be hidden."""
         self._value, self._gone = value, defaultdict(list)
         for change in changes:
-            if change.after is MISSING and change.path:
+            if (
+                change.after is MISSING
+                and change.path
+                and not (hide and change.path[0] in reserved)
+            ):
                 self._gone[text_path(change.path[:-1])].append(change)
-        if hidden is not None and type(value) is dict:
-            value = {key: member for key, member in value.items() if not hidden(key)}
-            self._gone[()] = [each for each in self._gone[()] if not hidden(str(each.path[0]))]
+        for key in reserved:
+            self._folds[()].setdefault(key, False)
+        if hide and type(value) is dict:
+            value = {key: member for key, member in value.items() if key not in reserved}
         has_rows = type(value) in (dict, list) and (value or self._gone.get(()))
         self._root = self._branch((), value) if has_rows else None
 
@@ -150,7 +156,10 @@ class Tree:
         below = 0
         for position in sorted(each for each in opened if each is not None):
             member = branch.member(position)
-            if type(member) in (dict, list) and len(path) < DEEPEST:
+            has_rows = type(member) in (dict, list) and (
+                member or (*path, branch.key(position)) in self._gone
+            )
+            if has_rows and len(path) < DEEPEST:
                 inner = self._branch((*path, branch.key(position)), member)
                 branch.positions.append(position)
                 branch.offsets.append(position + below)

@@ -121,7 +121,7 @@ class UnspoolReader(Reader):
         if "unspool" not in header:
             return False
         try:
-            if required(header, "unspool", int) == VERSION:
+            if required(header, "unspool", float) == VERSION:
                 return False
         except BadRecord:
             pass
