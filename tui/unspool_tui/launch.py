@@ -1,6 +1,7 @@
 """What the debugger is asked to open, and the checks made before it takes the terminal."""
 
 import os
+import shlex
 import shutil
 import sys
 import time
@@ -64,8 +65,6 @@ def demo_launch(name: str, *, live: bool = False) -> Launch:
     agent = [sys.executable, "-m", "unspool_demos.agent"]
     resume = ""
     if name == unspool_demos.DEFAULT:
-        import shlex
-
         resume = f"{shlex.join(agent)} --resume {{}}"
     if live:
         path = folder / f"live-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}.jsonl"
@@ -73,8 +72,16 @@ def demo_launch(name: str, *, live: bool = False) -> Launch:
         hint = unspool_demos.LIVE_HINT
         return Launch([path], follow=True, command=command, hint=hint, agent_command=resume)
     path = folder / demo.file
-    if demo.bundled_path.is_dir() and not path.exists():
-        shutil.copytree(demo.bundled_path, path, copy_function=shutil.copyfile)
-    elif not path.exists():
-        shutil.copyfile(demo.bundled_path, path)
+    if not path.exists():
+        if demo.bundled_path.is_dir():
+            shutil.copytree(demo.bundled_path, path, copy_function=_copy_as_finished)
+        else:
+            _copy_as_finished(demo.bundled_path, path)
     return Launch([path], hint=demo.hint, agent_command=resume)
+
+
+def _copy_as_finished(source: str | Path, target: str | Path) -> None:
+    """A file that was written a moment ago would be shown as live."""
+    shutil.copyfile(source, target)
+    an_hour_ago = time.time() - 3600
+    os.utime(target, (an_hour_ago, an_hour_ago))
