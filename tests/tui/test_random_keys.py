@@ -37,5 +37,5 @@ async def test_random_keys_at_random_sizes_while_a_log_grows(name, tmp_path, mon
         while user.app.screen is not user.app.debugger:
             await user.press("escape")
         await user.pilot.resize_terminal(140, 40)
-        await user.press("home")
+        await user.press("left", "home")  # A step stops play, if that is on.
         await user.is_at(0)

@@ -169,7 +169,7 @@ class Database:
             uri, image = ":memory:", bytearray(decode_whole(self.path.read_bytes()))
             image[_JOURNAL_FLAGS] = b"\1\1"  # SQLite has no WAL mode in memory.
         connection = sqlite3.connect(
-            uri, self._patience, isolation_level=None, check_same_thread=False, uri=True
+            uri, timeout=self._patience, isolation_level=None, check_same_thread=False, uri=True
         )
         if image is not None:
             connection.deserialize(image)
