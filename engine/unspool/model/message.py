@@ -85,7 +85,7 @@ class Message:
         return cls(
             role,
             content or "",
-            optional(data, "tool_calls", list) or (),
+            optional(data, "tool_calls", list) or [],
             is_error=bool(optional(data, "is_error", bool)),
             native=native,
             extra=extra,

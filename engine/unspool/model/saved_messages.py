@@ -92,7 +92,7 @@ def plain_order(message_count: int, custom_count: int) -> Iterator[Slot]:
 
 
 def _text_of_unknown(data: JsonObject) -> str:
-    texts = [lenient(block, "text", str) for block in lenient(data, "content", list) or ()]
+    texts = [lenient(block, "text", str) for block in lenient(data, "content", list) or []]
     return lenient(data, "content", str) or "\n".join(filter(None, texts)) or dumps(data)
 
 

@@ -88,9 +88,9 @@ class Thread:
             required(fields, "id", str),
             resource_id=optional(fields, "resource_id", str),
             parent_thread_id=optional(fields, "parent_thread_id", str),
-            messages=tuple(optional(fields, "messages", list) or ()),
+            messages=tuple(optional(fields, "messages", list) or []),
             state=fields.get("state", {}),
-            patches=tuple(map(TrackedPatch.from_json, optional(fields, "patches", list) or ())),
+            patches=tuple(map(TrackedPatch.from_json, optional(fields, "patches", list) or [])),
             metadata=optional(fields, "metadata", dict) or {},
             extra={key: value for key, value in fields.items() if key not in _KNOWN_KEYS},
         )

@@ -18,7 +18,7 @@ def message_lines(given: JsonObject) -> list[JsonObject]:
     if results:
         return results + (message_lines(given | {"content": rest}) if rest else [])
     role = lenient(given, "role", str) or lenient(given, "type", str) or "custom"
-    calls = [_call(each) for each in lenient(given, "tool_calls", list) or ()]
+    calls = [_call(each) for each in lenient(given, "tool_calls", list) or []]
     calls += [_call(block) for block in blocks if _is(block, "tool_use")]
     shown = [block for block in blocks if lenient(block, "type", str) not in _OWN_BLOCKS]
     thoughts = [lenient(block, "thinking", str) for block in blocks if _is(block, "thinking")]
@@ -41,7 +41,7 @@ def _native_form(given: JsonObject, blocks: list[Json]) -> JsonObject:
         return {"native": given["native"], "dialect": lenient(given, "dialect", str)}
     if any(lenient(block, "type", str) in _OWN_BLOCKS for block in blocks):
         return {"native": given, "dialect": "anthropic"}
-    calls = lenient(given, "tool_calls", list) or ()
+    calls = lenient(given, "tool_calls", list) or []
     if any(lenient(call, "function", dict) for call in calls):
         return {"native": given, "dialect": "openai"}
     return {"native": given} if blocks else {}

@@ -12,6 +12,7 @@ from unspool.storage.safe_write import create_file, refusing_os_errors
 from unspool.storage.stored_json import read_stored, updating_stored
 from unspool.values.fields import lenient
 from unspool.values.times import now
+from unspool.values.types import Json
 
 
 class Backup(NamedTuple):
@@ -39,7 +40,7 @@ def save(source: Path, content: bytes, *, replaced_by: bytes) -> Path:
     create_file(path, content)
     entry = {"source": str(source), "file": path.name, "time": now()}
     with updating_stored(folder / "backups.json") as stored:
-        earlier = lenient(stored, "backups", list) or ()
+        earlier = lenient(stored, "backups", list) or []
         stored["backups"] = [*earlier, entry | {"replaced_by": digest(replaced_by)}]
     return path
 
@@ -48,8 +49,9 @@ def latest_for(path: Path) -> Backup | None:
     """Of this file, or of any file directly inside this folder."""
     path = real(path)
     folder = _folder_for(path if path.is_dir() else path.parent)
+    entries: list[Json] = lenient(read_stored(folder / "backups.json"), "backups", list) or []
     found = []
-    for entry in reversed(lenient(read_stored(folder / "backups.json"), "backups", list) or ()):
+    for entry in reversed(entries):
         keys = ("source", "file", "time", "replaced_by")
         source, file, when, replaced_by = (lenient(entry, key, str) or "" for key in keys)
         if file and path in (Path(source), Path(source).parent):

@@ -31,7 +31,7 @@ def remember_fork(source: Path, fork: Path, origin: Origin) -> None:
     entry = {"source": source.name, "path": str(real(fork)), "origin": origin.to_json()}
     with updating_stored(_list_for(source.parent)) as stored:
         stored["folder"] = str(source.parent)
-        stored["forks"] = [*(lenient(stored, "forks", list) or ()), entry]
+        stored["forks"] = [*(lenient(stored, "forks", list) or []), entry]
 
 
 def _forks_from(source_folder: Path) -> list[KnownFork]:
@@ -39,7 +39,7 @@ def _forks_from(source_folder: Path) -> list[KnownFork]:
     found: list[KnownFork] = []
     if not (data_folder() / _LISTS).is_dir():
         return found
-    for entry in lenient(read_stored(_list_for(source_folder)), "forks", list) or ():
+    for entry in lenient(read_stored(_list_for(source_folder)), "forks", list) or []:
         source, path = lenient(entry, "source", str), lenient(entry, "path", str)
         if source and path and Path(path).is_file():
             found.append(KnownFork(source, Path(path), Origin.from_json(entry.get("origin"))))

@@ -53,14 +53,14 @@ class Notes:
     def _take(self, stored: JsonObject) -> None:
         self.marks = [
             Mark(step, lenient(each, "fingerprint", str), lenient(each, "note", str) or "")
-            for each in lenient(stored, "marks", list) or ()
+            for each in lenient(stored, "marks", list) or []
             if (step := lenient(each, "step", int)) is not None and step >= 0
         ]
         self.breakpoints = [
             Breakpoint(query, each.get("enabled") is not False)
-            for each in lenient(stored, "breakpoints", list) or ()
+            for each in lenient(stored, "breakpoints", list) or []
             if (query := lenient(each, "query", str))
         ]
         self.watches = [
-            each for each in lenient(stored, "watches", list) or () if type(each) is str
+            each for each in lenient(stored, "watches", list) or [] if type(each) is str
         ]

@@ -32,12 +32,12 @@ def remember_theme(*, light: bool) -> None:
 
 
 def recent_paths() -> list[Path]:
-    listed = (each for each in lenient(_read(), "recent", list) or () if type(each) is str)
+    listed = (each for each in lenient(_read(), "recent", list) or [] if type(each) is str)
     return [path for path in map(Path, listed) if path.exists()]
 
 
 def remember_opened(path: Path) -> None:
     name = str(real(path))
     with contextlib.suppress(UnspoolError), updating_stored(_file()) as stored:
-        others = [each for each in lenient(stored, "recent", list) or () if each != name]
+        others = [each for each in lenient(stored, "recent", list) or [] if each != name]
         stored["recent"] = [name, *others][:_RECENT_KEPT]

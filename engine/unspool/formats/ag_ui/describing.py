@@ -49,7 +49,7 @@ def _with(summary: str, more: Json) -> str:
 def _run_summary(name: str, event: JsonObject, note: RunNote) -> str:
     run = f"run {one_line(note.run_id, 24)}" if note.run_id else "run"
     if name == "RUN_STARTED":
-        answers = lenient(event.get("input"), "resume", list) or ()
+        answers = lenient(event.get("input"), "resume", list) or []
         parts = [f"{run} started", note.link, *map(_answer, answers)]
         return _with(", ".join(filter(None, parts)), (note.prompt or "").removeprefix("user: "))
     if name == "RUN_ERROR":

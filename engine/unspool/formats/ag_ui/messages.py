@@ -35,7 +35,7 @@ def from_protocol(data: Json, streamed: str | None = None) -> Message:
     return Message(
         _ROLES.get(role, "custom"),
         text or error or "",
-        [_call(each) for each in optional(data, "toolCalls", list) or ()],
+        [_call(each) for each in optional(data, "toolCalls", list) or []],
         required(data, "toolCallId", str) if role == "tool" else None,
         id=required(data, "id", str),
         name=lenient(data, "name", str) if role in _ROLES else role,

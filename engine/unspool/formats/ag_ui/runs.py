@@ -61,7 +61,7 @@ def start(doc: Doc, event: JsonObject, note: RunNote) -> int:
             doc.state.set((), given["state"])
         doc.set_trust("exact")
     count = doc.message_count
-    for message in map(from_protocol, optional(given, "messages", list) or ()):
+    for message in map(from_protocol, optional(given, "messages", list) or []):
         if conversation.is_new(doc, message):
             conversation.append(doc, message)
     return kinds.MESSAGE if doc.message_count > count else kinds.EVENT

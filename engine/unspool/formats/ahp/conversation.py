@@ -106,7 +106,7 @@ def _track(doc: Doc, turn: Json, starts: list[int]) -> None:
     doc.scratch.set(("starts",), starts)
     doc.scratch.set(("waiting",), {})
     doc.scratch.set(("running",), {})
-    for at, part in enumerate(lenient(turn, "responseParts", list) or ()):
+    for at, part in enumerate(lenient(turn, "responseParts", list) or []):
         _track_part(doc, at, part)
 
 

@@ -82,7 +82,7 @@ def _fold_envelope(doc: Doc, record: JsonObject) -> int:
 
 def _fold_snapshot(doc: Doc, record: JsonObject, note: Note) -> int:
     state = required(wire.snapshot_in(record["result"]), "state", dict)
-    turns, active = optional(state, "turns", list) or (), optional(state, "activeTurn", dict)
+    turns, active = optional(state, "turns", list) or [], optional(state, "activeTurn", dict)
     doc.state.set((), state)
     doc.scratch.set(("has_snapshot",), True)
     doc.scratch.set(("indexes",), {})

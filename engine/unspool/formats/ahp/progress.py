@@ -78,7 +78,7 @@ def no_busy_chats() -> Json:
 
 def update_status(doc: Doc) -> None:
     state = doc.state.value
-    turns = lenient(state, "turns", list) or ()
+    turns = lenient(state, "turns", list) or []
     status, iteration = _status(doc, turns), len(turns) + (state.get("activeTurn") is not None)
     if (status, iteration) != (doc.run.status, doc.run.iteration):
         doc.update_run(status=status, iteration=iteration)

@@ -129,7 +129,7 @@ class AhpReader(Reader):
                     self._envelope(part, self._keep(part, handle), Note(arrival="replayed"))
             except BadRecord as error:
                 self.damaged(dumps(part), self._line_of(handle), explain_fault(error))
-        for uri in filter(None, map(wire.uri_text, lenient(result, "missing", list) or ())):
+        for uri in filter(None, map(wire.uri_text, lenient(result, "missing", list) or [])):
             if uri in self._channels:
                 gone = {"result": {"missing": [uri]}, LOG_KEY: record.get(LOG_KEY)}
                 note = Note(unapplied="the host no longer has this channel")

@@ -124,4 +124,4 @@ def header_of(state: Json) -> Json:
 
 
 def objects_in(holder: Json, key: str) -> list[JsonObject]:
-    return [each for each in lenient(holder, key, list) or () if type(each) is dict]
+    return [each for each in lenient(holder, key, list) or [] if type(each) is dict]

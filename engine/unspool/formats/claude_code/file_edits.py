@@ -43,7 +43,7 @@ def applied_diff(result: Json) -> str | None:
     for hunk in hunks:
         keys = ("oldStart", "oldLines", "newStart", "newLines")
         rows.append("@@ -{},{} +{},{} @@".format(*(lenient(hunk, key, int) or 0 for key in keys)))
-        rows += [row for row in lenient(hunk, "lines", list) or () if type(row) is str]
+        rows += [row for row in lenient(hunk, "lines", list) or [] if type(row) is str]
     return "\n".join(rows)
 
 

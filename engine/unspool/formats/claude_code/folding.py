@@ -173,7 +173,7 @@ def api_error_text(line: JsonObject) -> str:
 
 def _attachment(doc: Doc, attachment: JsonObject) -> int:
     if attachment.get("type") == "prompt_snapshot":
-        parts = lenient(attachment, "systemPrompt", list) or ()
+        parts = lenient(attachment, "systemPrompt", list) or []
         prompt = "\n\n".join(part for part in parts if type(part) is str)
         if prompt and prompt != doc.run.system_prompt:
             doc.update_run(system_prompt=prompt)

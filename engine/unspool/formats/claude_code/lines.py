@@ -74,7 +74,7 @@ def reply_id(line: JsonObject) -> str | None:
 
 def blocks_in(line: JsonObject, kind: str) -> list[JsonObject]:
     """The blocks of one type, in a line that may be malformed."""
-    content = lenient(line.get("message"), "content", list) or ()
+    content = lenient(line.get("message"), "content", list) or []
     return [block for block in content if type(block) is dict and block.get("type") == kind]
 
 

@@ -167,7 +167,7 @@ class Tree:
         kept = lenient(line.get("compactMetadata"), "preservedMessages", dict)
         if kept is None:
             return PLAIN.preserved
-        uuids = (uuid for uuid in lenient(kept, "uuids", list) or () if type(uuid) is str)
+        uuids = (uuid for uuid in lenient(kept, "uuids", list) or [] if type(uuid) is str)
         nodes = [self.nodes[uuid] for uuid in uuids if uuid in self.nodes]
         records = self._context.store.records(node.handle for node in nodes)
         return frozenset(filter(None, map(lines.reply_id, records)))

@@ -104,7 +104,7 @@ class Copy:
 
     def _set_text(self, item: JsonObject, position: int, text: str) -> None:
         key = "content" if item["type"] == "message" else "output"
-        if any(lenient(block, "text", str) is None for block in lenient(item, key, list) or ()):
+        if any(lenient(block, "text", str) is None for block in lenient(item, key, list) or []):
             self._losses.append(f"Editing message {position} drops what in it is not text.")
         item[key] = message_item(item["role"], text)["content"] if key == "content" else text
 

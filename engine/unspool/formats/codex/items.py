@@ -39,7 +39,7 @@ def message_of(item: JsonObject, *, typed: bool | None = None) -> Message:
         role, name = _role(item, typed)
         return Message(role, content_text(present(item, "content")), name=name, **own)
     if kind == "reasoning":
-        parts = [*(lenient(item, "summary", list) or ()), *(lenient(item, "content", list) or ())]
+        parts = [*(lenient(item, "summary", list) or []), *(lenient(item, "content", list) or [])]
         thinking = "\n\n".join(filter(None, (lenient(part, "text", str) for part in parts)))
         return Message("assistant", thinking=thinking or None, **own)
     if kind.startswith("tool_search") and item.get("call_id") is None:

@@ -82,7 +82,7 @@ def read_metadata(checkpoint_id: str, data: bytes) -> Saved:
     outline.step, outline.source = lenient(metadata, "step", int), lenient(metadata, "source", str)
     parents = lenient(metadata, "parents", dict) or {}
     outline.parents = {key: value for key, value in parents.items() if type(value) is str}
-    outline.deltas = dict.fromkeys(lenient(metadata, _DELTA_COUNTERS, dict) or ())
+    outline.deltas = dict.fromkeys(lenient(metadata, _DELTA_COUNTERS, dict) or {})
     # Some versions pass a checkpoint's metadata on to the next.
     if stamp and stamp.get("checkpoint") == checkpoint_id:
         outline.stamp = stamp

@@ -78,7 +78,7 @@ def _thought(block: Json) -> str | None:
 
 def _calls(fields: JsonObject) -> list[ToolCall]:
     calls = []
-    for call in lenient(fields, "tool_calls", list) or ():
+    for call in lenient(fields, "tool_calls", list) or []:
         if type(call) is dict:
             named = lenient(call, "function", dict) or call
             arguments = (

@@ -131,7 +131,7 @@ def _read_group(
 ) -> Work:
     held: dict[Slot, tuple[Entry, int | None]] = {}
     for is_custom, key in ((False, keys.spoken), (True, keys.custom)):
-        for position, record in enumerate(lenient(document.value, key, list) or ()):
+        for position, record in enumerate(lenient(document.value, key, list) or []):
             entry, line = pool.entry(record, is_custom=is_custom), _line(document, key, position)
             held[Slot(is_custom, position)] = entry, line
             if entry.faults:
@@ -165,7 +165,7 @@ def _slots(document: Document, keys: Lists, is_bad: bool, troubles: list[Trouble
     cut_short = document.damage and next(reversed(value), None) == keys.order
     if value.get(keys.order) and not (is_bad or cut_short):
         return [Slot(slot["kind"] == "Custom", slot["index"]) for slot in value[keys.order]]
-    spoken, custom = (len(lenient(value, key, list) or ()) for key in keys[:2])
+    spoken, custom = (len(lenient(value, key, list) or []) for key in keys[:2])
     if spoken and custom and not value.get(keys.order) and not document.damage:
         moved = counted(custom, "custom message")
         text = f"there is no {keys.order}, so a restore puts {moved} after all the others"

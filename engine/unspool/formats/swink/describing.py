@@ -100,7 +100,7 @@ def _saved(record: Json, note: Saved) -> Description:
 
 def _interrupt(record: JsonObject) -> Description:
     calls = [
-        call for call in lenient(record, "pending_tool_calls", list) or () if type(call) is dict
+        call for call in lenient(record, "pending_tool_calls", list) or [] if type(call) is dict
     ]
     names = [lenient(call, "tool_name", str) or "?" for call in calls]
     shown = (

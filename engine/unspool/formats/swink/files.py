@@ -62,7 +62,7 @@ def detect_kind(sample: Sample) -> Kind | None:
     # The id decides the group, so it must have been seen if there is one.
     if is_checkpoint(first) and ("id" in first or sample.records or sample.complete):
         return kind_of_object(first)
-    if sample.complete and any(map(_is_reply, lenient(first, "messages", list) or ())):
+    if sample.complete and any(map(_is_reply, lenient(first, "messages", list) or [])):
         return kind_of_object(first) if sample.first_fault else None
     records = sample.objects
     if is_meta(first) and first.keys() <= {*_META_KEYS, "version", "sequence"}:

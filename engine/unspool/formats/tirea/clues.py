@@ -30,7 +30,7 @@ class Clues(NamedTuple):
 
 def ops_of(patch: Json) -> list[JsonObject]:
     """The ops that have a path, even in a patch that cannot be loaded."""
-    ops = lenient(lenient(patch, "patch", dict), "ops", list) or ()
+    ops = lenient(lenient(patch, "patch", dict), "ops", list) or []
     return [op for op in ops if lenient(op, "path", list) is not None]
 
 

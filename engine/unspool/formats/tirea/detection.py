@@ -23,7 +23,7 @@ def is_thread(record: Json) -> bool:
     patches = lenient(record, "patches", list)
     if lenient(record, "_version", int) is not None:
         return patches is not None or type(record.get("messages")) is list
-    return patches == [] or any(lenient(each, "patch", dict) for each in patches or ())
+    return patches == [] or any(lenient(each, "patch", dict) for each in patches or [])
 
 
 def is_run_record(record: Json) -> bool:

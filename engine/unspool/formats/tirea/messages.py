@@ -25,7 +25,7 @@ def read_message(record: Json) -> Message:
     return Message(
         role if role in ROLES else "custom",
         content,
-        tuple(map(_read_call, optional(record, "tool_calls", list) or ())),
+        tuple(map(_read_call, optional(record, "tool_calls", list) or [])),
         optional(record, "tool_call_id", str),
         id=optional(record, "id", str),
         name=None if role in ROLES else role,

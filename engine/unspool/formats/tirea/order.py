@@ -43,7 +43,7 @@ class Conversation:
                 self.of_run[run_id].append(at)
             if lenient(message, "role", str) == "assistant":
                 self.replies.append(at)
-            for call in lenient(message, "tool_calls", list) or ():
+            for call in lenient(message, "tool_calls", list) or []:
                 if call_id := lenient(call, "id", str):
                     self.calls[call_id].append(at)
                     tools[call_id] = lenient(call, "name", str) or ""

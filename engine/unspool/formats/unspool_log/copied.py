@@ -37,12 +37,12 @@ def turns_as_marked(doc: Doc, *, when: bool = True) -> Iterator[None]:
 
 def fold_edits(doc: Doc, line: JsonObject) -> int:
     """A `step` line: any mix of edits to the state and to the messages."""
-    for edit in optional(line, "edits", list) or ():
+    for edit in optional(line, "edits", list) or []:
         if lenient(edit, "op", str) == "append_text":
             doc.state.append_text(_path_in(doc.state.value, edit), required(edit, "value", str))
         else:
             apply_patch(doc.state, [edit])
-    for edit in optional(line, "message_edits", list) or ():
+    for edit in optional(line, "message_edits", list) or []:
         at = required(edit, "at", int)
         if "text" in edit:
             doc.append_text(at, edit["text"], "thinking" if edit.get("thinking") else "content")
@@ -67,14 +67,14 @@ def fold_facts(doc: Doc, facts: JsonObject, kind: int) -> int:
     """Apply a line's `copied` object. Returns the kind that the step had in its own log."""
     if run := optional(facts, "run", dict):
         doc.update_run(**_run_fields(run))
-    for edge in optional(facts, "turns", list) or ():
+    for edge in optional(facts, "turns", list) or []:
         if "earlier" in as_object(edge, "a turn"):
             doc.add_earlier_turn(required(edge, "earlier", str), required(edge, "end", int))
         elif "end" in edge:
             doc.end_turn(required(edge, "end", int))
         else:
             doc.begin_turn(optional(edge, "begin", str))
-    for checkpoint_id in optional(facts, "checkpoints", list) or ():
+    for checkpoint_id in optional(facts, "checkpoints", list) or []:
         doc.mark_checkpoint(str(checkpoint_id))
     if (target := optional(facts, "rewind", int)) is not None:
         doc.mark_rewind(target)

@@ -19,7 +19,7 @@ def describe_line(line: JsonObject) -> Description:
     if facts:
         about.summary = lenient(facts, "summary", str) or about.summary
         about.inferred = lenient(facts, "inferred", str)
-        named = [tool for tool in lenient(facts, "tools", list) or () if type(tool) is str]
+        named = [tool for tool in lenient(facts, "tools", list) or [] if type(tool) is str]
         about.tools = named or about.tools
     return about
 

@@ -55,7 +55,7 @@ def read_message(line: JsonObject) -> Message:
 
 
 def read_messages(line: JsonObject, key: str) -> list[Message]:
-    return [Message.from_json(each) for each in optional(line, key, list) or ()]
+    return [Message.from_json(each) for each in optional(line, key, list) or []]
 
 
 def _message(doc: Doc, line: JsonObject) -> int:
