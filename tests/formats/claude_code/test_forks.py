@@ -48,6 +48,13 @@ def test_the_resume_command_is_quoted_and_carries_the_settings(tmp_path):
     ]
 
 
+def test_a_new_system_prompt_replaces_the_recorded_one_that_a_resume_would_send():
+    plan, lines = forked(12, edits=Edits(system_prompt="Be brief"))
+    recorded = [each["attachment"].get("systemPrompt") for each in lines if "attachment" in each]
+    assert [prompt for prompt in recorded if prompt] == [["Be brief"]]
+    assert unspool.open(plan.path).timeline().at("end").run.system_prompt == "Be brief"
+
+
 def test_edits_reach_the_lines_and_leave_thinking_alone():
     edits = Edits(message_texts={0: "Why?", 1: "Looking.", 3: "pass", 4: "Planning."})
     _, lines = forked(12, edits=edits)

@@ -40,6 +40,8 @@ def write_fork(draft: Draft, path: Path) -> Written:
     for line in written:
         line.update(sessionId=session_id, isSidechain=False)
         line.pop("agentId", None)
+    if prompt := draft.run_changes.get("system_prompt"):
+        _replace_recorded_prompt(written, prompt)
     if draft.source.parent is not None:
         losses.append("The sub-agent becomes a session, with a session's system prompt and tools.")
     data, messages = transcripts.as_json_lines(written), [*wanted.kept, *wanted.added]
@@ -93,6 +95,13 @@ def _edit_result(line: JsonObject, message: Message) -> None:
     line["message"] = {**line["message"], "content": blocks}
     # It would still tell of the old result.
     line.pop("toolUseResult", None)
+
+
+def _replace_recorded_prompt(written: list[JsonObject], prompt: str) -> None:
+    """A resumed session is sent the prompt that it recorded, whatever the command line says."""
+    for line in written:
+        if lenient(line.get("attachment"), "type", str) == "prompt_snapshot":
+            line["attachment"] = {**line["attachment"], "systemPrompt": [prompt]}
 
 
 def _linked(path: list[JsonObject]) -> list[JsonObject]:
