@@ -233,6 +233,15 @@ def test_a_failed_write_warns_and_is_made_good_later(path):
     assert (end_of(path).state, end_of(path).step) == ({"a": 2}, 3)
 
 
+def test_a_deleted_log_warns_once(path):
+    with Recorder(path, state={}) as rec:
+        path.unlink()
+        with pytest.warns(RuntimeWarning, match="it was deleted") as caught:
+            rec.state({"a": 1})
+            rec.state({"a": 2})
+    assert len(caught) == 1
+
+
 def test_a_path_that_cannot_be_written_never_crashes_the_agent(tmp_path):
     (tmp_path / "file").touch()
     with warnings.catch_warnings():

@@ -46,7 +46,7 @@ class LogFile:
         self._backlog_bytes = 0
         self._end_of_torn_write: int | None = None
         self._torn_start = b""
-        self._failing = False
+        self._failing = self._deleted = False
 
     @contextlib.contextmanager
     def opening(self) -> Iterator[None]:
@@ -112,6 +112,9 @@ class LogFile:
                     self._torn_start += backlog[0][:written]
                     backlog[0], self._end_of_torn_write = backlog[0][written:], self.offset
             self._failing = False
+            if not self._deleted and not os.fstat(descriptor).st_nlink:
+                self._deleted = True
+                warn(f"{self.path}: it was deleted or replaced, so later records are not kept")
         except OSError as error:
             self._fail(error)
 
