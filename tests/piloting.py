@@ -47,6 +47,25 @@ class User:
             assert time.monotonic() < deadline, f"the screen stayed as:\n{self.screen}"
             await self.pilot.pause(0.01)
 
+    @contextlib.contextmanager
+    def on_a_slow_machine(self):
+        """Long work stalls after its first slice, so a test never races it to its end."""
+        jobs = self.app.debugger.session.jobs
+        work, started = jobs.work, []
+
+        def stalling():
+            if jobs.awaited in started:
+                return False
+            if jobs.awaited:
+                started.append(jobs.awaited)
+            return work()
+
+        jobs.work = stalling
+        try:
+            yield
+        finally:
+            del jobs.work
+
     async def sees(self, text):
         await self.until(lambda: text in self.screen)
 

@@ -24,6 +24,10 @@ def result(call_id, content="ok", **keys):
     return say("tool", content, tool_call_id=call_id, **keys)
 
 
+def delta(text):
+    return {"type": "step", "message_edits": [{"at": 1, "text": text}], "copied": {"kind": "delta"}}
+
+
 def test_times_and_generated_ids_are_no_divergence(opened):
     def run(call_id, clock):
         write = put(
@@ -57,6 +61,28 @@ def test_one_inserted_step_marks_one_row(opened):
     comparison = Comparison(first, second).run()
     assert comparison.diverged_at() == (101, 101)
     assert [(row.left, row.right.first) for row in comparison.rows if not row.same] == [(None, 101)]
+
+
+def test_the_same_records_on_another_start_are_not_the_same_steps(opened):
+    copy = {"type": "patch", "ops": [{"op": "copy", "from": "/a", "path": "/b"}]}
+    comparison = Comparison(opened(copy, state={"a": 1}), opened(copy, state={"a": True})).run()
+    assert [row.same for row in comparison.rows] == [False, False]
+
+
+def test_a_stream_that_two_runs_begin_alike_is_still_compared_whole(opened):
+    def streamed(*pieces):
+        return opened(say("user", "go"), say("assistant", ""), *map(delta, pieces))
+
+    same = Comparison(streamed("a", "b", "cd"), streamed("a", "b", "c", "d")).run()
+    assert same.diverged_at() is None
+    assert Comparison(streamed("a", "b"), streamed("a", "c")).run().diverged_at() == (3, 3)
+
+
+def test_a_shared_stream_is_one_row(opened):
+    lines = [say("user", "go"), say("assistant", ""), delta("a"), delta("b"), put("/a", 1)]
+    rows = Comparison(opened(*lines, put("/a", 2)), opened(*lines, put("/a", 3))).run().rows
+    spans = [(row.left.first, row.left.last, row.same) for row in rows]
+    assert spans[2:] == [(2, 2, True), (3, 4, True), (5, 5, True), (6, 6, False)]
 
 
 def test_a_shorter_run_and_another_start(opened):

@@ -5,6 +5,7 @@ import json
 import os
 import random
 import statistics
+import tempfile
 import time
 from itertools import islice
 from pathlib import Path
@@ -23,8 +24,11 @@ from workload import KEYS, RARE_WORD, main_log
 
 import unspool
 from unspool.analysis.blame import changes_of
+from unspool.analysis.compare import Comparison
 from unspool.analysis.query import parse_query
 from unspool.analysis.search import Search
+from unspool.branching.edits import Edits
+from unspool.branching.fork import ForkRequest, plan_fork
 from unspool.opening.loader import Loader, collector_paused
 
 
@@ -73,6 +77,20 @@ def measure(path, seed):
         }
 
 
+def measure_fork(path):
+    """A fork at nine tenths of the log, and its comparison with the origin."""
+    with collector_paused(), tempfile.TemporaryDirectory() as folder:
+        os.environ["XDG_DATA_HOME"] = folder
+        origin = unspool.open(path).timeline()
+        edits, out = Edits(sets=[("/fixed", True)]), Path(folder, "fork.jsonl")
+        request = ForkRequest(origin.last_step * 9 // 10, edits=edits, out=out)
+        forking = cpu_seconds(lambda: plan_fork(origin, request).save())
+        comparison = Comparison(origin, unspool.open(out).timeline())
+        comparing = cpu_seconds(comparison.run)
+    assert comparison.diverged_at()[0] == request.at + 1
+    return forking, comparing
+
+
 def measure_recorder(folder):
     ops = [{"op": "replace", "path": "/n", "value": 1}]
     plain = recorded = 0.0
@@ -114,3 +132,8 @@ def run(folder, steps, seed):
     plain, recorded = in_own_process("engine_part", "measure_recorder", str(folder))
     label = "`Recorder.patch`, against dumps, write and flush"
     against_target(label, f"{recorded * 1e6:.2g} µs", recorded / plain, 3, "×")
+    names = ("Fork at nine tenths, with its read-back", "Compare that fork with its origin")
+    for name, seconds in zip(
+        names, in_own_process("engine_part", "measure_fork", str(path)), strict=True
+    ):
+        print(f"| {name} | {ms(seconds)} | {seconds / floor:.3g} floors |  |  |")

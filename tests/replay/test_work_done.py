@@ -8,8 +8,11 @@ import pytest
 import unspool
 from support import header, put, say, write_lines
 from unspool.analysis.blame import changes_of
+from unspool.analysis.compare import Comparison
 from unspool.analysis.query import parse_query
 from unspool.analysis.search import Search
+from unspool.branching.edits import Edits
+from unspool.branching.fork import ForkRequest, plan_fork
 
 STEPS = 20_000
 
@@ -80,3 +83,13 @@ def test_the_library_leaves_the_collector_as_it_found_it(long_log, enabled):
         assert (gc.isenabled(), gc.get_threshold(), gc.get_freeze_count()) == (enabled, *before)
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize("routing", [{}, {"thread": "t"}])
+def test_a_fork_is_written_and_compared_without_replaying_what_it_shares(tmp_path, routing):
+    lines = [header("t"), *(put("/n", step) | routing for step in range(STEPS))]
+    origin = unspool.open(write_lines(tmp_path / "t.jsonl", lines)).timeline()
+    request = ForkRequest(STEPS - 100, edits=Edits(sets=[("/n", "fixed")]))
+    fork = unspool.open(plan_fork(origin, request).save()).timeline()
+    assert Comparison(origin, fork).run().diverged_at() == (STEPS - 99, STEPS - 99)
+    assert origin.history.replayed_records + fork.history.replayed_records < 5000

@@ -6,7 +6,7 @@ import pytest
 
 import unspool
 from piloting import debugger
-from support import FIXTURES, append_lines, put
+from support import FIXTURES, append_lines, header, put, write_lines
 
 
 @pytest.fixture
@@ -102,6 +102,18 @@ async def test_a_side_chat_about_selected_text(trip):
     assert forks_of(trip)[0].origin.selection == {"text": "Three nights at Ribeira leave 540."}
 
 
+async def test_a_side_chat_takes_working_directories_from_among_the_sessions():
+    async with debugger(FIXTURES / "ahp", thread="ahp-chat:/main") as user:
+        await user.press("s")
+        await choose(user, "Directories")
+        await user.answer("enter", "file:///x")
+        await user.sees("working directories must be among the session's")
+        await user.press("enter", *["backspace"] * 9, *"file:///pantry", "enter", "ctrl+s")
+        await user.sees("side@")
+    (side,) = (each for each in forks_of(FIXTURES / "ahp") if each.format == "unspool")
+    assert side.metadata["working_directories"] == ["file:///pantry"]
+
+
 async def test_restore_previews_confirms_and_can_be_undone(trip):
     before = trip.read_bytes()
     async with debugger(trip, at="2") as user:
@@ -135,3 +147,45 @@ async def test_where_restore_is_impossible_it_offers_a_fork():
         await user.sees("Fork here instead")
         await user.press("enter")
         await user.sees("partial")
+
+
+@pytest.fixture
+def long_run(tmp_path):
+    return write_lines(tmp_path / "long.jsonl", [header(), *(put("/n", n) for n in range(3000))])
+
+
+async def test_a_long_fork_shows_progress_and_can_be_called_off_with_its_edits_kept(long_run):
+    async with debugger(long_run, at="2900") as user:
+        await user.press("f")
+        await choose(user, "Add a message")
+        await user.answer("enter", "again")
+        with user.on_a_slow_machine():
+            await user.pilot.press("ctrl+s")
+            await user.sees("Writing the fork 0%   Esc cancels")
+            await user.press("escape")
+        await user.sees("nothing was written")
+        assert forks_of(long_run) == []
+        await user.press("ctrl+s")
+        await user.is_at(2901)
+    (fork,) = forks_of(long_run)
+    assert (fork.at("end").state, fork.at("end").messages[-1].content) == ({"n": 2899}, "again")
+
+
+async def test_a_long_restore_can_be_called_off_and_refuses_a_file_that_grew(long_run):
+    before = long_run.read_bytes()
+    async with debugger(long_run, at="10") as user:
+        await user.press("r")
+        with user.on_a_slow_machine():
+            await user.pilot.press("ctrl+s")
+            await user.sees("Restoring 0%")
+            await user.press("escape")
+            assert long_run.read_bytes() == before
+            await user.pilot.press("ctrl+s")
+            await user.sees("Restoring 0%")
+            append_lines(long_run, [put("/n", "late")])
+        await user.until(lambda: "changed after it was read" in user.app.screen.message[0])
+        assert unspool.open(long_run).timeline().at("end").state == {"n": "late"}
+        await user.until(lambda: user.app.debugger.session.cursor.last == 3001)
+        await user.press("escape", "r", "ctrl+s")
+        await user.is_at(3002)
+    assert unspool.open(long_run).timeline().at("end").state == {"n": 9}

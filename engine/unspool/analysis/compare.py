@@ -1,18 +1,25 @@
 """Two threads side by side, of any formats."""
 
+import re
+from array import array
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 from typing import NamedTuple
 
 from unspool.analysis.alignment import matching_pairs
+from unspool.analysis.shared_start import last_shared_step
 from unspool.analysis.signatures import Signed, signed_steps, start_signature
+from unspool.replay import kinds
 from unspool.replay.frame import snapshot_of
 from unspool.replay.timeline import Timeline
 from unspool.replay.turns import turns_of
+from unspool.slices import Sliced, as_part, finish
 from unspool.values.diff import Change, diff
 from unspool.values.types import JsonObject
 
 _STEPS_PER_SLICE = 32
+# How much of the progress shown is given to finding the shared start.
+_SHARE_OF_THE_START = 0.2
 
 
 class Row(NamedTuple):
@@ -26,48 +33,84 @@ class Row(NamedTuple):
         return bool(self.left and self.right and self.left.signature == self.right.signature)
 
 
+class Rows:
+    """The rows of a comparison. Those of the shared start are made on demand."""
+
+    def __init__(self, shared: bytes = b"") -> None:
+        """`shared` holds the kind of each step that both threads have, from step 0."""
+        # Of each run of deltas only the last step ends a row.
+        self._ends = array("I")
+        start = 0
+        for run in re.finditer(re.escape(bytes([kinds.DELTA])) + b"+", shared):
+            self._ends.extend(range(start, run.start()))
+            start = run.end() - 1
+        self._ends.extend(range(start, len(shared)))
+        self.own: list[Row] = []
+
+    @property
+    def shared_count(self) -> int:
+        return len(self._ends)
+
+    def __len__(self) -> int:
+        return len(self._ends) + len(self.own)
+
+    def __getitem__(self, number: int) -> Row:
+        if number >= len(self._ends):
+            return self.own[number - len(self._ends)]
+        both = Signed(self._ends[number - 1] + 1 if number else 0, self._ends[number], 0, 0)
+        return Row(both, both)
+
+
 class Comparison:
     """Drive `compute` to its end, and then read `rows` and the rest."""
 
     def __init__(self, left: Timeline, right: Timeline) -> None:
         self.left = left
         self.right = right
-        self.rows: list[Row] = []
+        self.rows = Rows()
         self.progress = 0.0
 
     def compute(self) -> Iterator[None]:
+        for done in self._computing():
+            self.progress = done
+            yield
+
+    def _computing(self) -> Sliced[None]:
+        histories = (self.left.history, self.right.history)
+        shared = yield from as_part(last_shared_step(*histories), 0, _SHARE_OF_THE_START)
         sides: list[list[Signed]] = []
-        total = max(1, self.left.last_step + self.right.last_step)
-        for done, timeline in ((0, self.left), (self.left.last_step, self.right)):
-            sides.append([Signed(0, 0, start_signature(timeline.history), 0)])
-            for count, signed in enumerate(signed_steps(timeline.history)):
+        total = sum(history.last - shared for history in histories)
+        for done, history in zip((0, histories[0].last - shared), histories, strict=True):
+            sides.append([])
+            for count, signed in enumerate(signed_steps(history, shared + 1)):
                 sides[-1].append(signed)
                 if count % _STEPS_PER_SLICE == 0:
-                    self.progress = (done + signed.last) / total
-                    yield
-        left, right = sides
-        self.rows = [Row(left[0], right[0])]
-        for count, row in enumerate(_rows(left[1:], right[1:], "signature")):
-            self.rows.append(row)
+                    signed_part = (done + signed.last - shared) / total
+                    yield min(1, _SHARE_OF_THE_START + (1 - _SHARE_OF_THE_START) * signed_part)
+        self.rows = Rows(bytes(histories[0].kinds[: shared + 1]) if shared else b"")
+        if not shared:
+            self.rows.own.append(Row(*(Signed(0, 0, start_signature(h), 0) for h in histories)))
+        for count, row in enumerate(_rows(sides[0], sides[1], "signature")):
+            self.rows.own.append(row)
             if count % _STEPS_PER_SLICE == 0:
-                yield
+                yield 1.0
 
     def run(self) -> "Comparison":
-        for _ in self.compute():
-            pass
+        finish(self._computing())
         return self
 
     @property
     def first_difference(self) -> int | None:
         """The index of the first row that differs."""
-        return next((at for at, row in enumerate(self.rows) if not row.same), None)
+        numbered = enumerate(self.rows.own, self.rows.shared_count)
+        return next((at for at, row in numbered if not row.same), None)
 
     def diverged_at(self) -> tuple[int, int] | None:
         """The first differing step of each side; one past its end for a side that has ended."""
         first = self.first_difference
         if first is None:
             return None
-        later = self.rows[first:]
+        later = self.rows.own[first - self.rows.shared_count :]
         left = next((row.left.first for row in later if row.left), self.left.last_step + 1)
         right = next((row.right.first for row in later if row.right), self.right.last_step + 1)
         return left, right

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Container, Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 from unspool.model.detached import peek
@@ -61,11 +62,11 @@ def start_signature(history: History) -> int:
     return hash((_plain(start.state.value, (), ""), messages))
 
 
-def signed_steps(history: History) -> Iterator[Signed]:
+def signed_steps(history: History, first: int) -> Iterator[Signed]:
     call_ids = history.index.calls_by_id
     streamed: list[str] = []
     stream_start = 0
-    for effects in effects_of(history, 1, history.last):
+    for effects in effects_of(history, first, history.last):
         step, kind = effects.step, history.kinds[effects.step]
         if kind == kinds.DELTA:
             # Where a stream is cut into pieces is chance, so a run of them counts as one step.
@@ -130,6 +131,8 @@ def _text(text: str, call_ids: Container[str], generated: re.Pattern[str]) -> st
 
 def _plain(value: Json, call_ids: Container[str], key: Key) -> str:
     """Canonical text of a value, with a placeholder for each clock reading and generated id."""
+    if type(value) is not dict and type(value) is not list:
+        return _leaf(value, call_ids, key)
     parts: list[str] = []
     pending: list[tuple[Key, Json]] = [(key, value)]
     while pending:
@@ -151,11 +154,15 @@ def _plain(value: Json, call_ids: Container[str], key: Key) -> str:
 
 
 def _leaf(value: Json, call_ids: Container[str], key: Key) -> str:
-    clocked = type(key) is str and _TIME_KEY.search(key) is not None
     if type(value) is str:
-        return '"' + _text(value, call_ids, _TIME_OR_ID if clocked else _GENERATED_ID)
+        return '"' + _text(value, call_ids, _TIME_OR_ID if _names_a_time(key) else _GENERATED_ID)
     if type(value) in (int, float) and (
-        (clocked and value >= _EARLIEST_CLOCK) or _MEASURED_KEY.match(str(key))
+        (value >= _EARLIEST_CLOCK and _names_a_time(key)) or _MEASURED_KEY.match(str(key))
     ):
         return "<time>"
     return "" if value is MISSING else scalar_text(value)
+
+
+@lru_cache(maxsize=4096)
+def _names_a_time(key: Key) -> bool:
+    return type(key) is str and _TIME_KEY.search(key) is not None

@@ -11,7 +11,7 @@ from unspool.branching import chats
 from unspool.branching.edits import Edits
 from unspool.branching.pending_calls import PendingChoice, clean_cut, pending_calls, with_stand_ins
 from unspool.branching.preview import differences
-from unspool.branching.read_back import check_reads_back
+from unspool.branching.read_back import checking_it_reads_back
 from unspool.errors import Refusal, UnspoolError
 from unspool.formats import all_formats, format_named
 from unspool.formats.base import Format
@@ -23,6 +23,7 @@ from unspool.replay.frame import Frame, snapshot_of
 from unspool.replay.step import fingerprint
 from unspool.replay.timeline import Timeline
 from unspool.replay.turns import Turn, turns_of
+from unspool.slices import Sliced, finish
 from unspool.storage.folders import make_private_folder, real
 from unspool.storage.fork_list import forks_folder, remember_fork, remember_source
 from unspool.storage.safe_write import create_file, refusing_os_errors
@@ -60,6 +61,9 @@ class ForkDraft:
         return differences(self.draft.frame, self.draft)
 
     def plan(self) -> "ForkPlan":
+        return finish(self.planning())
+
+    def planning(self) -> Sliced["ForkPlan"]:
         target = format_named(self.request.to)
         path = self.request.out or forks_folder()
         if self.request.out is None or path.is_dir():
@@ -68,7 +72,8 @@ class ForkDraft:
             path = path / name
         if os.path.lexists(path):
             raise Refusal(f"{path}: already exists, and a fork never overwrites a file")
-        return ForkPlan(self, path, target.write_fork(self.draft, path.absolute()))
+        written = yield from target.write_fork_in_slices(self.draft, path.absolute())
+        return ForkPlan(self, path, written)
 
 
 @dataclass(frozen=True)
@@ -91,11 +96,14 @@ class ForkPlan:
         return [*self.drafted.warnings, *self.written.losses]
 
     def save(self, *, remember: bool | None = None) -> Path:
+        return finish(self.saving(remember=remember))
+
+    def saving(self, *, remember: bool | None = None) -> Sliced[Path]:
         """Check the fork and write it. By default only forks in the data folder are remembered."""
         written, request = self.written, self.drafted.request
         if written.messages is not None:
             expected = (written.id, written.state, written.messages)
-            check_reads_back(written.data, self.path.name, request.to, *expected)
+            yield from checking_it_reads_back(written.data, self.path.name, request.to, *expected)
         if request.out is None:
             with refusing_os_errors(self.path.parent):
                 make_private_folder(self.path.parent)

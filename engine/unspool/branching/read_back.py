@@ -4,23 +4,26 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from unspool.errors import Refusal, UnspoolError
+from unspool.errors import Refusal, SourceError, UnspoolError
 from unspool.model.message import Message
-from unspool.opening.log import open_log
+from unspool.opening.loader import Loader
+from unspool.opening.log import Log, why_nothing_opened
+from unspool.replay.doc import Snapshot
 from unspool.replay.frame import snapshot_of
+from unspool.slices import Sliced
 from unspool.storage.safe_write import refusing_os_errors
 from unspool.values.diff import diff
 from unspool.values.types import MISSING, Json
 
 
-def check_reads_back(
+def checking_it_reads_back(
     data: bytes,
     file_name: str,
     format_name: str,
     thread_id: str | None,
     state: Json,
     messages: Sequence[Message],
-) -> None:
+) -> Sliced[None]:
     """Raises `Refusal` unless `data` opens as a thread that ends with this state and messages."""
     with (
         refusing_os_errors(Path(tempfile.gettempdir())),
@@ -29,9 +32,7 @@ def check_reads_back(
         path = Path(folder, file_name)
         path.write_bytes(data)
         try:
-            with open_log(path, format=format_name) as log:
-                timeline = log.timeline(thread_id if thread_id in log.timelines else None)
-                found = snapshot_of(timeline.at("end"))
+            found = yield from _end_of(path, format_name, thread_id)
         except UnspoolError as error:
             raise _mismatch(str(error).removeprefix(f"{path}: ")) from None
     for change in diff(state, found.state.value) if state is not MISSING else ():
@@ -41,6 +42,18 @@ def check_reads_back(
     for number, (meant, read) in enumerate(zip(messages, found.messages.value, strict=True)):
         if not meant.says_the_same(read):
             raise _mismatch(f"message {number} differs")
+
+
+def _end_of(path: Path, format_name: str, thread_id: str | None) -> Sliced[Snapshot]:
+    with Log(Loader(format_name), [path]) as log:
+        log.loader.add(path)
+        done = 0.0
+        while log.loader.work():
+            yield (done := log.loader.progress() or done)
+        if cause := why_nothing_opened(log.loader, path):
+            raise SourceError(cause)
+        timeline = log.timeline(thread_id if thread_id in log.timelines else None)
+        return snapshot_of(timeline.at("end"))
 
 
 def _mismatch(cause: str) -> Refusal:

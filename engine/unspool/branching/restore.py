@@ -11,7 +11,7 @@ from unspool.branching.edits import Edits
 from unspool.branching.fork import origin_at
 from unspool.branching.pending_calls import pending_calls
 from unspool.branching.preview import SIDE_EFFECTS, differences
-from unspool.branching.read_back import check_reads_back
+from unspool.branching.read_back import checking_it_reads_back
 from unspool.errors import Refusal
 from unspool.formats import format_named
 from unspool.formats.writing import Draft, Restoration
@@ -20,6 +20,7 @@ from unspool.opening.roots import Signature, signature_of
 from unspool.replay.frame import snapshot_of
 from unspool.replay.positions import find_turn
 from unspool.replay.timeline import Timeline
+from unspool.slices import Sliced, finish
 from unspool.sources.decoding import is_plain_utf8
 from unspool.storage import backups, platform
 from unspool.storage.folders import real
@@ -44,6 +45,9 @@ class RestorePlan:
         return self.restoration.path is not None and platform.is_locked(self.restoration.path)
 
     def commit(self) -> Path:
+        return finish(self.committing())
+
+    def committing(self) -> Sliced[Path]:
         """Back the file up and replace it. Returns the backup."""
         restoration, source = self.restoration, self.draft.source
         assert restoration.path is not None, "an action is sent by the user, not written"
@@ -55,7 +59,7 @@ class RestorePlan:
                 new = old + (b"" if old.endswith(b"\n") else b"\n") + new
             if restoration.messages is not None:
                 expected = (source.source_id, restoration.state, restoration.messages)
-                check_reads_back(new, path.name, source.format, *expected)
+                yield from checking_it_reads_back(new, path.name, source.format, *expected)
             return _replace_with_backup(path, old, new, self.signature)
 
 

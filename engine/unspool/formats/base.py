@@ -13,6 +13,7 @@ from unspool.formats.reader import Context, Reader
 from unspool.model.origin import Origin
 from unspool.replay.fold import Fold
 from unspool.replay.timeline import Timeline
+from unspool.slices import Sliced
 from unspool.sources.sample import Sample
 from unspool.values.types import Json
 
@@ -101,6 +102,11 @@ class Format(Fold):
     def write_fork(self, draft: Draft, path: Path) -> Written:
         """The content of a fork to be saved at `path`. This writes nothing."""
         raise Refusal(f"unspool does not write {self.name} forks")
+
+    def write_fork_in_slices(self, draft: Draft, path: Path) -> Sliced[Written]:
+        """In place of `write_fork`, for a fork that can be too long to write between two keys."""
+        yield 0.0
+        return self.write_fork(draft, path)
 
     def fork_caveats(self, source: Timeline) -> Iterable[str]:
         """What any fork of a thread of this format lacks."""

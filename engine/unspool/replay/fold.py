@@ -63,6 +63,8 @@ class Fold(ABC):
     name: str
     # Top-level keys of the state that belong to the runtime. A trailing * matches any ending.
     reserved_keys: tuple[str, ...] = ()
+    # Keys of a record that only say whose it is, and that the fold never reads.
+    routing_keys: tuple[str, ...] = ()
     # Whether each user message starts a turn. If not, the fold calls `begin_turn` itself.
     turns_start_at_user_messages = True
     # Whether the fold sets every field of the run state, so that frames fill in none of them.

@@ -83,11 +83,13 @@ def escape_match(match: re.Match[str]) -> str:
 
 
 def scalar_text(value: Json) -> str:
-    if type(value) is int and value.bit_length() > _DIRECT_BITS:
-        from decimal import Decimal
+    if type(value) is not int:
+        return _COMPACT.encode(value)
+    if value.bit_length() <= _DIRECT_BITS:
+        return str(value)
+    from decimal import Decimal
 
-        return format(Decimal(value), "f")
-    return _COMPACT.encode(value)
+    return format(Decimal(value), "f")
 
 
 def pieces(

@@ -140,7 +140,9 @@ class CompareDialog(Dialog):
 
     def _to_difference(self, direction: int) -> None:
         rows, start = self._comparison.rows, self._aligned.selected
-        onward = range(start + direction, len(rows) if direction > 0 else -1, direction)
+        first = rows.shared_count
+        later, earlier = range(max(first, start + 1), len(rows)), range(start - 1, first - 1, -1)
+        onward = later if direction > 0 else earlier
         found = next((at for at in onward if not rows[at].same), None)
         if found is None:
             self.message = ("No more differences that way.", "dim")

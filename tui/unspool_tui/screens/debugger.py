@@ -247,11 +247,11 @@ class DebuggerScreen(Screen[None], inherit_bindings=False):
         rested = time.monotonic() - self._painted_at >= self._seconds_between_paints()
         if job_finished or (rested and self._shown != self._what_is_shown()):
             self.redraw()
-            if isinstance(top := self.app.screen, Dialog) and job_finished:
-                top.redraw()
         elif rested and self._tallied != self._tallies():
             # Steps far from the cursor change only the bars, which are quick to paint.
             self._redraw_only(self._header, self._scrubber, self._footer, self.boxes["threads"])
+        if isinstance(top := self.app.screen, Dialog) and (job_finished or session.jobs.awaited):
+            top.redraw()
 
     def _seconds_between_paints(self) -> float:
         cursor = self.session.cursor

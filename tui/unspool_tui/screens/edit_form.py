@@ -1,6 +1,7 @@
 """The part of the fork and restore dialogs in which the user changes things."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -8,6 +9,7 @@ from typing import NamedTuple
 from unspool.branching.edits import Edits, parse_assignment
 from unspool.errors import Refusal, UnspoolError
 from unspool.replay.frame import Frame, snapshot_of
+from unspool.slices import Sliced, finish
 from unspool.values.codec import loads
 from unspool.values.diff import Change, diff, diff_ops
 from unspool.values.equality import equal
@@ -21,6 +23,7 @@ from unspool_tui.screens.dialog import Dialog, Key
 from unspool_tui.screens.external_editor import edit_externally
 from unspool_tui.screens.lists import Choice, ChoicesView, Picker, TextPage, heading
 from unspool_tui.screens.prompt import Prompt
+from unspool_tui.session.jobs import Job, Jobs
 from unspool_tui.session.tree import Path, text_path
 
 _LABEL_WIDTH = 18
@@ -28,6 +31,7 @@ _LONGEST_INLINE_EDIT = 2000
 _LEAVES_OF_A_NEW_VALUE = 12
 _PREVIEW_LINES = 8
 _MESSAGES_OFFERED = 2000
+_STEPS_WRITTEN_AT_ONCE = 2000
 _PREVIEW_ROLES = {"+": "good", "-": "removed", "~": "warning"}
 
 
@@ -51,7 +55,10 @@ class EditForm(Dialog):
     closing_keys = ("escape",)
     button = ""
 
-    def __init__(self, title: str, written: Sequence[Change], selected: Path | None) -> None:
+    def __init__(
+        self, jobs: Jobs, title: str, written: Sequence[Change], selected: Path | None
+    ) -> None:
+        self._jobs = jobs
         self.list = ChoicesView(title)
         super().__init__(self.list, self._preview_lines)
         self.edits = self._warned_about = Edits()
@@ -77,7 +84,33 @@ class EditForm(Dialog):
     def carry_out(self) -> None:
         raise NotImplementedError
 
+    def write(self, label: str, work: Sliced[None]) -> None:
+        """A long thread is written with progress on show, and a refusal keeps the edits."""
+        if self.frame.timeline.last_step <= _STEPS_WRITTEN_AT_ONCE:
+            finish(work)
+        else:
+            self._jobs.start(self, Job(self._watched(label, work), lambda: None, label))
+
+    def _watched(self, label: str, work: Sliced[None]) -> Iterator[None]:
+        history = self.frame.timeline.history
+        revision = history.revision
+        try:
+            with closing(work):
+                for done in work:
+                    self.message = (f"{label} {done:.0%}   Esc cancels", "changed")
+                    yield
+                    if history.revision != revision:
+                        raise Refusal("the thread changed meanwhile, so nothing was written")
+        except UnspoolError as error:
+            self.message = (str(error), "error")
+
+    def _cancel(self) -> None:
+        self._jobs.cancel(self)
+        self.message = ("Cancelled; nothing was written.", "warning")
+
     def keys(self) -> Sequence[Key]:
+        if self in self._jobs:
+            return [Key(("escape",), "", self._cancel)]
         return [
             Key(("enter", "space"), "edit or choose", self._activate),
             Key(("e",), "edit in $EDITOR", self._edit_chosen_externally),

@@ -1,15 +1,19 @@
 """The dialog that makes a fork or a side chat."""
 
 import os
+import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, get_args
 
 from unspool.branching import launch
+from unspool.branching.chats import rules_for
 from unspool.branching.fork import DEFAULT_FORMAT, ForkPlan, ForkRequest, draft_fork, fork_targets
 from unspool.branching.pending_calls import PendingChoice, pending_calls
+from unspool.errors import Refusal
 from unspool.replay.frame import Frame
+from unspool.slices import Sliced, as_part
 from unspool_tui.drawing.lines import Line, wrap
 from unspool_tui.screens.dialog import Dialog
 from unspool_tui.screens.edit_form import EditForm, Field, setting
@@ -48,13 +52,14 @@ class ForkDialog(EditForm):
             side_chat=side_chat,
             selection={"text": selection} if selection else None,
         )
+        self._has_session = rules_for(self._source, session.catalog.timelines.values()) is not None
         self._step = cursor.step
         self._frame = self._source.at(cursor.step)
         self._command = "" if side_chat else session.launch.agent_command
         self.button = "Start the side chat" if side_chat else "Create the fork"
         what = "Side chat from" if side_chat else "Fork"
         title = f"{what} {self._source.id[:40]} at step {cursor.step}"
-        super().__init__(title, cursor.changes(), selected)
+        super().__init__(session.jobs, title, cursor.changes(), selected)
 
     @property
     def frame(self) -> Frame:
@@ -66,6 +71,10 @@ class ForkDialog(EditForm):
         if request.side_chat:
             about = (request.selection or {}).get("text", "")
             yield self.field_row(Field("Selected text", lambda: about, self._take_selection))
+            if self._has_session:
+                listed = shlex.join(request.working_directories or ())
+                directories = Field("Directories", lambda: listed, self._take_directories)
+                yield self.field_row(directories, listed or "all of the session's")
         if self._step:
             cut = f"{'before' if request.before else 'after'} step {self._step}"
             yield setting("Cut", cut, lambda: self._change(before=not request.before))
@@ -86,10 +95,14 @@ class ForkDialog(EditForm):
         return drafted.preview(), drafted.plan().warnings if small else drafted.warnings
 
     def carry_out(self) -> None:
+        self.write("Writing the fork", self._writing())
+
+    def _writing(self) -> Sliced[None]:
         session = self._session
         words = launch.split_command(self._command) if self._command else None
-        plan = draft_fork(self._source, self._edited(), session.catalog.timelines.values()).plan()
-        plan.save(remember=True)
+        drafted = draft_fork(self._source, self._edited(), session.catalog.timelines.values())
+        plan = yield from as_part(drafted.planning(), 0, 0.3)
+        yield from as_part(plan.saving(remember=True), 0.3, 1)
         self.close()
         if plan.is_log:
             session.note_own_write(plan.path)
@@ -114,6 +127,12 @@ class ForkDialog(EditForm):
 
     def _take_selection(self, text: str) -> None:
         self._change(selection={"text": text} if text else None)
+
+    def _take_directories(self, text: str) -> None:
+        try:
+            self._change(working_directories=shlex.split(text) or None)
+        except ValueError as error:
+            raise Refusal(f"directories are URIs with spaces between: {error}") from None
 
     def _take_place(self, text: str) -> None:
         self._change(out=Path(os.path.expanduser(text)) if text.strip() else None)

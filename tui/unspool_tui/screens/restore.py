@@ -6,6 +6,7 @@ from unspool.branching.restore import RestorePlan, plan_restore
 from unspool.errors import Refusal
 from unspool.formats.unspool_log.writing import restore_line
 from unspool.replay.frame import Frame
+from unspool.slices import Sliced
 from unspool_tui.panes.view import Selected
 from unspool_tui.screens.edit_form import EditForm
 from unspool_tui.screens.lists import viewer
@@ -23,7 +24,7 @@ class RestoreDialog(EditForm):
         self._plan: RestorePlan | None = None
         self.button = "Send it to the agent" if self._link.in_control else "Restore"
         title = f"Restore {cursor.timeline.id[:40]} to step {cursor.step}"
-        super().__init__(title, cursor.changes(), selected)
+        super().__init__(session.jobs, title, cursor.changes(), selected)
 
     @property
     def frame(self) -> Frame:
@@ -53,14 +54,22 @@ class RestoreDialog(EditForm):
             self._link.restore(restore_line(plan.draft))
             then = "p continues" if self._link.wants_pause else "it takes that at its next sync()"
             session.say(f"The restore is sent to the agent; {then}.", "good")
+            self._show_the_end()
         else:
-            try:
-                backup = plan.commit()
-            except Refusal:
-                self.rebuild()
-                raise
-            session.note_own_write(plan.restoration.path)
-            session.say(f"Restored. U undoes it; the backup is {backup}", "good")
+            self.write("Restoring", self._committing(plan))
+
+    def _committing(self, plan: RestorePlan) -> Sliced[None]:
+        try:
+            backup = yield from plan.committing()
+        except Refusal:
+            self.rebuild()
+            raise
+        assert plan.restoration.path is not None
+        self._session.note_own_write(plan.restoration.path)
+        self._session.say(f"Restored. U undoes it; the backup is {backup}", "good")
+        self._show_the_end()
+
+    def _show_the_end(self) -> None:
         self._cursor.move(self._cursor.last)
         self._cursor.following = True
         self.close()

@@ -1,7 +1,7 @@
 """Long work, done a slice at a time between key presses."""
 
 import time
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Generator, Hashable, Iterator
 from dataclasses import dataclass
 
 from unspool.errors import UnspoolError
@@ -38,12 +38,14 @@ class Jobs:
         self._wake()
 
     def cancel(self, key: Hashable) -> None:
-        self._jobs.pop(key, None)
+        job = self._jobs.pop(key, None)
+        if job is not None and isinstance(job.work, Generator):
+            job.work.close()  # It may hold a lock or a temporary file.
 
     def cancel_awaited(self) -> bool:
         keys = [key for key, job in self._jobs.items() if job.label]
         for key in keys:
-            del self._jobs[key]
+            self.cancel(key)
         return bool(keys)
 
     def hurry(self, key: Hashable, seconds: float) -> None:

@@ -126,6 +126,7 @@ class Session:
         return self.follower.is_live(timeline) and not over
 
     def close(self) -> None:
+        self.jobs.cancel_awaited()
         for guard in self.guards.values():
             guard.link.close()
         for child in self.children:

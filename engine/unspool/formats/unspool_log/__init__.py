@@ -16,6 +16,7 @@ from unspool.replay import kinds
 from unspool.replay.doc import Doc
 from unspool.replay.fold import Description
 from unspool.replay.timeline import Timeline
+from unspool.slices import Sliced
 from unspool.sources.sample import Sample
 from unspool.values.fields import lenient
 from unspool.values.rfc6902 import apply_patch
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 class UnspoolLog(Format):
     name = "unspool"
     resumes = True
+    routing_keys = ("thread",)
 
     def detect(self, sample: Sample) -> Access | None:
         # The tail of a log has no header.
@@ -67,7 +69,7 @@ class UnspoolLog(Format):
     def fork_file_name(self, draft: Draft) -> str:
         return f"{draft.id}.jsonl"
 
-    def write_fork(self, draft: Draft, path: Path) -> Written:
+    def write_fork_in_slices(self, draft: Draft, path: Path) -> Sliced[Written]:
         from unspool.formats.unspool_log.writing import fork_bytes
         from unspool.formats.writing import Written
 
@@ -75,7 +77,8 @@ class UnspoolLog(Format):
             f"In your agent: unspool.Recorder.resume({str(path)!r})\n"
             f"To look at it: unspool {shlex.quote(str(path))}"
         )
-        return Written(fork_bytes(draft), draft.id, resume, draft.state, draft.messages)
+        data = yield from fork_bytes(draft)
+        return Written(data, draft.id, resume, draft.state, draft.messages)
 
     def restore(self, draft: Draft) -> Restoration:
         from unspool.formats.unspool_log.writing import encode_line, restore_line

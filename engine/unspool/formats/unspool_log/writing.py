@@ -1,5 +1,6 @@
 """Writing the steps of any timeline as unspool log lines, one line a step."""
 
+import io
 from collections.abc import Iterator, Sequence
 
 from unspool.formats.unspool_log.copied import COPIED_RUN_FIELDS
@@ -16,6 +17,7 @@ from unspool.replay.history import History
 from unspool.replay.index import facts_at
 from unspool.replay.step import describe
 from unspool.replay.timeline import Timeline
+from unspool.slices import Sliced
 from unspool.values.codec import dumps
 from unspool.values.editor import Edit
 from unspool.values.fields import without_nulls
@@ -25,6 +27,7 @@ from unspool.values.types import Json, JsonObject
 
 EDITOR = "unspool"
 _SETTINGS = ("provider", "model", "system_prompt")
+_STEPS_PER_SLICE = 32
 _NOT_COPIED_VERBATIM = (kinds.FAILED_PATCH, kinds.DAMAGED, kinds.MARKER)
 
 
@@ -61,27 +64,52 @@ def step_lines(timeline: Timeline, first: int, last: int) -> Iterator[JsonObject
     doubted = {change.step for change in history.index.trust}
     records = history.store.records(history.handles[first : last + 1])
     for step, record in enumerate(records, first):
-        if history.kinds[step] in _NOT_COPIED_VERBATIM:
-            yield _copied_line(history, Effects(step, [], [], {}, 0))
-            continue
-        line = {key: value for key, value in record.items() if key != "thread"}
-        if line.get("type") == "thread" or step in doubted:
-            line = _copied_line(history, next(effects_of(history, step, step)))
-        yield line
+        yield _own_line(history, step, record, doubted=step in doubted)
 
 
-def fork_bytes(draft: Draft) -> bytes:
+def _own_line(history: History, step: int, record: Json, *, doubted: bool) -> JsonObject:
+    if history.kinds[step] in _NOT_COPIED_VERBATIM:
+        return _copied_line(history, Effects(step, [], [], {}, 0))
+    if doubted or record.get("type") == "thread":
+        return _copied_line(history, next(effects_of(history, step, step)))
+    return {key: value for key, value in record.items() if key != "thread"}
+
+
+def _encoded_steps(timeline: Timeline, last: int) -> Iterator[bytes]:
+    """`step_lines` from step 1, without parsing a line that can be copied as it is."""
+    history = timeline.history
+    if history.fold.name != "unspool":
+        yield from map(encode_line, step_lines(timeline, 1, last))
+        return
+    store, doubted = history.store, {change.step for change in history.index.trust}
+    for step, handle in enumerate(history.handles[1 : last + 1], 1):
+        plain = step not in doubted and history.kinds[step] not in _NOT_COPIED_VERBATIM
+        raw = store.raw(handle) if plain else None
+        # An escape could spell the word too.
+        if raw is not None and b'"thread"' not in raw and b"\\u00" not in raw:
+            yield raw.strip() + b"\n"
+        else:
+            record = store.record(handle)
+            yield encode_line(_own_line(history, step, record, doubted=step in doubted))
+
+
+def fork_bytes(draft: Draft) -> Sliced[bytes]:
     """The history up to the cut under the same step numbers, then a step for each kind of edit."""
-    origin = {"origin": draft.origin.to_json(), "time": now()}
-    if draft.origin.kind == "sideChat":
-        lines = [_side_chat_header(draft) | origin, *_added_messages(draft, 0)]
-    else:
-        header = start_of(draft.source, draft.id) | origin
-        lines = [header, *step_lines(draft.source, 1, draft.frame.step), *_edit_lines(draft)]
+    is_side_chat = draft.origin.kind == "sideChat"
+    header = _side_chat_header(draft) if is_side_chat else start_of(draft.source, draft.id)
+    header |= {"origin": draft.origin.to_json(), "time": now()}
     if draft.working_directories is not None:
         directories = {"working_directories": list(draft.working_directories)}
-        lines[0]["metadata"] = lines[0].get("metadata", {}) | directories
-    return b"".join(map(encode_line, lines))
+        header["metadata"] = header.get("metadata", {}) | directories
+    data, cut = io.BytesIO(), 0 if is_side_chat else draft.frame.step
+    data.write(encode_line(header))
+    for step, line in enumerate(_encoded_steps(draft.source, cut)):
+        data.write(line)
+        if step % _STEPS_PER_SLICE == 0:
+            yield step / cut
+    ending = _added_messages(draft, 0) if is_side_chat else _edit_lines(draft)
+    data.writelines(map(encode_line, ending))
+    return data.getvalue()
 
 
 def restore_line(draft: Draft) -> JsonObject:
