@@ -398,3 +398,51 @@ def test_long_chunked_arguments_show_once_the_next_call_starts(tmp_path):
     events = [chunk | {"toolCallId": each, "delta": f'{{"a":"{each * 5000}"}}'} for each in "cd"]
     frame = unspool.open(write_lines(tmp_path / "long.jsonl", events)).timeline().at("end")
     assert frame.messages[0].tool_calls[0].arguments == {"a": "c" * 5000}
+
+
+def helper():
+    return event("SUBAGENT_STARTED", subagentRunId="s") | {"name": "helper"}
+
+
+def test_only_the_first_chunk_has_to_name_its_sub_agent(opened):
+    own = [text("a", "1"), put("ends the agent's own chunks")]
+    words = [text("b", "x", subagentRunId="s"), text(None, "y"), text("b", "z"), text(None, "!")]
+    piece = event("TOOL_CALL_CHUNK", delta='{"n":')
+    first = piece | {"toolCallId": "c", "toolCallName": "look", "subagentRunId": "s"}
+    log = opened(start(), *own, helper(), *words, first, piece | {"delta": "1}"})
+    timeline = log.timeline()
+    assert log.problems == []
+    assert said(log) == [("assistant", "1"), ("assistant", "xyz!"), ("assistant", "")]
+    assert timeline.at("end").messages[-1].tool_calls[0].arguments == {"n": 1}
+    assert {step.actor for step in timeline.steps() if step.number > 3} == {"helper"}
+
+
+def test_a_sub_agent_is_the_actor_to_the_end_of_what_it_starts(opened):
+    words = [
+        event("TEXT_MESSAGE_START", messageId="m", subagentRunId="s"),
+        event("TEXT_MESSAGE_CONTENT", messageId="m", delta="hi"),
+        event("TEXT_MESSAGE_END", messageId="m"),
+    ]
+    log = opened(start(), helper(), *words, *call("c", subagentRunId="s"), *call("own"))
+    assert [step.actor for step in log.timeline().steps()][2:] == 6 * ["helper"] + 3 * ["assistant"]
+
+
+def named_chunks(*pieces):
+    chunk = event("TOOL_CALL_CHUNK", toolCallId="c", toolCallName="look")
+    return [chunk | {"delta": piece} for piece in pieces]
+
+
+@pytest.mark.parametrize("again", [call("c", '{"n":[{},{}]}'), named_chunks('{"n":[{},', "{}]}")])
+def test_a_chunked_call_that_is_sent_again_is_restated(opened, again):
+    (caller,) = opened(start(), *named_chunks('{"n":1}'), *again).timeline().at("end").messages
+    assert [each.arguments for each in caller.tool_calls] == [{"n": [{}, {}]}]
+
+
+def test_a_snapshot_of_messages_says_what_it_changes(opened):
+    before = snapshot(message("a"), message("b"), message("c"))
+    after = snapshot(message("a", content="other"), message("d"))
+    steps = list(opened(start(), before, after, after).timeline().steps())
+    assert [step.summary for step in steps[-2:]] == [
+        "snapshot of 2 messages, drops 2, rewrites 1, new from user: d",
+        "snapshot of 2 messages, nothing new",
+    ]

@@ -5,6 +5,7 @@ import pytest
 
 import unspool
 from support import FIXTURES, call, header, json_rows, run_cli, say, write_lines
+from unspool.branching.edits import Edits
 from unspool.branching.fork import ForkRequest, plan_fork
 from unspool.formats import FORMAT_NAMES
 
@@ -91,3 +92,30 @@ def test_a_request_from_any_format_starts_a_run_with_the_same_talk(name, tmp_pat
         assert log.problems == []
         assert talk(log.timeline().at("end")) == talk(timeline.at("end"))
         assert body["state"] == timeline.at("end").state
+
+
+def run_with(tmp_path, messages, *events, **given):
+    first = {"type": "RUN_STARTED", "threadId": "t", "runId": "r"}
+    lines = [first | {"input": {"messages": messages, **given}}, *events]
+    return unspool.open(write_lines(tmp_path / "run.jsonl", lines)).timeline()
+
+
+def test_what_the_schema_of_a_request_refuses_is_not_sent_back(tmp_path):
+    called = {"id": "c", "type": "function", "function": {"name": "look", "arguments": "{}"}}
+    caller = {"id": "a", "role": "assistant", "toolCalls": [called]}
+    tool = {"name": "look", "description": "", "parameters": {"default": None}}
+    timeline = run_with(
+        tmp_path,
+        [caller | {"content": None, "toolCalls": [called | {"encryptedValue": None}]}],
+        {"type": "TOOL_CALL_RESULT", "messageId": "m", "toolCallId": "c", "content": [{"n": 1}]},
+        tools=[tool | {"metadata": None}],
+    )
+    body, _ = request_for(timeline)
+    answer = {"id": "m", "role": "tool", "toolCallId": "c", "content": '[{"n":1}]'}
+    assert (body["messages"], body["tools"]) == ([caller, answer], [tool])
+
+
+def test_a_new_system_prompt_replaces_the_old_one(tmp_path):
+    messages = [{"id": role, "role": role, "content": "old"} for role in ("system", "user")]
+    body, _ = request_for(run_with(tmp_path, messages), edits=Edits(system_prompt="new"))
+    assert body["messages"] == [messages[0] | {"content": "new"}, messages[1]]

@@ -10,7 +10,7 @@ from unspool.formats.ag_ui import conversation, texts
 from unspool.formats.ag_ui.messages import arguments_in, from_protocol, native_of, protocol_call
 from unspool.replay import kinds
 from unspool.replay.doc import Doc
-from unspool.values.fields import optional, without_nulls
+from unspool.values.fields import lenient, optional, without_nulls
 from unspool.values.types import JsonObject
 
 _UNKNOWN_TOOL = "(unknown tool)"
@@ -34,6 +34,8 @@ def change_call(doc: Doc, call: JsonObject) -> None:
 
 
 def start(doc: Doc, event: JsonObject) -> int:
+    # Chunks have no end event, so the call may still be open from them.
+    _close(doc, event["toolCallId"])
     _open(doc, event["toolCallId"], event["toolCallName"], event)
     return kinds.DELTA
 
@@ -54,20 +56,27 @@ def chunk(doc: Doc, event: JsonObject) -> int:
     if call_id is None:
         raise BadRecord("TOOL_CALL_CHUNK: 'toolCallId' is missing, and no call is open")
     tool, piece = optional(event, "toolCallName", str), optional(event, "delta", str) or ""
-    starts = starts_call(doc, call_id, tool)
+    starts = starts_call(doc, call_id, event)
     earlier = doc.scratch.value["current"].get(texts.lane(event))
     if earlier != call_id and earlier in doc.scratch.value["arguments"]:
         _settle(doc, earlier)
     if tool is not None and starts:
+        _close(doc, call_id)
         _open(doc, call_id, tool, event)
     doc.scratch.set(("current", texts.lane(event)), call_id)
     _extend(doc, call_id, piece, event)
     return kinds.CALL if starts else kinds.DELTA
 
 
-def starts_call(doc: Doc, call_id: str | None, tool: str | None) -> bool:
-    """Whether a chunk with these fields does."""
-    return tool is not None and call_id not in doc.scratch.value["arguments"]
+def starts_call(doc: Doc, call_id: str | None, chunk: JsonObject) -> bool:
+    """Some servers name the tool in every chunk, so an open call restarts only once whole."""
+    if lenient(chunk, "toolCallName", str) is None:
+        return False
+    text = doc.scratch.value["arguments"].get(call_id)
+    if text is None:
+        return True
+    opens = (lenient(chunk, "delta", str) or "").startswith("{")
+    return opens and text.endswith("}") and type(arguments_in(text)) is dict
 
 
 def result(doc: Doc, event: JsonObject) -> int:

@@ -5,7 +5,7 @@ result the id of its caller) and `callers`, the message that holds each tool cal
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from unspool.formats.ag_ui.messages import from_protocol, native_of
 from unspool.model.detached import Shared, evolve
@@ -69,20 +69,25 @@ def add_result(doc: Doc, result: Message) -> None:
 
 def merge_snapshot(doc: Doc, snapshot: list[Json]) -> None:
     """Known messages are replaced where they stand, new ones appended, and the rest dropped."""
-    given = {_identity(message): message for message in map(from_protocol, snapshot)}
-    kept_roles = set(_CLIENT_ROLES).difference(map(role_of, given.values()))
-    merged: list[Message] = []
-    for message in doc.messages:
-        if (replacement := given.pop(_identity(message), None)) is not None:
-            merged.append(message if replacement == message else replacement)
-        elif role_of(message) in kept_roles:
-            merged.append(message)
-    merged = _with_results_by_their_calls([*merged, *given.values()])
+    given = list(map(from_protocol, snapshot))
+    kept = [old if new == old else new for old, new in fates(doc, given) if new is not None]
+    known = set(map(_identity, kept))
+    added = {_identity(each): each for each in given if _identity(each) not in known}
+    merged = _with_results_by_their_calls([*kept, *added.values()])
     doc.set_messages(merged)
     for table in TABLES:
         doc.scratch.set((table,), {})
     for position, message in enumerate(merged):
         _enter(doc, position, message)
+
+
+def fates(doc: Doc, snapshot: list[Message]) -> Iterator[tuple[Message, Message | None]]:
+    """Each message of the thread, with what the snapshot puts in its place."""
+    given = {_identity(message): message for message in snapshot}
+    kept_roles = set(_CLIENT_ROLES).difference(map(role_of, snapshot))
+    for message in doc.messages:
+        unmentioned = message if role_of(message) in kept_roles else None
+        yield message, given.pop(_identity(message), unmentioned)
 
 
 def _with_results_by_their_calls(messages: Sequence[Message]) -> list[Message]:

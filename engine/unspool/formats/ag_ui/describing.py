@@ -165,8 +165,7 @@ def _state_snapshot(event: JsonObject, clue: Clue) -> Description:
 
 def _messages_snapshot(event: JsonObject, clue: Clue) -> Description:
     summary = f"snapshot of {counted(len(event['messages']), 'message')}"
-    news = f", new from {clue.text}" if clue.text else ""
-    return Description(summary + news, content=[event["messages"]])
+    return Description(f"{summary}, {clue.text or 'nothing new'}", content=[event["messages"]])
 
 
 _DESCRIPTIONS: dict[str, Callable[[JsonObject, Clue], Description]] = {

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from unspool.errors import PatchError
-from unspool.formats.ag_ui import calls, conversation, events, runs, texts
+from unspool.formats.ag_ui import calls, chunks, conversation, events, runs, texts
 from unspool.formats.ag_ui.messages import from_protocol, native_of
 from unspool.replay import kinds
 from unspool.replay.doc import Doc
@@ -15,7 +15,7 @@ from unspool.values.rfc6902 import apply_patch
 from unspool.values.types import JsonObject
 
 INTERRUPT_EVENT = "on_interrupt"
-_TABLES = (*conversation.TABLES, "texts", "current", "arguments", "waiting", "subagents")
+_TABLES = (*conversation.TABLES, *runs.STREAM_TABLES, "texts", "arguments", "subagents")
 _RUN_FOLDS = {"RUN_STARTED": runs.start, "RUN_FINISHED": runs.finish, "RUN_ERROR": runs.fail}
 
 
@@ -26,10 +26,13 @@ def start_thread(doc: Doc) -> None:
 def fold_event(doc: Doc, event: JsonObject, note: Any) -> int:
     name = events.checked_type(event)
     if name in _FOLDS:
+        if doc.scratch.value["chunking"] or name.endswith("_CHUNK"):
+            event = chunks.attributed(doc, name, event)
+            chunks.track(doc, name, event)
         return _FOLDS[name](doc, event)
     if name in _RUN_FOLDS:
         return _RUN_FOLDS[name](doc, event, note)
-    return kinds.EVENT if name in events.TYPES else kinds.UNKNOWN
+    return kinds.UNKNOWN
 
 
 def _state_snapshot(doc: Doc, event: JsonObject) -> int:
@@ -117,6 +120,10 @@ def _subagent_started(doc: Doc, event: JsonObject) -> int:
     return kinds.EVENT
 
 
+def _marker(doc: Doc, event: JsonObject) -> int:
+    return kinds.EVENT
+
+
 def _subagent_error(doc: Doc, event: JsonObject) -> int:
     doc.update_run(last_error=event["message"])
     doc.mark_failed(event["message"])
@@ -134,6 +141,8 @@ _FOLDS: dict[str, Callable[[Doc, JsonObject], int]] = {
     "TEXT_MESSAGE_CONTENT": texts.content,
     "TEXT_MESSAGE_END": texts.end,
     "TEXT_MESSAGE_CHUNK": texts.chunk,
+    "REASONING_START": _marker,
+    "REASONING_END": _marker,
     "REASONING_MESSAGE_START": texts.start,
     "REASONING_MESSAGE_CONTENT": texts.content,
     "REASONING_MESSAGE_END": texts.end,
@@ -152,6 +161,8 @@ _FOLDS: dict[str, Callable[[Doc, JsonObject], int]] = {
     "STEP_STARTED": _step_started,
     "STEP_FINISHED": _step_finished,
     "SUBAGENT_STARTED": _subagent_started,
+    "SUBAGENT_FINISHED": _marker,
     "SUBAGENT_ERROR": _subagent_error,
     "CUSTOM": _custom,
+    "RAW": _marker,
 }

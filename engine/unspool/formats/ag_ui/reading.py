@@ -6,6 +6,7 @@ from unspool.errors import BadRecord
 from unspool.formats.ag_ui import events
 from unspool.formats.ag_ui.clues import clue_for, latest_news
 from unspool.formats.ag_ui.folding import start_thread
+from unspool.formats.ag_ui.messages import from_protocol
 from unspool.formats.ag_ui.runs import OVERLAP, RunNote
 from unspool.formats.reader import Context, Reader
 from unspool.replay.timeline import Timeline
@@ -109,7 +110,7 @@ class AgUiReader(Reader):
         self._current = self._latest_in_thread[thread] = timeline = run.timeline
         try:
             given = lenient(event.get("input"), "messages", list) or []
-            prompt = latest_news(timeline.history.head, given)
+            prompt = latest_news(timeline.history.head, map(from_protocol, given))
         except BadRecord:
             prompt = None  # The fold reports it.
         if prompt and prompt.startswith("user: ") and timeline.title is None:

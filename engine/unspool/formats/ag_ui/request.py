@@ -12,9 +12,9 @@ from unspool.model.detached import peek
 from unspool.model.message import Message, ToolCall
 from unspool.replay.frame import snapshot_of
 from unspool.values.codec import dumps
-from unspool.values.fields import without_nulls
+from unspool.values.fields import lenient, without_nulls
 from unspool.values.preview import counted
-from unspool.values.types import JsonObject
+from unspool.values.types import Json, JsonObject
 
 _HEADERS = "-H 'Content-Type: application/json' -H 'Accept: text/event-stream'"
 
@@ -29,6 +29,8 @@ def write_request(draft: Draft, path: Path) -> Written:
         body["parentRunId"] = memory["finished_run"]
     body |= {"state": draft.state, "messages": _messages(draft)}
     body |= {"tools": [], "context": [], "forwardedProps": {}, **memory.get("request", {})}
+    if type(body["tools"]) is list:
+        body["tools"] = list(map(_set_fields, body["tools"]))
     if draft.context:
         history = "\n\n".join(map(_told, draft.context))
         told = {"description": "The conversation that this side chat is about", "value": history}
@@ -50,20 +52,50 @@ def write_request(draft: Draft, path: Path) -> Written:
 
 
 def _messages(draft: Draft) -> list[JsonObject]:
-    messages, prompt = list(draft.messages), draft.run.system_prompt
-    if prompt and not any(each.role == "system" and each.content == prompt for each in messages):
-        messages.insert(0, Message("system", prompt))
+    messages = _with_system_prompt(draft)
     taken = {message.id for message in messages if _is_own(message)}
     written: list[JsonObject] = []
     for number, message in enumerate(messages, 1):
         if _is_own(message):
-            written.append(to_protocol(message))
+            written.append(_as_sent(to_protocol(message)))
         elif _has_a_role(message):
             # A client merges messages by id, and other systems do use ids twice.
             id = message.id if message.id and message.id not in taken else f"{draft.id}-{number}"
             taken.add(id)
             written += _converted(message, id)
     return written
+
+
+def _with_system_prompt(draft: Draft) -> list[Message]:
+    messages, prompt = list(draft.messages), draft.run.system_prompt
+    old_prompt = snapshot_of(draft.frame).run.system_prompt
+    first = messages[0] if messages else None
+    holds_old = first and first.role == "system" and old_prompt in (None, first.content)
+    if holds_old and "system_prompt" in draft.run_changes:
+        messages[:1] = [messages[0].with_content(prompt)] if prompt else []
+    elif prompt and not any(each.role == "system" and each.content == prompt for each in messages):
+        messages.insert(0, Message("system", prompt))
+    return messages
+
+
+def _as_sent(message: JsonObject) -> JsonObject:
+    """Servers write what the schema of a request refuses: nulls, and results that are not text."""
+    sent: JsonObject = _set_fields(message)
+    if "toolCalls" in sent:
+        sent["toolCalls"] = list(map(_set_fields, sent["toolCalls"]))
+    if sent["role"] == "tool" and not _is_text_or_parts(sent.get("content")):
+        sent["content"] = dumps(sent["content"]) if "content" in sent else ""
+    return sent
+
+
+def _is_text_or_parts(content: Json) -> bool:
+    if type(content) is list:
+        return all(lenient(part, "type", str) for part in content)
+    return type(content) is str
+
+
+def _set_fields(value: Json) -> Json:
+    return without_nulls(value) if type(value) is dict else value
 
 
 def _is_own(message: Message) -> bool:

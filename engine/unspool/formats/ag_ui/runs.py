@@ -18,6 +18,8 @@ from unspool.values.preview import preview
 from unspool.values.types import JsonObject
 
 REQUEST_PARTS = ("tools", "context", "forwardedProps")
+# Scratch tables that a run does not pass on to the next.
+STREAM_TABLES = ("current", "chunking", "waiting")
 _STATUSES = {"success": "Completed", "cancelled": "Cancelled", "interrupt": "Waiting"}
 
 
@@ -107,7 +109,7 @@ def _end(doc: Doc, event: JsonObject, note: RunNote) -> None:
 def _close_streams(doc: Doc) -> None:
     texts.close_all(doc)
     calls.close_all(doc)
-    for key in ("current", "waiting"):
+    for key in STREAM_TABLES:
         doc.scratch.set((key,), {})
     doc.scratch.set(("steps",), [])
 
