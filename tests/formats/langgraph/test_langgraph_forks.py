@@ -1,13 +1,14 @@
 """Forks, resumed by the real LangGraph."""
 
+import ast
 import datetime
 import decimal
 from typing import TypedDict
 
 import pytest
-from langchain_core.messages import HumanMessage, SystemMessage
-from langgraph.graph import START, MessagesState, StateGraph
-from langgraph.types import Command
+from langchain_core.messages import HumanMessage, SystemMessage, ToolMessage
+from langgraph.graph import END, START, MessagesState, StateGraph
+from langgraph.types import Command, Send
 from pydantic import SecretStr
 
 import unspool
@@ -301,3 +302,40 @@ def test_the_command_keeps_the_thread_id_and_the_fork_is_listed_under_its_origin
     [forked] = [each for each in log.timelines.values() if each.file == made["path"]]
     assert log.loader.catalog.origin_of(forked) is log.timeline()
     assert forked.at("end").value("/total") == 3
+
+
+def test_an_edited_tool_call_reaches_the_send_that_is_due(path, fork):
+    calls = [{"id": each, "name": "price", "args": {"bread": each}} for each in ("rye", "spelt")]
+
+    def till(sent):
+        call = sent["tool_call"]
+        return {"messages": [ToolMessage(call["args"]["bread"], tool_call_id=call["id"])]}
+
+    def sends(state):
+        calls = state["messages"][-1].tool_calls
+        return [Send("till", {"tool_call": call, "state": state}) for call in calls]
+
+    builder = one_node(MessagesState, lambda _: {"messages": [bakery.reply("", calls)]})
+    builder.add_node(till).add_conditional_edges("only", sends)
+    with running(builder, path) as graph:
+        graph.invoke({"messages": []}, thread("t"))
+    timeline = unspool.open(path).timeline()
+    edit = {"/messages/0/tool_calls/1/args/bread": "brioche"}
+    plan = fork(timeline, step_of(timeline, "next: till"), edit)
+    assert any("A Send has already given till its input" in each for each in plan.warnings)
+    with running(builder, plan.path) as graph:
+        results = graph.invoke(None, thread("t"))["messages"][1:]
+    assert [each.content for each in results] == ["rye", "brioche"]
+
+
+def test_the_printed_config_resumes_a_subgraph_that_remembers_its_calls(path, fork):
+    inner = one_node(Shop, lambda _: {"total": 1}).compile(checkpointer=True)
+    builder = one_node(Shop, lambda _: {"log": [inner.invoke({"boxes": 1})["total"]]})
+    builder.add_conditional_edges("only", lambda state: END if state["log"][2:] else "only")
+    with running(builder, path) as graph:
+        assert graph.invoke({"boxes": 1}, thread("t"))["log"] == [1, 2, 3]
+    timeline = unspool.open(path).timeline("t")
+    plan = fork(timeline, step_of(timeline, "superstep 1"), {"/log/0": "edited"})
+    config = ast.literal_eval(plan.written.resume.partition("invoke(None, ")[2][:-1])
+    with running(builder, plan.path) as graph:
+        assert graph.invoke(None, config)["log"] == ["edited", 2, 3]

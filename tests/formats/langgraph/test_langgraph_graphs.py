@@ -10,6 +10,7 @@ from typing import Annotated, TypedDict
 
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage
+from langgraph.channels import EphemeralValue
 from langgraph.channels.delta import DeltaChannel
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.checkpoint.sqlite import SqliteSaver
@@ -347,7 +348,11 @@ def test_the_functional_api(path):
 
         main.invoke(20, thread("t"))
     timeline = unspool.open(path).timeline()
-    assert ("event", "task of main", "returned 40") in rows(timeline)
+    assert [row[:2] for row in rows(timeline)[1:3]] == [
+        ("event", "task of main"),
+        ("patch", "main"),
+    ]
+    assert timeline.step(2).summary == "returned 40"
     assert blamed(timeline, "/__previous__") == [("main", 41)]
 
 
@@ -361,3 +366,67 @@ def test_a_conversation_is_found_under_any_name(path):
         ("user", "Hi"),
         ("assistant", "Hello"),
     ]
+
+
+class Notes(TypedDict, total=False):
+    log: Annotated[list, operator.add]
+    flash: Annotated[str, EphemeralValue]
+
+
+def noting(word):
+    return lambda _: {"log": [word]}
+
+
+def test_earlier_answers_come_before_the_last_question(path):
+    def ask(state):
+        return {"log": [interrupt(each) for each in ("Bread?", "Loaves?", "When?")]}
+
+    with running(one_node(Notes, ask), path) as graph:
+        graph.invoke({"log": []}, thread("t"), durability="sync")
+        for answer in ("rye", "3", "noon"):
+            graph.invoke(Command(resume=answer), thread("t"), durability="sync")
+    assert rows(unspool.open(path).timeline())[-6:-2] == [
+        ("event", "only", 'resumed with "rye"'),
+        ("event", "only", 'resumed with "3"'),
+        ("request", "only", "interrupt: When?"),
+        ("event", "only", 'resumed with "noon"'),
+    ]
+
+
+def test_a_deferred_node_is_due_only_after_the_others(path):
+    builder = StateGraph(Notes).add_sequence([(each, noting(each)) for each in "abc"])
+    builder.add_node("late", noting("late"), defer=True).add_edge(START, "a").add_edge("a", "late")
+    builder.add_node("joined", noting("joined"), defer=True).add_edge(["a", "b"], "joined")
+    with running(builder, path) as graph:
+        graph.invoke({"log": []}, thread("t"), durability="sync")
+    summaries = [summary for _, _, summary in rows(unspool.open(path).timeline())]
+    due = [set(each.partition("next: ")[2].split(", ")) for each in summaries if "next" in each]
+    assert due == [{"a"}, {"b"}, {"c"}, {"late", "joined"}]
+
+
+@pytest.mark.parametrize("by_send", [False, True])
+def test_an_error_handler_is_named_after_its_node(path, by_send):
+    def oven(state):
+        raise ValueError("cold")
+
+    builder = StateGraph(Notes).add_node(oven, error_handler=noting("relit"))
+    builder.add_conditional_edges(START, lambda _: [Send("oven", {}) if by_send else "oven"])
+    with running(builder, path) as graph:
+        graph.invoke({}, thread("t"))
+    assert blamed(unspool.open(path).timeline(), "/log/0") == [("error handler of oven", "relit")]
+
+
+def test_a_channel_that_empties_itself_is_part_of_the_only_nodes_step(path):
+    nodes = [("light", lambda _: {"flash": "on"}), ("rest", lambda _: {})]
+    with running(StateGraph(Notes).add_sequence(nodes).add_edge(START, "light"), path) as graph:
+        graph.invoke({}, thread("t"))
+    of_rest = [row for row in rows(unspool.open(path).timeline()) if row[1] == "rest"]
+    assert of_rest == [("patch", "rest", "remove /flash")]
+
+
+def test_a_second_call_of_a_subgraph_by_one_node_is_titled_so(path):
+    inner = one_node(Notes, noting("inner")).compile()
+    with running(one_node(Notes, lambda _: inner.invoke(inner.invoke({}))), path) as graph:
+        graph.invoke({}, thread("t"))
+    titles = {each.title for each in unspool.open(path).timelines.values()}
+    assert titles == {None, "only", "only (call 2)"}

@@ -1,8 +1,7 @@
 """Decoding a saver's blobs with msgpack alone."""
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Any
 
 import msgpack
@@ -30,6 +29,7 @@ TRANSCRIPT_POINTER = 8
 _READABLE = ("msgpack", "json", "null", "bytes", "bytearray")
 # Each level takes a large frame of the C stack, whose overflow Python could not catch.
 _OBJECT_LEVELS = 64
+_FAULTS = (ValueError, TypeError, LookupError, RecursionError, msgpack.UnpackException)
 _LEVELS_SHARED = 4
 _WORTH_SPLITTING = 512
 _REMEMBERED_BYTES = 32 * MEBIBYTE
@@ -43,16 +43,12 @@ def why_opaque(encoding: str) -> str | None:
     return "pickled" if encoding == "pickle" else f"in the unknown encoding '{encoding}'"
 
 
-@contextmanager
-def _as_bad_record(encoding: str) -> Iterator[None]:
-    try:
-        yield
-    except BadRecord:
-        raise
-    except (msgpack.StackError, RecursionError):
-        raise BadRecord(f"nested deeper than the limit of {encoding}") from None
-    except (ValueError, TypeError, LookupError, msgpack.UnpackException) as error:
-        raise BadRecord(f"not valid {encoding} ({str(error) or 'unknown marker byte'})") from None
+def _bad_record(error: Exception, encoding: str) -> BadRecord:
+    if isinstance(error, BadRecord):
+        return error
+    if isinstance(error, msgpack.StackError | RecursionError):
+        return BadRecord(f"nested deeper than the limit of {encoding}")
+    return BadRecord(f"not valid {encoding} ({str(error) or 'unknown marker byte'})")
 
 
 class Decoder:
@@ -70,12 +66,14 @@ class Decoder:
         if blob.encoding == "msgpack":
             return self.unpack(blob.data)
         if blob.encoding == "json":
-            with _as_bad_record("JSON"):
+            try:
                 return flatten(json.loads(blob.data, object_hook=_constructed))
+            except _FAULTS as error:
+                raise _bad_record(error, "JSON") from None
         return flatten(None if blob.encoding == "null" else blob.data)
 
     def unpack(self, data: bytes) -> Decoded:
-        with _as_bad_record("msgpack"):
+        try:
             tree = msgpack.unpackb(
                 data,
                 ext_hook=self._extension,
@@ -83,6 +81,8 @@ class Decoder:
                 strict_map_key=False,
                 unicode_errors="surrogateescape",
             )
+        except _FAULTS as error:
+            raise _bad_record(error, "msgpack") from None
         return flatten(tree)
 
     def unpack_after(self, data: bytes, old_data: bytes, old: Json, level: int = 0) -> Decoded:
@@ -166,11 +166,13 @@ def members(data: bytes) -> dict[str, bytes]:
     unpacker = msgpack.Unpacker(max_buffer_size=max(len(data), 1))
     unpacker.feed(data)
     found, unpack, skip, tell = {}, unpacker.unpack, unpacker.skip, unpacker.tell
-    with _as_bad_record("msgpack"):
+    try:
         for _ in range(unpacker.read_map_header()):
             key, start = unpack(), tell()
             skip()
             found[key] = data[start : tell()]
+    except _FAULTS as error:
+        raise _bad_record(error, "msgpack") from None
     if not set(map(type, found)) <= {str}:
         raise BadRecord("a key is not text")
     return found

@@ -154,6 +154,8 @@ def _read_routing(saved: Saved, held: Mapping[str, Decoded | None], old_sends: J
             saved.shown["input"] = value
         elif name == channels.SENDS:
             sends = value
+        elif _is_deferred(value):
+            continue
         elif name.startswith(channels.TRIGGER):
             triggered.append(name.removeprefix(channels.TRIGGER))
         elif name.startswith(channels.JOIN):
@@ -163,6 +165,11 @@ def _read_routing(saved: Saved, held: Mapping[str, Decoded | None], old_sends: J
     saved.shown["sends"] = sends = [_send(each) for each in sends] if type(sends) is list else []
     saved.outline.triggered = tuple(dict.fromkeys(triggered))
     saved.outline.sent_to = tuple(send["node"] for send in sends)
+
+
+def _is_deferred(trigger: Json) -> bool:
+    """A deferred node's trigger is paired with whether all other nodes have finished."""
+    return type(trigger) is list and len(trigger) == 2 and trigger[1] is False
 
 
 def _send(send: Json) -> JsonObject:

@@ -64,7 +64,7 @@ def write_fork(draft: Draft, path: Path) -> Written:
         raise Refusal(f"{source.file}: its checkpoints cannot be copied: {error}") from None
     items = lenient(cut.wanted, cut.conversation, list) if cut.conversation else None
     messages = [message_of(item) for item in items or ()]
-    resume = _how_to_resume(path, new_thread, cut)
+    resume = _how_to_resume(path, new_thread, cut, as_replay=selection.needs_replay())
     return Written(data, branch_id(new_thread, namespace), resume, cut.wanted, messages, cut.losses)
 
 
@@ -94,6 +94,14 @@ class _Selection:
     def writes(self) -> list[WriteRow]:
         rows = [row for node in self.checkpoints() for row in self._writes_of(node)]
         return sorted(rows, key=lambda row: row.rowid)
+
+    def needs_replay(self) -> bool:
+        """Whether a subgraph keeps one history over all its calls, under a name with no task id.
+
+        A plain resume would take that history's finished run for the call that is due.
+        """
+        inner = (node.row.namespace for node in self._inner)
+        return len(self._ends) == 1 and any(":" not in namespace for namespace in inner)
 
     def _writes_of(self, node: Node) -> Iterator[WriteRow]:
         following = self._following.get(node)
@@ -176,11 +184,14 @@ def _insert(fork: sqlite3.Connection, table: str, row: Row) -> None:
     fork.execute(f"INSERT OR REPLACE INTO {table} ({', '.join(columns)}) VALUES ({places})", row)
 
 
-def _how_to_resume(path: Path, thread: str, cut: Cut) -> str:
+def _how_to_resume(path: Path, thread: str, cut: Cut, *, as_replay: bool) -> str:
     given = "Command(resume=ANSWER)" if cut.is_interrupted else "None"
+    where = {"thread_id": thread}
+    if as_replay and not cut.is_interrupted:
+        where["checkpoint_id"] = cut.checkpoint
     return (
         "With your own graph:\n"
         f"  with SqliteSaver.from_conn_string({str(path)!r}) as saver:\n"
         "      graph = builder.compile(checkpointer=saver)\n"
-        f"      graph.invoke({given}, {{'configurable': {{'thread_id': {thread!r}}}}})"
+        f"      graph.invoke({given}, {{'configurable': {where!r}}})"
     )

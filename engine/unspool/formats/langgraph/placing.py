@@ -80,9 +80,7 @@ class Placer:
         name = next(each for each in free if each == space.thread or each not in self._thread_ids)
         timeline = self._context.open_thread(name, self_contained=True)
         timeline.metadata = {"thread_id": space.thread, "checkpoint_ns": space.name}
-        timeline.title = (
-            " › ".join(part.partition(":")[0] for part in space.name.split("|")) or None
-        )
+        timeline.title = _title(space.name)
         return _Branch(timeline)
 
     def _fill(self, branch: _Branch, chain: list[Node]) -> Iterator[None]:
@@ -109,6 +107,17 @@ class Placer:
                 history.add(handle, record)
             if number % _STEPS_BETWEEN_PAUSES == 0:
                 yield
+
+
+def _title(namespace: str) -> str | None:
+    """The nodes on the way to a subgraph. A number stands for a further call by the same node."""
+    title = ""
+    for part in namespace.split("|"):
+        if title and part.isascii() and part.isdigit() and len(part) < 10:
+            title += f" (call {int(part) + 1})"
+        else:
+            title += f"{' › ' if title else ''}{part.partition(':')[0]}"
+    return title or None
 
 
 def _common_start(old: list[JsonObject], new: list[JsonObject]) -> int:

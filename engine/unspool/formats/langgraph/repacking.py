@@ -18,9 +18,10 @@ from unspool.formats.langgraph.blobs import (
     Decoder,
     members,
 )
-from unspool.formats.langgraph.changes import message_changes
+from unspool.formats.langgraph.changes import message_changes, patched
 from unspool.formats.langgraph.checkpoint import Outline
 from unspool.formats.langgraph.messages import is_message
+from unspool.formats.langgraph.sends import changes_to_sent_calls
 from unspool.formats.langgraph.typed import key_text
 from unspool.values.diff import Change, diff
 from unspool.values.equality import equal
@@ -63,9 +64,16 @@ class Repacker:
             if not equal(old, new):
                 try:
                     self._edit_channel(channel, old, new)
+                    if channel == self._conversation and channels.SENDS in self._values:
+                        self._edit_sent_calls(old, new)
                 except _PACKING_FAULTS as error:
                     where = format_pointer([channel])
                     raise Refusal(f"LangGraph cannot store the new {where}: {error}") from None
+        if due := ", ".join(dict.fromkeys(self._outline.sent_to)):
+            self.losses.append(
+                f"A Send has already given {due} its input, which no edit changes but that of a "
+                "tool call. To change the rest, fork before the node that sent it."
+            )
 
     def start_over(self) -> bool:
         """Make the graph run again from its entry, as new input would. Returns whether it can."""
@@ -110,6 +118,16 @@ class Repacker:
             if is_delta and channel != self._conversation and old is not MISSING:
                 self.losses.append(f"Objects in the delta channel '{channel}' become plain values.")
         self._values[channel] = _pack(_snapshot(value) if is_delta else value)
+
+    def _edit_sent_calls(self, old_messages: Json, new_messages: Json) -> None:
+        packed = self._values[channels.SENDS]
+        sends = {channels.SENDS: Decoder().unpack(packed).value}
+        if changes := changes_to_sent_calls(sends, old_messages, new_messages):
+            edited = patched(sends, [change.as_op() for change in changes])
+            box = [_unpack(packed)]
+            for change in changes:
+                self._apply(box, change, edited[channels.SENDS])
+            self._values[channels.SENDS] = _pack(box[0])
 
     def _changes(self, channel: str, old: Json, new: Json) -> list[Change]:
         if channel != self._conversation or type(new) is not list or type(old) is not list:

@@ -79,7 +79,8 @@ class Superstep:
             records += self._writes.pending() if outline.source == "input" else []
         unedited = _before_edits(after, outline.stamp)
         changed = self._node_records(unedited)
-        changed += self._records_by(Author("edit"), self._changes(unedited, after))
+        if unedited is not after:
+            changed += self._records_by(Author("edit"), self._changes(unedited, after))
         if self._is_leap and len(changed) > 1:
             changed[0]["trust"] = ["partial", _BETWEEN_CHECKPOINTS]
         elif changed and (doubt := self._doubt()):
@@ -157,7 +158,7 @@ class Superstep:
         for channel, changes in self._by_channel(self._before, after):
             rows = self._rows.get(channel, [])
             if len({rank for rank, _ in rows}) < 2:
-                shares[rows[0][0] if rows else None] += changes
+                shares[rows[0][0] if rows else self._sole_writer()] += changes
                 continue
             written = [Written(rank, self._value_written(row)) for rank, row in rows]
             of_messages = channel == self._node.conversation
@@ -169,7 +170,14 @@ class Superstep:
             between = _SIDE_BY_SIDE if len(self._tasks) > 1 else None
             author = Author(task.node, task.inferred or between, task.id, self._writes.shown(task))
             records += self._records_by(author, shares[rank])
-        return records + self._records_by(self._unnamed_author(), shares[None])
+        if shares[None]:
+            records += self._records_by(self._unnamed_author(), shares[None])
+        return records
+
+    def _sole_writer(self) -> int | None:
+        """Some channels empty themselves. If just one node ran, that is a part of its step."""
+        ran = nodes_that_ran(self._start, self._outline)
+        return 0 if [task.node for task in self._tasks] == ran and len(ran) == 1 else None
 
     def _value_written(self, row: WriteRow) -> Json:
         write = self._writes.decoded(row)

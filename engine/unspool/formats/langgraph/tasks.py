@@ -14,6 +14,7 @@ from unspool.values.types import Json, JsonObject
 _PULL, _PUSH = "__pregel_pull", "__pregel_push"
 _PULLED = re.compile(rf"(?:~~\d+)?~{_PULL}, (.+)")
 _PUSHED = re.compile(rf"~{_PUSH}, (\d{{1,10}})(?:,|$)")
+_HANDLED = re.compile(r"(.+?), node_error_handler, \d+")
 _ORDER = ("interrupt", "answer", "error")
 _CALLED = re.compile(rf"~{_PULL}, ([^,]+)")
 
@@ -30,6 +31,15 @@ class Task:
     @property
     def is_finished(self) -> bool:
         return any(row.channel not in channels.INCIDENTS for row in self.rows)
+
+    @property
+    def answers_taken(self) -> int:
+        """By a finished task. Each answer uses up a position before those of its results.
+
+        The saver keeps only the last question, and the answers that came before it.
+        """
+        results = (row.position for row in self.rows if row.channel not in channels.INCIDENTS)
+        return min(results, default=0)
 
     def row(self, channel: str) -> WriteRow | None:
         return next((row for row in self.rows if row.channel == channel), None)
@@ -52,7 +62,10 @@ def tasks_of(rows: Iterable[WriteRow], start: Outline, ran: list[str]) -> list[T
     for task in by_id.values():
         task.node = "Command" if task.id == channels.CALLER_TASK else _node_at(task.path, start)
     _name_by_elimination(list(by_id.values()), list(dict.fromkeys([*ran, *start.next_nodes])))
-    return sorted(by_id.values(), key=lambda task: (task.path, task.id))
+    # A called task writes only its result, which its caller has waited for.
+    return sorted(
+        by_id.values(), key=lambda task: (not task.row(channels.RETURN), task.path, task.id)
+    )
 
 
 def _paths_by_id(row: WriteRow, start: Outline, ran: list[str]) -> Iterator[tuple[str | None, str]]:
@@ -69,6 +82,8 @@ def _paths_by_id(row: WriteRow, start: Outline, ran: list[str]) -> Iterator[tupl
 
 
 def _node_at(path: str, start: Outline) -> str | None:
+    if handled := _HANDLED.fullmatch(path):
+        return f"error handler of {_node_at(handled[1], start) or 'a task'}"
     if pulled := _PULLED.fullmatch(path):
         return pulled[1]
     if (pushed := _PUSHED.match(path)) and int(pushed[1]) < len(start.sent_to):
@@ -88,9 +103,12 @@ def _name_by_elimination(tasks: list[Task], candidates: list[str]) -> None:
 
 def incident_records(tasks: list[Task], read: Callable[[WriteRow], Json]) -> list[JsonObject]:
     """Interrupts, answers and errors. Those that are still open come last, and set the status."""
+    earlier: list[JsonObject] = []
     closed: list[JsonObject] = []
     answers: list[JsonObject] = []
     still_open: list[JsonObject] = []
+    # The tasks whose last answer is not among their own rows.
+    answered_again: list[JsonObject] = []
     for task in tasks:
         about = without_nulls({"node": task.node, "task": task.id, "inferred": task.inferred})
         rows = [row for row in task.rows if row.channel in (channels.INTERRUPT, channels.ERROR)]
@@ -101,14 +119,18 @@ def incident_records(tasks: list[Task], read: Callable[[WriteRow], Json]) -> lis
             found = [{**record, **about} for record in _incidents(row, read(row))]
             (still_open if is_open else closed).extend(found)
         if task.id != channels.CALLER_TASK and (resumed := task.row(channels.RESUME)):
-            answers += [
-                {"type": "answer", "value": each, **about} for each in _listed(read(resumed))
-            ]
+            given = [{"type": "answer", "value": each, **about} for each in _listed(read(resumed))]
+            if len(given) < task.answers_taken:
+                earlier += given
+                answered_again.append(about)
+            else:
+                answers += given
     for task in tasks if not answers else ():
-        if resumed := task.row(channels.RESUME):
-            answers.append({"type": "answer", "value": read(resumed)})
+        if task.id == channels.CALLER_TASK and (resumed := task.row(channels.RESUME)):
+            about = answered_again[0] if len(answered_again) == 1 else {}
+            answers.append({"type": "answer", "value": read(resumed), **about})
     ordered = sorted([*closed, *answers], key=lambda each: _ORDER.index(each["type"]))
-    return ordered + sorted(still_open, key=lambda each: _ORDER.index(each["type"]))
+    return earlier + ordered + sorted(still_open, key=lambda each: _ORDER.index(each["type"]))
 
 
 def _incidents(row: WriteRow, value: Json) -> list[JsonObject]:

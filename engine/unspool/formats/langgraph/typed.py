@@ -83,6 +83,8 @@ def key_text(key: Any) -> str:
 
 def flatten(tree: Any) -> Decoded:
     """Make plain JSON of a freshly parsed tree, in place, and gather the types of its parts."""
+    if type(tree) in _SCALARS:
+        return Decoded(tree, {})
     box = [tree]
     root: TypeTree = {}
     # A trail is (the parent's trail, a key); most containers never need their place in the types.

@@ -34,6 +34,8 @@ class Writes:
         return self._decoded[row.rowid]
 
     def incidents(self) -> list[JsonObject]:
+        if not any(row.channel in channels.INCIDENTS for task in self.tasks for row in task.rows):
+            return []
         return incident_records(self.tasks, lambda row: self.decoded(row).value)
 
     def pending(self) -> list[JsonObject]:
