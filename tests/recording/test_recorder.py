@@ -276,3 +276,49 @@ def test_resume_after_a_torn_last_line(path):
     assert [
         json.loads(row)["line"] for row in run_cli("check", path, "--json").stdout.splitlines()
     ] == [5]
+
+
+def test_openai_response_items_become_calls_and_results(path):
+    asked = {
+        "type": "function_call",
+        "call_id": "z1",
+        "name": "weather",
+        "arguments": '{"in":"Oslo"}',
+    }
+    reply = {"role": "assistant", "content": None, "function_call": {"name": "f", "arguments": "1"}}
+    with Recorder(path) as rec:
+        rec.message({"type": "reasoning", "summary": [{"type": "summary_text", "text": "Look."}]})
+        rec.message(asked)
+        rec.message({"type": "function_call_output", "call_id": "z1", "output": "rain"})
+        rec.message({"role": "assistant", "content": None, "refusal": "No."})
+        rec.message({"choices": [{"message": reply}], "usage": {"prompt_tokens": 7}})
+    frame = end_of(path)
+    thought, call, result, refusal, whole = frame.messages
+    assert (thought.thinking, refusal.content, whole.tool_calls[0].name) == ("Look.", "No.", "f")
+    assert call.tool_calls == (unspool.ToolCall("z1", "weather", {"in": "Oslo"}),)
+    assert (call.native, result.tool_call_id, result.content) == (asked, "z1", "rain")
+    assert frame.run.prompt_tokens == 7
+
+
+def test_a_message_of_an_unknown_shape_is_kept_whole(path):
+    given = {"role": "model", "parts": [{"text": "Hello"}]}
+    with Recorder(path) as rec:
+        rec.message(given)
+        with pytest.warns(RuntimeWarning, match="a role and then the text"):
+            rec.message("Plan a trip")
+    odd, bare = end_of(path).messages
+    assert (odd.native, bare.role, bare.content) == (given, "user", "Plan a trip")
+
+
+def test_keys_that_spell_the_same_lose_no_value(path):
+    Recorder(path, state={1: "number", "1": "text"}).close()
+    assert end_of(path).state == {"1 (int)": "number", "1": "text"}
+
+
+def test_a_tracked_patch_is_recorded_and_what_is_no_patch_fails_only_in_the_log(path):
+    with Recorder(path, state={}) as rec:
+        rec.patch(unspool.TrackedPatch([{"op": "add", "path": "/a", "value": 1}], source="tool"))
+        rec.patch(None)
+    timeline = unspool.open(path).timeline()
+    assert (timeline.at(1).state, timeline.step(1).actor) == ({"a": 1}, "tool")
+    assert "patch does not apply" in timeline.step(2).error

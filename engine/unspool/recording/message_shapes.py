@@ -8,10 +8,16 @@ from unspool.values.types import Json, JsonObject
 
 _ROLES = {"developer": "system", "function": "tool", "human": "user", "ai": "assistant"}
 _OWN_BLOCKS = ("tool_use", "tool_result", "thinking", "redacted_thinking")
+_PLAIN_KEYS = {
+    *("role", "content", "tool_calls", "tool_call_id", "thinking", "is_error"),
+    *("usage", "id", "name", "model"),
+}
 
 
 def message_lines(given: JsonObject) -> list[JsonObject]:
     """Usually one line; Anthropic puts several tool results in one user message."""
+    if (common := _in_common_shape(given)) is not None:
+        return message_lines(common | {"native": given, "dialect": "openai"})
     blocks = lenient(given, "content", list) or []
     results = [_result_line(block) for block in blocks if _is(block, "tool_result")]
     rest = [block for block in blocks if not _is(block, "tool_result")]
@@ -35,6 +41,27 @@ def message_lines(given: JsonObject) -> list[JsonObject]:
     return [without_nulls(line | _native_form(given, blocks))]
 
 
+def _in_common_shape(given: JsonObject) -> JsonObject | None:
+    """OpenAI's other shapes as a chat message: a whole response, its items, the older call."""
+    kind, call_id = given.get("type"), given.get("call_id")
+    if reply := lenient(next(iter(lenient(given, "choices", list) or []), None), "message", dict):
+        about = {key: given[key] for key in ("id", "model", "usage") if key in given}
+        return (_in_common_shape(reply) or reply) | about
+    if kind in ("function_call", "custom_tool_call"):
+        return {"role": "assistant", "tool_calls": [given | {"id": call_id}]}
+    if kind in ("function_call_output", "custom_tool_call_output"):
+        return {"role": "tool", "tool_call_id": call_id, "content": given.get("output")}
+    if kind == "reasoning":
+        texts = (lenient(part, "text", str) for part in lenient(given, "summary", list) or [])
+        return {"role": "assistant", "thinking": "\n".join(filter(None, texts))}
+    rest = {key: given[key] for key in given if key not in ("function_call", "refusal")}
+    if call := lenient(given, "function_call", dict):
+        return rest | {"tool_calls": [call]}
+    if refusal := lenient(given, "refusal", str):
+        return rest | {"content": given.get("content") or refusal}
+    return None
+
+
 def _native_form(given: JsonObject, blocks: list[Json]) -> JsonObject:
     """Kept where the plain fields would lose something, such as a signature or an image."""
     if "native" in given:
@@ -44,7 +71,8 @@ def _native_form(given: JsonObject, blocks: list[Json]) -> JsonObject:
     calls = lenient(given, "tool_calls", list) or []
     if any(lenient(call, "function", dict) for call in calls):
         return {"native": given, "dialect": "openai"}
-    return {"native": given} if blocks else {}
+    has_more = any(key not in _PLAIN_KEYS and value is not None for key, value in given.items())
+    return {"native": given} if blocks or has_more else {}
 
 
 def _is(block: Json, kind: str) -> bool:

@@ -55,7 +55,12 @@ def _one_level(value: object, enclosing: tuple[int, ...]) -> Json:
         return {LABEL_KEY: type(value).__qualname__, "repr": "(holds itself, or is too deep)"}
     if isinstance(value, list | tuple):
         return list(value)
-    return {_key_text(key): member for key, member in _fields_of(value).items()}
+    fields = _fields_of(value)
+    converted = {_key_text(key): member for key, member in fields.items()}
+    if len(converted) < len(fields):
+        # Such as 1 and "1": neither value may be lost.
+        return {_typed_key(key): member for key, member in fields.items()}
+    return converted
 
 
 def _fields_of(value: object) -> Mapping[object, object]:
@@ -73,6 +78,10 @@ def _fields_of(value: object) -> Mapping[object, object]:
 
 def _key_text(key: object) -> str:
     return str(key.value if isinstance(key, Enum) else key)
+
+
+def _typed_key(key: object) -> str:
+    return key if type(key) is str else f"{_key_text(key)} ({type(key).__qualname__})"
 
 
 def _label(value: object, *, discreet: bool) -> JsonObject:

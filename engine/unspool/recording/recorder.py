@@ -9,6 +9,7 @@ from types import TracebackType
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 from unspool.model.message import Message, content_text
+from unspool.model.patch import TrackedPatch
 from unspool.model.run_state import STATUSES
 from unspool.recording.existing_log import ThreadList, end_of_log, require_log_or_nothing
 from unspool.recording.log_file import LogFile, warn
@@ -120,6 +121,9 @@ class Recorder:
     ) -> None:
         """Record a role and its content, or one whole message in OpenAI's or Anthropic's shape."""
         writer = self._writer
+        if isinstance(role, str) and not role.isidentifier() and content == "" and not tool_calls:
+            warn("message() takes a role and then the text; this one is recorded as the user's")
+            role, content = "user", role
         whole = role.to_json() if isinstance(role, Message) else role
         given = writer.plain({"role": role, "content": content} if isinstance(role, str) else whole)
         if type(given) is not dict:
@@ -149,10 +153,18 @@ class Recorder:
         self._writer.write_state(state, source, tool_call_id and str(tool_call_id))
 
     def patch(
-        self, ops: Iterable[object], *, source: str | None = None, tool_call_id: str | None = None
+        self,
+        ops: Iterable[object] | TrackedPatch,
+        *,
+        source: str | None = None,
+        tool_call_id: str | None = None,
     ) -> None:
         """Record RFC 6902 operations on the state."""
-        listed: list[object] = [ops] if isinstance(ops, dict) else list(ops)
+        if isinstance(ops, TrackedPatch):
+            ops, source = ops.ops, source or ops.source
+        # Anything else is recorded as it is, and shows as a patch that fails.
+        is_one = isinstance(ops, dict | str) or not isinstance(ops, Iterable)
+        listed: list[object] = [ops] if is_one else list(ops)
         self._writer.write_patch(listed, source, tool_call_id and str(tool_call_id))
 
     def usage(
