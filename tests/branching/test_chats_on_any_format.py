@@ -53,3 +53,12 @@ def test_the_command_keeps_the_same_rules(path):
     recorder, messages, _ = unspool.Recorder.resume(made["path"])
     recorder.close()
     assert (chat.at("end").messages, len(messages)) == ([], 4)
+
+
+def test_a_request_takes_its_parts_as_values_or_as_json(path):
+    source = ChatSource("sideChat", "t", 1, "done")
+    params = CreateChatParams("s", "new", unspool.Message("user", "why?"), source.to_json())
+    assert params == CreateChatParams("s", "new", "why?", ChatSource.side_chat("t", "1", "done"))
+    assert create_chat(unspool.open(path), params).messages[0].content == "why?"
+    with pytest.raises(unspool.UnspoolError, match="a list of strings"):
+        CreateChatParams("s", "new", working_directories="file:///one")

@@ -224,3 +224,9 @@ def test_upstream_checkpoints_restore_as_upstream_restores_them(upstream):
         assert canonical(checkpoint.to_json()) == canonical(json.loads(data))
         checked += 1
     assert checked == 12
+
+
+def test_with_usage_takes_the_totals_of_a_run():
+    totals = {"input_tokens": 100, "output_tokens": 5, "cache_read_input_tokens": 40}
+    usage = mixed().with_usage(totals).usage
+    assert usage == {"input": 100, "output": 5, "cache_read": 40, "cache_write": 0, "total": 145}

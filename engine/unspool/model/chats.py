@@ -23,6 +23,10 @@ class ChatSource:
     selection: Detached = Detached()
 
     def __post_init__(self) -> None:
+        # Turns without ids are numbered, and a selection may be just its text.
+        object.__setattr__(self, "turn_id", str(self.turn_id))
+        if isinstance(self.selection, str):
+            object.__setattr__(self, "selection", {"text": self.selection})
         if self.kind not in (FORK, SIDE_CHAT):
             raise Refusal(f"a source's kind must be {FORK} or {SIDE_CHAT}, not '{self.kind}'")
         if self.selection is not None:
@@ -65,15 +69,20 @@ class CreateChatParams:
     working_directories: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
-        if isinstance(self.initial_message, str):
-            message = {"text": self.initial_message, "origin": {"kind": "user"}}
-            object.__setattr__(self, "initial_message", message)
+        if isinstance(self.source, dict):
+            object.__setattr__(self, "source", ChatSource.from_json(self.source))
+        if self.source is not None and not isinstance(self.source, ChatSource):
+            raise BadRecord("a source must be a ChatSource, or its JSON")
+        text = getattr(self.initial_message, "content", self.initial_message)
+        if isinstance(text, str):
+            object.__setattr__(self, "initial_message", {"text": text, "origin": {"kind": "user"}})
         if self.initial_message is not None:
             required(self.initial_message, "text", str)
         if self.working_directories is not None:
             directories = tuple(self.working_directories)
-            if not all(isinstance(directory, str) for directory in directories):
-                raise BadRecord("working directories must be strings")
+            is_one = isinstance(self.working_directories, str)
+            if is_one or not all(isinstance(directory, str) for directory in directories):
+                raise BadRecord("working directories must be a list of strings")
             object.__setattr__(self, "working_directories", directories)
 
     @classmethod

@@ -104,7 +104,10 @@ class Checkpoint:
         return self._with("turn_count", turn_count)
 
     def with_usage(self, usage: JsonObject) -> Self:
-        """Takes `input`, `output`, `cache_read`, `cache_write` (0 if left out) and `total`."""
+        """Takes `input`, `output`, `cache_read`, `cache_write` (0 if left out) and `total`.
+
+        A run's `total_usage` will do too.
+        """
         return self._with("usage", completed("usage", usage))
 
     def with_cost(self, cost: JsonObject | float) -> Self:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from unspool.model.run_state import RunState
 from unspool.model.saved_shapes import TOTAL_KEYS, TOTALS
+from unspool.model.usage import USAGE_KEYS, prompt_tokens, token_usage
 from unspool.values.fields import as_object
 from unspool.values.types import Json, JsonObject
 
@@ -15,6 +16,11 @@ def zero(key: str) -> JsonObject:
 
 def completed(key: str, given: Json) -> JsonObject:
     """A checked `usage` or `cost`. Parts left out are zero, and a total left out is their sum."""
+    if key == "usage" and not as_object(given, "'usage'").keys().isdisjoint(USAGE_KEYS):
+        counts = token_usage(**{name: given.get(name) for name in USAGE_KEYS})
+        return _usage_of(
+            {name: count or 0 for name, count in counts.items()}, prompt_tokens(counts) or 0
+        )
     totals = zero(key) | as_object(given, f"'{key}'")
     TOTALS[key]({key: totals}, key)
     if "total" not in given:
