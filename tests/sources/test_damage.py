@@ -105,3 +105,15 @@ def test_bytes_that_change_underneath_are_never_replayed(tmp_path, monkeypatch):
         unspool.UnspoolError, match=r"t\.jsonl:1: the file changed after it was read"
     ):
         timeline.at(1)
+
+
+def test_damage_after_a_whole_record_says_where_it_starts(tmp_path):
+    log, problems = opened(tmp_path, HEAD + FIRST.rstrip() + " oops\n")
+    assert (problems, log.timeline().at("end").state) == ([(2, "error")], {"a": 1})
+    assert "after a whole record, the rest is not valid JSON" in log.problems[0].message
+
+
+def test_an_event_stream_saved_with_its_http_headers(tmp_path):
+    headers = "HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n\r\n"
+    log, problems = opened(tmp_path, f"{headers}data: {HEAD}\ndata: {FIRST}\n")
+    assert (problems, log.timeline().at(1).state, log.timeline().step(1).line) == ([], {"a": 1}, 6)

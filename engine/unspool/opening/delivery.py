@@ -61,7 +61,13 @@ class Delivery:
                 if not piece.whole:
                     raise BadRecord(cause)
             except BadRecord as error:
-                why = "zero bytes stand where data was lost" if b"\0" in piece.data else str(error)
+                # A column within a later piece would not be the line's.
+                why = (
+                    str(error)
+                    if piece is pieces[0]
+                    else f"after a whole record, the rest is {error}"
+                )
+                why = "zero bytes stand where data was lost" if b"\0" in piece.data else why
                 self._damage(piece.data, number, why, torn=torn and piece is pieces[-1])
             else:
                 self._take(record, piece.data, self.context.keep(record, number))

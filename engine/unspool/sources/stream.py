@@ -70,6 +70,8 @@ def _choose_framer(head: bytes, *, final: bool) -> Framer | None:
             return EventFramer()
         only_fields = all(_EVENT_FIELD.match(line) for line in text.splitlines() if line)
         return None if only_fields and not seen_enough else LineFramer()
+    if text.startswith(b"HTTP/"):  # As `curl -i` saves a stream: its headers come first.
+        return EventFramer() if _EVENT_DATA.search(text) else LineFramer() if seen_enough else None
     if first_line in (b"{", b"["):
         return ValueFramer()
     if _ARRAY_OF_CONTAINERS.match(text):
