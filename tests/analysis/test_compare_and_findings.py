@@ -4,11 +4,14 @@ import uuid
 import pytest
 
 import unspool
-from support import call, header, put, say, write_lines
+from support import append_lines, call, header, put, say, write_lines
 from unspool.analysis.alignment import matching_pairs
 from unspool.analysis.blame import cause_of
 from unspool.analysis.compare import Comparison
 from unspool.analysis.findings import findings_of
+from unspool.analysis.retelling import Reteller
+from unspool.branching.edits import Edits
+from unspool.branching.fork import ForkRequest, plan_fork
 
 
 @pytest.fixture
@@ -47,11 +50,53 @@ def test_times_and_generated_ids_are_no_divergence(opened):
         ("/duration", 3, 4),
         (f"/{uuid.UUID(int=5)}", 10, 9999),
         ("/n", 1, True),
+        ("/departure_time", "2026-01-02T09:00:00Z", "2027-06-02T21:00:00Z"),
     ],
 )
 def test_real_values_that_look_like_noise_do_diverge(opened, path, first, second):
     runs = (opened(put(path, 0), put(path, value)) for value in (first, second))
     assert Comparison(*runs).run().diverged_at() == (2, 2)
+
+
+def test_a_time_that_the_model_asks_for_is_no_clock_reading(opened):
+    times = ("2026-01-02T09:00:00Z", "2027-06-02T21:00:00Z")
+    runs = (opened(call("c", "book", start_time=each)) for each in times)
+    assert Comparison(*runs).run().diverged_at() == (1, 1)
+
+
+def test_token_counts_are_no_divergence_but_show_in_the_totals(opened):
+    def spent(tokens):
+        return {"type": "event", "event": "usage", "usage": {"input_tokens": tokens}}
+
+    first = opened(spent(100), put("/a", 1), put("/a", 2))
+    comparison = Comparison(first, opened(spent(101), spent(5), put("/a", 1), put("/a", 3))).run()
+    assert comparison.diverged_at() == (3, 4)
+    assert comparison.totals()["tokens"]["difference"] == 6
+
+
+def test_a_fork_diverges_where_its_model_was_changed(opened):
+    origin = opened(say("user", "go"), put("/a", 1))
+    fork = unspool.open(plan_fork(origin, ForkRequest(2, edits=Edits(model="big"))).save())
+    assert Comparison(origin, fork.timeline()).run().diverged_at() == (3, 3)
+
+
+def test_the_cause_of_a_write_is_the_result_as_the_fork_edited_it(opened):
+    origin = opened(call("c", "price"), result("c", "18000"))
+    path = plan_fork(origin, ForkRequest(edits=Edits(message_texts={1: "110"}))).save()
+    append_lines(path, [put("/total", 110, tool_call_id="c")])
+    fork = unspool.open(path).timeline()
+    assert cause_of(fork.history, 4) == (3, True)
+    assert fork.step(3).summary == "message 1 edited in the fork: 110"
+
+
+def test_an_overwritten_object_is_told_by_what_changed_in_any_order_of_asking(opened):
+    carts = [{"total": 1, "n": 1}, {"total": 2, "n": 1}, {"total": 2, "n": 1}, {"n": 1}]
+    timeline = opened(*(put("/cart", cart, description="save") for cart in carts))
+    told = {2: "save: /cart/total = 2", 4: "save: remove /cart/total"}
+    told[3] = 'save: (no change) /cart = {"total": 2, "n": 1}'
+    reteller = Reteller(timeline.history)
+    for number in (2, 3, 4, 4, 2, 4, 3):
+        assert reteller.retold(timeline.step(number)).summary == told[number]
 
 
 def test_one_inserted_step_marks_one_row(opened):

@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 import subprocess
 
@@ -221,3 +222,48 @@ def test_shell_completion(words, expected):
     asked = {"COMP_WORDS": f"unspool {words}", "COMP_CWORD": str(len(words.split()))}
     result = run_cli(env={**os.environ, "_UNSPOOL_COMPLETE": "bash_complete", **asked})
     assert f"plain,{expected}" in result.stdout.splitlines()
+
+
+def test_a_default_chat_does_not_stand_for_the_threads_of_other_formats(tmp_path):
+    shutil.copy(FIXTURES / "ahp" / "ahp-garden.jsonl", tmp_path)
+    assert run_cli("status", tmp_path).returncode == 0
+    shutil.copy(TRIP, tmp_path)
+    result = run_cli("status", tmp_path)
+    assert result.returncode == 2
+    assert result.stderr.endswith("choose one with --thread: ahp-chat:/garden, trip\n")
+
+
+def test_a_dry_run_prints_its_preview_as_json_and_writes_nothing(tmp_path):
+    path = write_lines(tmp_path / "t.jsonl", [header(), put("/a", 1), put("/a", 2)])
+    before, out = path.read_bytes(), tmp_path / "fork.jsonl"
+    (fork,) = rows("fork", path, "--set", "/a=5", "--out", out, "--dry-run")
+    (restore,) = rows("restore", path, "--at", 1, "--dry-run")
+    assert (fork["preview"], restore["preview"]) == (["~ /a 2 → 5"], ["~ /a 2 → 1"])
+    assert (fork["written"], out.exists(), path.read_bytes()) == (False, False, before)
+
+
+def test_a_fork_is_never_a_file_named_dash(tmp_path):
+    result = run_cli("fork", TRIP, "--out", "-", cwd=tmp_path)
+    assert (result.returncode, list(tmp_path.iterdir())) == (2, [])
+
+
+def test_a_fork_of_an_earlier_run_at_the_same_path_says_so(tmp_path):
+    path = write_lines(tmp_path / "t.jsonl", [header(), put("/a", 1)])
+    (fork,) = rows("fork", path)
+    assert run_cli("compare", fork["path"]).stderr == ""
+    write_lines(path, [header(), put("/b", 1)])
+    assert "step 1 of 't' is no longer the one" in run_cli("compare", fork["path"]).stderr
+    assert "fork of an earlier t at step 1" in run_cli("threads", path).stdout
+
+
+def test_compare_marks_the_differences_that_it_does_not_count(tmp_path):
+    first, second = (
+        write_lines(tmp_path / f"{n}.jsonl", [header(), put("/updated_at", 1777885200 + n)])
+        for n in (1, 2)
+    )
+    result = run_cli("compare", first, second)
+    assert result.returncode == 0 and "(only a time or a generated id)" in result.stdout
+
+
+def test_an_option_before_a_command_is_told_where_the_command_goes():
+    assert "'state' must come first" in run_cli("--thread", "trip", "state", TRIP).stderr

@@ -7,6 +7,7 @@ import pytest
 import unspool
 from piloting import debugger
 from support import FIXTURES, append_lines, header, put, write_lines
+from unspool_tui.launch import Launch
 
 
 @pytest.fixture
@@ -74,6 +75,20 @@ async def test_the_whole_state_in_an_editor_and_a_cut_before_the_step(trip, monk
         await user.press("ctrl+s")
         await user.sees("fork@4")
     assert forks_of(trip)[0].at("end").state == {"budget": 1, "stays": []}
+
+
+async def test_a_fork_keeps_the_watches_and_the_command_and_shows_why_its_agent_failed(trip):
+    launch = Launch([trip], at="5", agent_command=f"{sys.executable} -c 'exit(\"no key\")' {{}}")
+    async with debugger(launch=launch) as user:
+        await user.press("3", "w", "f")
+        await choose(user, "Then run")
+        await user.press("enter", "end", *" {}", "enter")
+        await user.press("ctrl+s")
+        await user.sees("ended with status 1: no key")
+        await user.until(lambda: "fork@5" in user.selected("threads"))
+        assert user.app.debugger.session.cursor.notes.watches == ["/budget"]
+        await user.press("f")
+        assert user.app.screen._command.endswith("{} {}")
 
 
 async def test_an_unanswered_call_is_named_with_a_choice(trip):

@@ -115,3 +115,12 @@ async def test_compare_with_another_file(order, tmp_path):
         )
         await user.press("n")
         await user.sees("No more differences")
+
+
+async def test_a_mistyped_pointer_is_named_when_nothing_hits(order):
+    async with debugger(order, at="0") as user:
+        await user.answer("B", "/cart/totl > 1000")
+        await user.press(".")
+        await user.sees("there has been no value at /cart/totl")
+        await user.answer("/", "changed:/crat")
+        await user.sees("there has been no value at /crat")

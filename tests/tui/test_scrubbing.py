@@ -224,3 +224,19 @@ async def test_with_no_argument_it_offers_this_folder_recent_logs_and_demos(
         )
         await user.press("enter")
         await user.sees("found › step 1/1")
+
+
+async def test_a_narrow_state_pane_gives_up_the_key_and_the_old_value_before_the_value(tmp_path):
+    key = "amount_outstanding_in_cents_after_all_discounts_and_refunds"
+    lines = [header(state={key: 18000}), put(f"/{key}", 424242, source="settle_the_account")]
+    async with debugger(write_lines(tmp_path / "t.jsonl", lines), size=(80, 24)) as user:
+        assert "424242" in user.pane("state") and "amount_" in user.pane("state")
+        await user.press("a")
+        await user.sees("@1")
+        assert "424242" in user.pane("state")
+
+
+async def test_the_timeline_shows_what_changed_inside_an_overwritten_object():
+    async with debugger(ORDER, at="117") as user:
+        assert "/cart/total = 5297.95" in user.selected("timeline")
+        assert "/audited = 14" in user.pane("timeline")

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 from unspool.analysis.tracking import Tracker
@@ -10,12 +11,14 @@ from unspool.replay.history import History
 from unspool.replay.index import Call, up_to
 from unspool.replay.step import describe
 from unspool.values.equality import equal
-from unspool.values.types import Json
+from unspool.values.pointer import lookup
+from unspool.values.types import MISSING, Json
 
 _CONVERSATION_KINDS = (kinds.MESSAGE, kinds.CALL, kinds.RESULT)
 # Only for these is the nearest earlier message a fair guess.
 _WRITING_KINDS = (kinds.PATCH, kinds.FAILED_PATCH, kinds.SNAPSHOT, kinds.CHECKPOINT)
 _STEPS_SEARCHED_FOR_A_CAUSE = 200
+_WRITES_TRIED = 500
 
 
 class ValueChange(NamedTuple):
@@ -45,6 +48,14 @@ def writes_to(history: History, path: Sequence[str], first: int = 1) -> Iterator
 
 def changes_of(history: History, path: Sequence[str]) -> Iterator[ValueChange]:
     return (each for each in writes_to(history, path) if not equal(each.before, each.after))
+
+
+def never_had_value(history: History, path: Sequence[str]) -> bool:
+    """False also where only a long replay could tell."""
+    writes = list(islice(writes_to(history, path), _WRITES_TRIED + 1))
+    start = lookup(history.snapshot_at(0).state.value, path)
+    values = (start, *(each.after for each in writes))
+    return len(writes) <= _WRITES_TRIED and all(value is MISSING for value in values)
 
 
 def change_steps(history: History, path: Sequence[str], first: int) -> Iterator[tuple[int, bool]]:
@@ -116,7 +127,7 @@ def cause_of(history: History, step: int) -> Cause | None:
         return None
     about = describe(history, step)[1]
     if about.call_id is not None and (linked := _step_of_call(history, about.call_id, step)):
-        return Cause(linked, True)
+        return Cause(linked, about.inferred is None)
     if history.kinds[step] not in _WRITING_KINDS or about.actor == "unspool":
         return None
     earlier = range(step - 1, max(0, step - _STEPS_SEARCHED_FOR_A_CAUSE), -1)
@@ -153,4 +164,6 @@ def _step_of_call(history: History, call_id: str, near: int) -> int | None:
         return None
     start = up_to(index.answers, call.step - 1)
     later = index.answers[start : start + _STEPS_SEARCHED_FOR_A_CAUSE]
-    return next((each.step for each in later if each.call_id == call_id), call.step)
+    results = [each.step for each in later if each.call_id == call_id]
+    # A result may have been edited since, and the agent went on from the edit.
+    return max((step for step in results if step <= near), default=min(results, default=call.step))

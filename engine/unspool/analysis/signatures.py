@@ -27,9 +27,16 @@ _ID = (
 _GENERATED_ID = re.compile(_ID)
 _TIME_OR_ID = re.compile(f"{_TIME}|{_ID}")
 _DURATION = re.compile(r"\d+(?:\.\d+)? ?m?s\b")
-_TIME_KEY = re.compile(r"(?:^|_)(?:at|time|timestamp|ts|created|updated)(?:_[mun]s)?$|[a-z]At$")
+# Not any `*_time`: a departure time is the agent's data.
+_TIME_KEY = re.compile(
+    r"(?:^|_)(?:at|timestamp|ts|created|updated)(?:_[mun]s)?$|[a-z]At$"
+    r"|^(?:(?:last_)?(?:start|end|finish|creat|updat|modif|event|log|current|wall|run)[a-z]*_)?"
+    r"time(?:_[mun]s)?$"
+)
 _MEASURED_KEY = re.compile(r"^(?:event_count|(?:duration|elapsed|latency)_?[mM]s|elapsed|latency)$")
 _EARLIEST_CLOCK = 1e9
+_SPENDING = {"total_usage", "prompt_tokens", "cost"}
+_SETTINGS = ("system_prompt", "model")
 
 
 class Signed(NamedTuple):
@@ -98,8 +105,16 @@ def _sign(history: History, effects: Effects, call_ids: Container[str]) -> Signe
         shape = (tuple(path for path, _ in writes), tuple(each[0] for each in said))
         return Signed(step, step, hash((tuple(writes), tuple(said), failed)), hash(shape))
     about = describe(history, step)[1]
-    if kind == kinds.MARKER or (kind == kinds.EVENT and about.actor == BOOKKEEPER):
+    if kind == kinds.EVENT and about.actor == BOOKKEEPER:
+        settings = tuple(effects.run.get(name) for name in _SETTINGS)
+        return Signed(step, step, hash(settings), kind) if any(settings) else None
+    if kind == kinds.MARKER:
         return None
+    # No two runs spend alike, and the totals say by how much.
+    if not _SPENDING.isdisjoint(effects.run) and not failed:
+        if "status" not in effects.run:
+            return None
+        about.summary = effects.run["status"]
     # A write that changed nothing, or only a clock, says no more than its kind.
     words = "" if kind in (kinds.PATCH, kinds.SNAPSHOT) else about.summary
     words = _DURATION.sub("", _TIME_OR_ID.sub("", words))
@@ -121,15 +136,17 @@ def _message(message: Message, call_ids: Container[str]) -> tuple[str, str]:
     if type(content) is str:
         content = _TIME_OR_ID.sub("<id>", content)
     arguments = [peek(call, "arguments") for call in message.tool_calls]
+    # A model reads no clock, so a time that it asks for is part of what it did.
+    asked = _plain(arguments, call_ids, "", clocks=False)
     names = " ".join(call.name for call in message.tool_calls)
-    return f"{message.role} {names}", _plain([content, arguments], call_ids, "")
+    return f"{message.role} {names}", _plain(content, call_ids, "") + asked
 
 
 def _text(text: str, call_ids: Container[str], generated: re.Pattern[str]) -> str:
     return "<id>" if text in call_ids else generated.sub("<id>", text)
 
 
-def _plain(value: Json, call_ids: Container[str], key: Key) -> str:
+def _plain(value: Json, call_ids: Container[str], key: Key, *, clocks: bool = True) -> str:
     """Canonical text of a value, with a placeholder for each clock reading and generated id."""
     if type(value) is not dict and type(value) is not list:
         return _leaf(value, call_ids, key)
@@ -149,7 +166,7 @@ def _plain(value: Json, call_ids: Container[str], key: Key) -> str:
             parts.append(f"[{len(value)}")
             pending += [(key, item) for item in value]
         else:
-            parts.append(_leaf(value, call_ids, key))
+            parts.append(_leaf(value, call_ids, key if clocks else ""))
     return "\0".join(parts)
 
 

@@ -65,6 +65,8 @@ class ForkDraft:
 
     def planning(self) -> Sliced["ForkPlan"]:
         target = format_named(self.request.to)
+        if self.request.out == Path("-"):
+            raise Refusal("a fork is checked and saved as a file, so it cannot go to -; name one")
         path = self.request.out or forks_folder()
         if self.request.out is None or path.is_dir():
             # An id that the user chose may hold anything, and must not choose the folder too.

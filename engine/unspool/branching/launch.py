@@ -9,6 +9,7 @@ from unspool.errors import Refusal
 from unspool.sources.open_file import describe_os_error
 from unspool.storage import platform
 from unspool.storage.folders import OWNER_ONLY_FILE, data_folder, key_of, make_private_folder
+from unspool.values.preview import one_line
 
 PLACEHOLDER = "{}"
 _GRACE_SECONDS = 2
@@ -61,6 +62,15 @@ class Child:
     @property
     def exit_status(self) -> int | None:
         return self._process.poll()
+
+    def last_line(self) -> str:
+        """Of its output, where a failing program most often says why."""
+        try:
+            with self.output.open("rb") as file:
+                file.seek(max(0, file.seek(0, os.SEEK_END) - 2000))
+                return one_line(file.read().decode(errors="replace").strip().split("\n")[-1])
+        except OSError:
+            return ""
 
     def stop(self) -> None:
         for force in (False, True):

@@ -26,6 +26,8 @@ from unspool.storage import backups, platform
 from unspool.storage.folders import real
 from unspool.storage.safe_write import refusing_os_errors, replace_file
 
+_NO_DIFFERENCE = "(the state and messages stay as they are)"
+
 
 class BeingRecorded(Refusal):
     """A recorder has the file open, so only its agent can restore it."""
@@ -90,7 +92,9 @@ def plan_restore(log: Log, timeline: Timeline, at: int | str, edits: Edits) -> R
         notes.append(f"Tool call {call.id} ({call.name}) is left unanswered.")
     path, loader = restoration.path, log.loader
     signature = None if path is None or loader.is_reading(source) else loader.signatures.get(path)
-    return RestorePlan(draft, restoration, differences(source.at("end"), draft), notes, signature)
+    # What comes of an action is the host's to decide, and the notes say what that will be.
+    preview = [] if path is None else differences(source.at("end"), draft) or [_NO_DIFFERENCE]
+    return RestorePlan(draft, restoration, preview, notes, signature)
 
 
 def _require_plain_file(path: Path, *, append: bool) -> None:
@@ -124,7 +128,10 @@ def plan_undo(path: Path) -> UndoPlan:
     """Put back what the latest restore of this file, or of a file in this folder, replaced."""
     backup = backups.latest_for(path)
     if backup is None:
-        raise Refusal(f"{path}: there is no restore to undo")
+        raise Refusal(
+            f"{path}: there is no restore to undo; one that a live agent took needs no backup, "
+            "so restore to the step before it"
+        )
     return UndoPlan(backup, signature_of(backup.source))
 
 

@@ -43,7 +43,14 @@ def describe_patch(ops: Json, time: str | None = None, actor: str | None = None)
     listed = [op for op in ops if type(op) is dict] if type(ops) is list else []
     writes = [(str(op.get("op")), _target(op), op.get("value", MISSING)) for op in listed]
     written = [op["value"] for op in listed if "value" in op and op.get("op") != "test"]
-    return Description(write_summary(writes), time, actor, content=written)
+    summary = write_summary(writes)
+    overwrites = any(
+        name in ("add", "replace") and type(value) in (dict, list) and not pointer.endswith("/-")
+        for name, pointer, value in writes
+    )
+    return Description(
+        summary, time, actor, content=written, overwrite=summary if overwrites else None
+    )
 
 
 def _target(op: dict[str, Json]) -> str:

@@ -166,9 +166,12 @@ class Catalog:
 
     def top_level(self) -> list[Timeline]:
         threads = [each for each in self.timelines.values() if not each.retired]
+        defaults = [each for each in threads if each.is_default and each.origin is None]
+        # A default thread stands for the others of its own format only.
+        spoken_for = {each.format for each in defaults}
+        roots = (each for each in threads if each.parent is None and each.origin is None)
         return (
-            [each for each in threads if each.is_default and each.origin is None]
-            or [each for each in threads if each.parent is None and each.origin is None]
+            [*defaults, *(each for each in roots if each.format not in spoken_for)]
             or [each for each in threads if self.above(each) is None]
             or threads
         )

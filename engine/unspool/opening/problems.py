@@ -1,5 +1,6 @@
 """Everything found wrong while reading, from wherever it was noted."""
 
+import contextlib
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from unspool.opening.catalog import Catalog
 from unspool.opening.detection import NotALog
 from unspool.opening.group import Group
 from unspool.replay.step import fingerprint
+from unspool.replay.timeline import Timeline
 
 
 def gather_problems(
@@ -26,20 +28,22 @@ def _lineage_problems(catalog: Catalog) -> Iterator[Problem]:
     for timeline in catalog.loops():
         yield timeline.problem(0, "its parent links lead in a circle", "warning")
     for timeline in catalog.timelines.values():
-        origin = timeline.origin
-        source = catalog.origin_of(timeline) if origin and origin.fingerprint else None
-        if origin is None or origin.step is None or source is None or source.load:
-            continue
-        try:
-            history = source.history
-            same = (
-                origin.step <= history.last
-                and fingerprint(history, origin.step) == origin.fingerprint
-            )
-        except SourceError:
-            same = False
-        if not same:
-            text = (
-                f"step {origin.step} of '{source.id}' is no longer the one that this was forked at"
-            )
+        source = catalog.origin_of(timeline) if timeline.origin else None
+        if source and not source.load and (text := outdated_origin(timeline, source)):
             yield timeline.problem(0, text, "warning")
+
+
+def outdated_origin(fork: Timeline, source: Timeline) -> str | None:
+    """Says so if `source` has the id of the fork's origin, but has been rewritten or run again."""
+    origin = fork.origin
+    if not origin or not origin.fingerprint or origin.step is None:
+        return None
+    if origin.thread != source.source_id or fork is source:
+        return None
+    with contextlib.suppress(SourceError):
+        history = source.history
+        if origin.step <= history.last and fingerprint(history, origin.step) == origin.fingerprint:
+            return None
+    return (
+        f"step {origin.step} of '{source.id}' is no longer the one that '{fork.id}' was forked at"
+    )

@@ -28,20 +28,24 @@ class Effects(NamedTuple):
 def effects_of(history: History, first: int, last: int) -> Iterator[Effects]:
     """The effects of steps `first` to `last`, both included."""
     doc = Doc(history.snapshot_at(first - 1))
-    for step in range(first, last + 1):
-        edits: list[Edit] = []
-        messages: list[Splice | TextAppended] = []
-        run, count = doc.run, doc.message_count
-        if history.kinds[step] not in _CHANGES_NOTHING:
-            doc.state.journal, doc.message_journal = edits, messages
-        history.replay(doc, step - 1, step)
-        doc.state.journal = doc.message_journal = None
-        changed = {
-            key: value
-            for key, value in (vars(doc.run).items() if doc.run is not run else ())
-            if not equal(value, getattr(run, key))
-        }
-        yield Effects(step, _real_edits(edits), messages, changed, count)
+    return (effects_on(history, doc, step) for step in range(first, last + 1))
+
+
+def effects_on(history: History, doc: Doc, step: int) -> Effects:
+    """Take `doc`, which stands just before `step`, through it."""
+    edits: list[Edit] = []
+    messages: list[Splice | TextAppended] = []
+    run, count = doc.run, doc.message_count
+    if history.kinds[step] not in _CHANGES_NOTHING:
+        doc.state.journal, doc.message_journal = edits, messages
+    history.replay(doc, step - 1, step)
+    doc.state.journal = doc.message_journal = None
+    changed = {
+        key: value
+        for key, value in (vars(doc.run).items() if doc.run is not run else ())
+        if not equal(value, getattr(run, key))
+    }
+    return Effects(step, _real_edits(edits), messages, changed, count)
 
 
 def _real_edits(edits: list[Edit]) -> list[Edit]:

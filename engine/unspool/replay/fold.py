@@ -50,6 +50,8 @@ class Description:
     inferred: str | None = None
     # Further facts for the Step pane, by label. A value with the label "diff" is a unified diff.
     details: JsonObject = field(default_factory=dict)
+    # The end of the summary, if it sets a whole object or array: that hides what changed.
+    overwrite: str | None = None
 
 
 class Interruption(NamedTuple):

@@ -129,6 +129,10 @@ def fork(
     plan = plan_fork(timeline, request, log.timelines.values())
     for warning in plan.warnings:
         warn(warning)
+    if given["dry_run"] and as_json:
+        would = {"path": str(plan.path), "origin": plan.origin.brief(), "written": False}
+        say_json(would | {"preview": plan.drafted.preview(), "warnings": plan.warnings})
+        return 0
     if given["dry_run"]:
         tell([*plan.drafted.preview(), f"Nothing was written; the fork would be {plan.path}"])
         return 0
@@ -196,15 +200,16 @@ def restore(
     log, timeline = open_thread(path, thread, format_name)
     plan = plan_restore(log, timeline, given["at"], edits)
     step = plan.draft.frame.step
-    changes = [
-        f"  {line}" for line in plan.preview or ["(the state and messages stay as they are)"]
-    ]
+    changes = [f"  {line}" for line in plan.preview]
     tell([f"Restore '{timeline.id}' to step {step}:", *changes, *plan.notes])
     if plan.restoration.action is not None:
         say_json(plan.restoration.action, None if as_json else 2)
     elif not given["dry_run"]:
         _confirm(f"Change {plan.restoration.path}?", yes=given["yes"])
         _carry_out(plan, as_json=as_json)
+    elif as_json:
+        would = {"path": str(plan.restoration.path), "step": step, "written": False}
+        say_json(would | {"preview": plan.preview, "warnings": plan.notes})
 
 
 def _carry_out(plan: "RestorePlan", *, as_json: bool) -> None:
@@ -252,6 +257,9 @@ def _undo(path: Path, *, yes: bool, dry_run: bool, as_json: bool) -> None:
 
     plan = plan_undo(path)
     source = plan.backup.source
+    if dry_run and as_json:
+        say_json({"path": str(source), "backup": str(plan.backup.path), "written": False})
+        return
     if dry_run:
         tell([f"Nothing was written; {source} would be put back from {plan.backup.path}"])
         return

@@ -62,6 +62,8 @@ def _advice_for_missing(word: str) -> str:
 
     root = click.get_current_context().find_root()
     names = root.command.list_commands(root) if isinstance(root.command, click.Group) else []
+    if word in names:
+        return f"; the command '{word}' must come first, before any option"
     close = get_close_matches(word, names, n=1)
     return f"; did you mean the command '{close[0]}'?" if close else " (-f waits for it)"
 

@@ -7,6 +7,7 @@ import click
 
 from unspool.errors import UnspoolError
 from unspool.opening.log import Log, open_log
+from unspool.opening.problems import outdated_origin
 from unspool.replay.step import read_step
 from unspool.replay.timeline import Timeline
 from unspool.storage.fork_list import source_of
@@ -16,7 +17,15 @@ from unspool.values.preview import counted, one_line, preview
 from unspool.values.types import MISSING, Json, JsonObject
 from unspool_tui import wording
 from unspool_tui.cli.options import ANY_PATH, FORMAT, example, open_thread, source_options
-from unspool_tui.cli.output import NOTHING_MATCHED, complain, say, say_json, say_line, say_table
+from unspool_tui.cli.output import (
+    NOTHING_MATCHED,
+    complain,
+    say,
+    say_json,
+    say_line,
+    say_table,
+    warn,
+)
 
 if TYPE_CHECKING:
     from unspool.analysis.compare import Comparison
@@ -110,6 +119,9 @@ def compare(
         second = open_thread(other, other_thread, other_format)[1]
     else:
         second = log.timeline(other_thread) if other_thread else _origin_of(log, first)
+    for fork, source in ((first, second), (second, first)):
+        if outdated := outdated_origin(fork, source):
+            warn(outdated)
     comparison = Comparison(first, second).run()
     diverged, differences = comparison.diverged_at(), comparison.differences()
     if as_json:
@@ -141,6 +153,7 @@ def _origin_of(log: Log, timeline: Timeline) -> Timeline:
 
 
 def _say_comparison(comparison: "Comparison", differences: list[Change]) -> None:
+    from unspool.analysis.signatures import is_volatile
     from unspool.branching.preview import change_line
 
     sides, diverged = (comparison.left, comparison.right), comparison.diverged_at()
@@ -158,7 +171,8 @@ def _say_comparison(comparison: "Comparison", differences: list[Change]) -> None
             say_line(f"    {line}")
     say(f"\nThe final states have {counted(len(differences), 'difference')}.")
     for change in differences[:_DIFFERENCES_SHOWN]:
-        say_line(f"  {change_line(change)}")
+        excused = "  (only a time or a generated id)" if is_volatile(change) else ""
+        say_line(f"  {change_line(change)}{excused}")
     if len(differences) > _DIFFERENCES_SHOWN:
         say("  … --json lists them all")
     say()

@@ -5,6 +5,7 @@ import click
 from unspool.errors import MissingValue
 from unspool.model.message import Message, unanswered_calls
 from unspool.opening.log import Log, open_log
+from unspool.opening.problems import outdated_origin
 from unspool.replay.frame import snapshot_of
 from unspool.replay.timeline import Timeline
 from unspool.values.diff import diff
@@ -56,6 +57,7 @@ def _thread_row(log: Log, timeline: Timeline) -> JsonObject:
         "steps": history.last,
         "parent": parent.id if parent else timeline.parent,
         "origin": origin | {"thread": source.id} if origin and source else origin,
+        "origin_outdated": bool(source and outdated_origin(timeline, source)),
         "title": timeline.title,
         "owner": timeline.owner,
         "file": timeline.file,
@@ -72,7 +74,8 @@ def _thread_cells(row: JsonObject, depth: int) -> list[str]:
     origin = row["origin"]
     step = f" at step {origin['step']}" if origin and origin["step"] is not None else ""
     kind = origin and origin["kind"].replace("sideChat", "side chat")
-    notes = [origin and f"{kind} of {origin['thread']}{step}", row["title"]]
+    earlier = "an earlier " * row["origin_outdated"]
+    notes = [origin and f"{kind} of {earlier}{origin['thread']}{step}", row["title"]]
     return [
         "  " * min(depth, 12) + row["id"],
         row["format"],

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from unspool.analysis.retelling import Reteller
 from unspool.errors import SourceError, ThreadChoiceError
 from unspool.opening.detection import NotALog
 from unspool.opening.log import shown_path, why_nothing_opened
@@ -36,6 +37,7 @@ class _Printer:
         self._as_json = as_json
         self._seen = array("Q", [0])
         self._revision = timeline.history.revision
+        self._reteller = Reteller(timeline.history)
         self._search = None
         if where is not None:
             from unspool.analysis.query import parse_query
@@ -66,7 +68,7 @@ class _Printer:
         if self._as_json:
             say_json(step.to_json() | {"thread": self.timeline.id})
         else:
-            say_line(step_line(step))
+            say_line(step_line(self._reteller.retold(step)))
 
 
 @click.command(

@@ -55,7 +55,10 @@ class Continuing(Control):
             self._follow()
         else:
             link.pause()
-            self.session.say("The agent pauses at its next sync().  p continues · P steps")
+            timeline, catalog = self.cursor.timeline, self.session.catalog
+            has_children = any(catalog.parent_of(t) is timeline for t in catalog.timelines.values())
+            others = " · a sub-agent is paused from its own thread" if has_children else ""
+            self.session.say(f"The agent pauses at its next sync().  p continues · P steps{others}")
 
     def step_agent(self) -> None:
         self._link().step()

@@ -1,10 +1,10 @@
 """Finding the step that matters."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
-from unspool.analysis.blame import call_step, cause_of, neighbour
-from unspool.analysis.query import parse_query
+from unspool.analysis.blame import call_step, cause_of, neighbour, never_had_value
+from unspool.analysis.query import Query, parse_query
 from unspool.analysis.search import Search
 from unspool.replay import kinds
 from unspool.values.pointer import format_pointer
@@ -148,11 +148,19 @@ class Finding(Control):
             self.go_or_say(hit[0] if hit else None, "breakpoint hit", direction)
             if hit:
                 self.session.say(f"Breakpoint hit at step {hit[0]}: {hit[1]}", "changed")
+            elif unknown := self._never_written(each.query for each in guard.searches.values()):
+                self.session.say(f"No hit: there has been no value at {unknown}.", "warning")
 
         self.session.jobs.cancel(guard)
         self.wait_for(
             "Running", guard.update(), arrive, lambda: guard.searched_to / max(self.cursor.last, 1)
         )
+
+    def _never_written(self, queries: Iterable[Query]) -> str | None:
+        """A pointer in them that is most likely mistyped."""
+        history = self.cursor.history
+        paths = (term.path for query in queries for term in query.terms if "*" not in term.path)
+        return next((format_pointer(p) for p in paths if p and never_had_value(history, p)), None)
 
     # Searching the steps
 
@@ -203,7 +211,9 @@ class Finding(Control):
         def arrive() -> None:
             hits = search.hits
             if not hits:
-                self.session.say(f"Nothing matches {search.query.source}", "warning")
+                unknown = self._never_written([search.query])
+                why = f"; there has been no value at {unknown}" if unknown else ""
+                self.session.say(f"Nothing matches {search.query.source}{why}", "warning")
                 return
             step = neighbour(hits, start, direction) or hits[0 if direction > 0 else -1]
             self.session.jump(step)

@@ -221,6 +221,9 @@ class FooterBar(_SessionBar):
             for action in ACTIONS.values()
             if action.footer
         ]
+        link = session.guards[session.cursor].link if session.cursor else None
+        if link and link.state in ("running", "paused"):
+            hints.insert(1, ("p", "continue" if link.state == "paused" else "pause"))
         while len(hints) > 2 and sum(len(key + word) + 3 for key, word in hints) > width:
             del hints[-3]
         return [key_hints(hints)]

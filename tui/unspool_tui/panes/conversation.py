@@ -113,7 +113,7 @@ class ConversationView(ThreadView):
         head: Line = [(message.role, _ROLE_STYLES.get(message.role, "actor"))]
         head += [(f" {message.name}", "actor")] if message.name else []
         head += [(" ✗ error", "error")] if message.is_error else []
-        where = " context" if number < self._context else f" {number - self._context}"
+        where = " context" if number < self._context else f" #{number - self._context}"
         yield [*head, (where, "dim")], whole
         if message.thinking:
             lines = at_most(wrap(message.thinking, width, "guess", 2), _LINES_PER_VALUE, 2)

@@ -8,7 +8,7 @@ from unspool.values.diff import Change
 from unspool.values.pointer import format_pointer, lookup
 from unspool.values.preview import counted, one_line, preview
 from unspool.values.types import MISSING
-from unspool_tui.drawing.lines import Line, Span, highlighted, spread, width_of
+from unspool_tui.drawing.lines import Line, Span, fit, highlighted, spread, width_of
 from unspool_tui.drawing.values import change_line, mark_of, transition, value_span
 from unspool_tui.panes.view import Selected, ThreadView
 from unspool_tui.session.jobs import Job
@@ -16,6 +16,7 @@ from unspool_tui.session.session import Session
 from unspool_tui.session.tree import Path, Row, Tree, text_path
 
 _DEEPEST_MARKED = 160
+_CELLS_KEPT_FOR_A_VALUE = 10
 
 
 class StateView(ThreadView):
@@ -64,6 +65,9 @@ class StateView(ThreadView):
         right = self._author(shown.path, width) if self.shows_authors and not shown.is_gone else []
         line = self._name(shown, change, width)
         room = width - width_of(line) - width_of(right)
+        if room < (least := min(_CELLS_KEPT_FOR_A_VALUE, len(preview(shown.value, 40)))):
+            line = [*fit(line, max(width // 3, width_of(line) + room - least - 1)), (" ", "text")]
+            room = width - width_of(line) - width_of(right)
         line += self._value(shown, change, room)
         return spread(highlighted(line, [self.searched] if self.searched else ()), right, width)
 

@@ -43,7 +43,7 @@ def step_spans(step: Step, width: int) -> Line:
         line += [*padded([(step.actor or "", "actor")], 12), (" ", "text")]
     elif step.actor and not (step.kind == "call" and step.actor == "assistant"):
         line += [(one_line(step.actor, 13) + " ", "actor")]
-    quiet = step.kind in _QUIET_KINDS
+    quiet = step.kind in _QUIET_KINDS or step.summary.startswith("(no change)")
     role = "removed" if step.error else "added" if step.kind == "checkpoint" else "text"
     text = step.summary
     if step.error and step.error[:40] not in text:

@@ -1,18 +1,19 @@
 """Two threads side by side."""
 
 from collections.abc import Callable, Sequence
-from itertools import islice
+from itertools import islice, permutations
 
 from textual.app import ComposeResult
 
 from unspool.analysis.compare import Comparison
 from unspool.analysis.signatures import Signed
+from unspool.opening.problems import outdated_origin
 from unspool.replay.step import read_step
 from unspool.replay.timeline import Timeline
 from unspool.values.diff import Change, diff
 from unspool.values.preview import counted
 from unspool.values.types import Json
-from unspool_tui.drawing.lines import Line, Span, padded, wrap_line
+from unspool_tui.drawing.lines import Line, Span, padded, wrap, wrap_line
 from unspool_tui.panes.box import Box
 from unspool_tui.panes.diff import ChangesView
 from unspool_tui.panes.timeline import step_spans
@@ -102,6 +103,8 @@ class CompareDialog(Dialog):
         self._session, self._comparison, self._choose_other = session, comparison, other
         self._aligned = _AlignedView(comparison)
         self._totals = comparison.totals()
+        sides = permutations((comparison.left, comparison.right))
+        self._outdated = list(filter(None, (outdated_origin(*pair) for pair in sides)))
         super().__init__(self._aligned, self._heading)
         self._boxes = (self.box, Box(_StatesView(comparison, self._aligned), id="states"))
         self._boxes[1].active = False
@@ -136,7 +139,12 @@ class CompareDialog(Dialog):
                     (f"{change}  ", "changed"),
                 ]
         names: Line = [*padded([(self._comparison.left.id, "strong")], half), (" │ ", "rule")]
-        return [*wrap_line(figures, width), [*names, (self._comparison.right.id, "strong")]]
+        warnings = (line for text in self._outdated for line in wrap(f"! {text}", width, "warning"))
+        return [
+            *warnings,
+            *wrap_line(figures, width),
+            [*names, (self._comparison.right.id, "strong")],
+        ]
 
     def _to_difference(self, direction: int) -> None:
         rows, start = self._comparison.rows, self._aligned.selected

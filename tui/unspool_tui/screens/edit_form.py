@@ -54,6 +54,7 @@ class EditForm(Dialog):
 
     closing_keys = ("escape",)
     button = ""
+    values_first = True
 
     def __init__(
         self, jobs: Jobs, title: str, written: Sequence[Change], selected: Path | None
@@ -134,7 +135,10 @@ class EditForm(Dialog):
         except UnspoolError as error:
             self._preview = [(f"✗ {error}", "error")]
         button = Choice([(f" {self.button} ", "tab")], self.carry_out)
-        self.list.show([button, *self._value_rows(), *self._message_rows(), *self.own_rows()])
+        values, others = self._value_rows(), [*self._message_rows(), *self.own_rows()]
+        self.list.show(
+            [button, *values, *others] if self.values_first else [button, *others, *values]
+        )
         self.redraw()
 
     def field_row(self, field: Field, shown: str | None = None) -> Choice:

@@ -55,8 +55,9 @@ class ForkDialog(EditForm):
         self._has_session = rules_for(self._source, session.catalog.timelines.values()) is not None
         self._step = cursor.step
         self._frame = self._source.at(cursor.step)
-        self._command = "" if side_chat else session.launch.agent_command
+        self._command = "" if side_chat else session.agent_command
         self.button = "Start the side chat" if side_chat else "Create the fork"
+        self.values_first = not side_chat
         what = "Side chat from" if side_chat else "Fork"
         title = f"{what} {self._source.id[:40]} at step {cursor.step}"
         super().__init__(session.jobs, title, cursor.changes(), selected)
@@ -109,6 +110,7 @@ class ForkDialog(EditForm):
             session.show_file(plan.path, plan.origin)
         session.say(f"Saved {plan.path}  ·  = compares it with its origin", "good")
         if words is not None:
+            session.agent_command = self._command
             session.start(launch.arguments_for(words, plan.path))
             session.say(
                 f"{Path(words[0]).name} is running on the fork.  = compares it with its origin",

@@ -35,9 +35,7 @@ class RestoreDialog(EditForm):
         self._plan = plan_restore(
             self._session.log, self._cursor.timeline, self._frame.step, self.edits
         )
-        return self._plan.preview or [
-            "  The state and messages stay as they are."
-        ], self._plan.notes
+        return self._plan.preview, self._plan.notes
 
     def carry_out(self) -> None:
         plan, session = self._plan, self._session

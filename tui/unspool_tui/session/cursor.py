@@ -7,6 +7,7 @@ from itertools import islice
 
 from unspool.analysis.blame import ChangeList
 from unspool.analysis.findings import Finding, call_findings
+from unspool.analysis.retelling import Reteller
 from unspool.analysis.search import Search
 from unspool.replay.doc import Snapshot
 from unspool.replay.step import Step, find_again, read_step
@@ -43,6 +44,7 @@ class Cursor:
         self._handle = history.handles[self.step]
         self._revision = history.revision
         self._steps: OrderedDict[int, Step] = OrderedDict()
+        self._reteller = Reteller(history)
         self._changes: dict[tuple[int, int], list[Change]] = {}
         self._change_lists: OrderedDict[tuple[str, ...], ChangeList] = OrderedDict()
         self._findings_for: tuple[object, ...] = ()
@@ -88,7 +90,8 @@ class Cursor:
 
     def read(self, number: int) -> Step:
         if number not in self._steps:
-            self._steps[number] = read_step(self.history, number, self.timeline.start_summary)
+            step = read_step(self.history, number, self.timeline.start_summary)
+            self._steps[number] = self._reteller.retold(step)
             if len(self._steps) > _STEPS_CACHED:
                 self._steps.popitem(last=False)
         return self._steps[number]

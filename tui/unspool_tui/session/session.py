@@ -46,6 +46,8 @@ class Session:
         self.notice: Notice | None = None
         self.problems: list[Problem] = []
         self.children: list[Child] = []
+        # What the fork dialog offers to run: the last one used.
+        self.agent_command = launch.agent_command
         # Set when there is nothing to show and never will be; the program then ends with it.
         self.fatal: str | None = None
         self.first_read_done = False
@@ -164,7 +166,9 @@ class Session:
         for child in [each for each in self.children if each.exit_status is not None]:
             self.children.remove(child)
             if child.exit_status:
-                self.fail(f"{child.name} ended with status {child.exit_status}; see {child.output}")
+                said = f": {line}" if (line := child.last_line()) else ""
+                status = f"ended with status {child.exit_status}"
+                self.fail(f"{child.name} {status}{said}; see {child.output}")
             elif self.notice and child.name in self.notice.text:
                 self.say(f"{child.name} has finished.  = compares the fork with its origin", "good")
 
@@ -235,6 +239,7 @@ class Session:
         threads = (each for each, _ in self.catalog.tree() if Path(each.file) == path)
         if timeline := next(threads, None):
             self.jump(timeline.history_so_far.last, timeline)
+            self._inherit_watches(self._cursors[timeline])
         elif cause := why_nothing_opened(self.loader, path):
             self.fail(f"{path}: {cause}")
 
@@ -244,6 +249,13 @@ class Session:
         except UnspoolError as error:
             self.fail(str(error))
         self.guards[cursor].take_breakpoints()
+
+    def _inherit_watches(self, fork: Cursor) -> None:
+        source = self.catalog.origin_of(fork.timeline)
+        watches = self._cursors[source].notes.watches if source in self._cursors else None
+        if watches and not fork.notes.watches:
+            with fork.notes.editing():
+                fork.notes.watches = list(watches)
 
     def _settle_thread(self, cursor: Cursor, guard: Guard) -> None:
         cursor.keep_place()

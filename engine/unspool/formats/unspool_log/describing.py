@@ -17,7 +17,8 @@ def describe_line(line: JsonObject) -> Description:
     about.call_id = about.call_id or lenient(line, "tool_call_id", str)
     facts = lenient(line, "copied", dict)
     if facts:
-        about.summary = lenient(facts, "summary", str) or about.summary
+        if summary := lenient(facts, "summary", str):
+            about.summary, about.overwrite = summary, None
         about.inferred = lenient(facts, "inferred", str)
         named = [tool for tool in lenient(facts, "tools", list) or [] if type(tool) is str]
         about.tools = named or about.tools

@@ -155,12 +155,28 @@ def _edit_lines(draft: Draft) -> Iterator[JsonObject]:
         yield {"type": "patch", **_stamp(), "description": "edited in the fork", "ops": ops}
     if settings := draft.run_changes:
         yield {"type": "event", **_stamp(), "event": "settings edited in the fork", **settings}
-    kept, had = draft.unchanged_messages, len(snapshot_of(draft.frame).messages.value)
-    if kept < had:
+    before = snapshot_of(draft.frame).messages.value
+    kept, had = draft.unchanged_messages, len(before)
+    pairs = list(enumerate(zip(before[kept:], draft.messages[kept:had], strict=False), kept))
+    if len(pairs) == had - kept and all(_same_place(*pair) for _, pair in pairs):
+        yield from (_edited_message(at, new) for at, (old, new) in pairs if old is not new)
+    else:
         edit = _message_edit(Splice(kept, had, draft.messages[kept:had]))
         facts = {"kind": "message", "summary": f"messages edited in the fork, from number {kept}"}
         yield {"type": "step", **_stamp(), "message_edits": [edit], "copied": facts}
     yield from _added_messages(draft, had)
+
+
+def _same_place(old: Message, new: Message) -> bool:
+    return (old.role, old.tool_call_id) == (new.role, new.tool_call_id)
+
+
+def _edited_message(number: int, message: Message) -> JsonObject:
+    kind = "result" if message.role == "tool" else "message"
+    facts = {"kind": kind, "summary": f"message {number} edited in the fork: {message.summary()}"}
+    line = {"type": "step", **_stamp(), **without_nulls({"tool_call_id": message.tool_call_id})}
+    edit = _message_edit(Splice(number, number + 1, [message]))
+    return line | {"message_edits": [edit], "copied": facts}
 
 
 def _added_messages(draft: Draft, start: int) -> Iterator[JsonObject]:

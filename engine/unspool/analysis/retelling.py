@@ -1,0 +1,49 @@
+"""Steps that overwrote a whole object or array, told by what really changed inside it."""
+
+from dataclasses import replace
+
+from unspool.formats.describing import write_summary
+from unspool.replay import kinds
+from unspool.replay.doc import Doc
+from unspool.replay.effects import effects_on
+from unspool.replay.history import History
+from unspool.replay.step import Step, description_of
+from unspool.values.pointer import format_pointer
+from unspool.values.types import MISSING
+
+
+class Reteller:
+    """Keeps its place, so that going down a list of steps replays each of them once."""
+
+    def __init__(self, history: History) -> None:
+        self._history = history
+        self._doc: Doc | None = None
+        self._at = 0
+        self._revision = history.revision
+
+    def retold(self, step: Step) -> Step:
+        about = description_of(step)
+        written, is_patch = about.overwrite, self._history.kinds[step.number] == kinds.PATCH
+        if not (is_patch and written and about.summary.endswith(written)):
+            return step
+        edits = effects_on(self._history, self._doc_before(step.number), step.number).state
+        self._at = step.number
+        changes = [
+            (edit.op, format_pointer(edit.path), MISSING if edit.op == "remove" else edit.after)
+            for edit in edits
+        ]
+        # What stands before the writes, such as a patch's own description, stays.
+        lead = about.summary.removesuffix(written)
+        told = write_summary(changes) if changes else f"(no change) {written}"
+        return replace(step, summary=lead + told)
+
+    def _doc_before(self, number: int) -> Doc:
+        history = self._history
+        nearest, snapshot = history.nearest_snapshot(number - 1)
+        usable = self._revision == history.revision and nearest <= self._at < number
+        if self._doc is None or not usable:
+            self._doc, self._at, self._revision = Doc(snapshot), nearest, history.revision
+        doc, self._doc = self._doc, None  # If the replay raises, it is not used again.
+        history.replay(doc, self._at, number - 1)
+        self._doc = doc
+        return doc
