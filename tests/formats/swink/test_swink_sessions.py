@@ -1,4 +1,5 @@
 import json
+import random
 
 import pytest
 
@@ -25,6 +26,7 @@ from support import (
     run_cli,
     write_lines,
 )
+from unspool.formats.swink.framed import Framed
 
 
 @pytest.fixture
@@ -193,3 +195,71 @@ def test_a_session_overwritten_by_another_starts_a_new_run(path, follow, records
     new = following.log.timeline()
     assert (old.at("end").state, new.at("end").state, new.last_step) == ({"n": 1}, {}, 1)
     assert new.step(0).summary.startswith("a new run")
+
+
+@pytest.mark.parametrize(
+    ("records", "expected"),
+    [
+        ([meta(folder="/x")], "swink"),
+        ([meta(folder="/x") | {"sequence": None}, user("a")], "swink"),
+        ([meta(folder="/x") | {"sequence": None}, {"role": "user", "content": "a"}], "jsonl"),
+    ],
+)
+def test_a_meta_may_have_keys_of_a_later_release(path, records, expected):
+    assert opened(path, *records).timeline().format == expected
+
+
+def test_only_the_phase_begin_opens_a_batch(path):
+    timeline = opened(path, meta(), BEGIN | {"phase": "pause"}, user("a")).timeline()
+    assert (said(timeline.at("end")), kinds_of(timeline)) == (["a"], ["unknown", "message"])
+
+
+def test_a_message_with_several_faults_is_one_problem(path):
+    (problem,) = opened(path, meta(), reply("a", usage=None, stop_reason="odd")).problems
+    assert (problem.line, problem.severity) == (2, "error")
+    assert "'usage'" in problem.message and "'stop_reason'" in problem.message
+
+
+def test_an_append_parses_only_the_first_line_and_the_new_ones(path, follow, monkeypatch):
+    following = follow(write_lines(path, [meta(), *conversation(5)]))
+    timeline = following.log.timeline()
+    parsed, parse = set(), Framed.parse
+    monkeypatch.setattr(Framed, "parse", lambda piece: parsed.add(piece.line) or parse(piece))
+    append_lines(path, [BEGIN, user("more"), commit(2)])
+    with path.open("r+") as file:
+        file.write(json.dumps(meta(2)))
+    following.until(lambda: timeline.metadata["sequence"] == 2)
+    assert parsed == {1, 13, 14, 15}
+    assert (timeline.step("end").summary, timeline.step("end").line) == ("more", 14)
+
+
+def test_a_change_before_the_end_is_not_taken_for_an_append(path, follow):
+    following = follow(write_lines(path, [meta(), user("a"), reply("b"), state_line({"n": 1})]))
+    timeline = following.log.timeline()
+    longer = [meta(), user("a"), reply("b"), state_line({"n": 2}), user("c")]
+    replace_by_rename(path, as_lines(longer))
+    following.until(lambda: said(timeline.at("end")) == ["a", "b", "c"])
+    assert timeline.at("end").state == {"n": 2}
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_appends_torn_anywhere_give_what_opening_gives(path, follow, seed):
+    chance = random.Random(seed)
+    label = entry("label", text="x", message_index=0)
+    lines = [BEGIN, commit(2), label, state_line({"n": 1}), [0], {"_custom": True, "type": "t"}]
+    records = [chance.choice([*lines, user(f"u{n}"), reply(f"r{n}")]) for n in range(25)]
+    rest = as_lines([*records, commit(3), user("last")]).encode()
+    following = follow(write_lines(path, [meta(), user("first")]))
+
+    def seen(log):
+        steps = [(each.kind, each.summary, each.line) for each in log.timeline().steps()]
+        end = log.timeline().at("end")
+        return steps, end.messages, end.state, end.trust, log.problems
+
+    while rest:
+        size = chance.choice([rest.index(b"\n") + 1, chance.randrange(1, 600)])
+        with path.open("ab") as file:
+            file.write(rest[:size])
+        rest, expected = rest[size:], seen(unspool.open(path))
+        following.until(lambda expected=expected: seen(following.log) == expected)
+    assert said(following.log.timeline().at("end"))[-1] == "last"

@@ -110,6 +110,12 @@ def test_calls_and_results_that_lack_their_partner_are_named(tmp_path):
     assert "no call for 1 tool result" in warnings
 
 
+def test_a_result_that_stands_before_its_call_has_none(tmp_path):
+    question, asking, answer = conversation(1)
+    source = save(tmp_path, checkpoint("a", [question, answer, asking]))
+    assert "no call for 1 tool result" in " ".join(forked(source, tmp_path / "f.json")[1].warnings)
+
+
 def test_a_fork_of_a_paused_loop_names_the_queues(tmp_path):
     data, plan = forked(FIXTURES / "swink" / "paused.json", tmp_path / "f.json")
     assert "pending_messages" not in data and "queued" in plan.warnings[0]

@@ -36,7 +36,11 @@ class Entry(NamedTuple):
         if self.is_custom:
             text = "a restore drops this custom message: {}"
             return [Trouble(line, text.format(fault)) for fault in self.faults]
-        return [refused(line, fault, refusal) for fault in self.faults if self.message]
+        if not (self.faults and self.message):
+            return []
+        causes = "; ".join(map(str, self.faults))
+        only_new = all(isinstance(fault, UnknownName) for fault in self.faults)
+        return [refused(line, (UnknownName if only_new else BadRecord)(causes), refusal)]
 
 
 def refused(line: int | None, fault: BadRecord, refusal: str) -> Trouble:

@@ -4,6 +4,7 @@ import re
 from enum import Enum, auto
 from pathlib import Path
 
+from unspool.model.saved_shapes import message_faults
 from unspool.sources.sample import Sample
 from unspool.values.fields import lenient
 from unspool.values.types import Json, JsonObject
@@ -14,6 +15,7 @@ _POLICY_ID = re.compile(r"(?:(.*)-)?(?:turn-([0-9]+)|rolling)", re.DOTALL)
 _UNNAMED_GROUP = "checkpoints"
 _MARKERS = ("_custom", "_state", "_append", "_meta")
 _META_KEYS = ("id", "title", "created_at", "updated_at")
+_COUNTERS = ("version", "sequence")
 _CHECKPOINT_KEYS = ("id", "system_prompt", "provider", "messages", "created_at")
 _TELLING_KEYS = ("model_id", "turn_count", "message_order", "pending_messages")
 # A checkpoint that lacks a key or two is still one, with a problem to report.
@@ -65,9 +67,18 @@ def detect_kind(sample: Sample) -> Kind | None:
     if sample.complete and any(map(_is_reply, lenient(first, "messages", list) or [])):
         return kind_of_object(first) if sample.first_fault else None
     records = sample.objects
-    if is_meta(first) and first.keys() <= {*_META_KEYS, "version", "sequence"}:
+    if is_meta(first) and _is_sessions_meta(first, records[1:]):
         return None if any(map(is_meta, records[1:2])) else Kind.SESSION
     return Kind.SESSION if any(map(is_session_line, records)) else None
+
+
+def _is_sessions_meta(meta: JsonObject, later: list[JsonObject]) -> bool:
+    """Many programs write those four keys, so a meta with further ones needs a second sign."""
+    return (
+        meta.keys() <= {*_META_KEYS, *_COUNTERS}
+        or all(lenient(meta, key, int) is not None for key in _COUNTERS)
+        or any(not message_faults(record) for record in later[:1])
+    )
 
 
 def is_session_line(record: Json) -> bool:

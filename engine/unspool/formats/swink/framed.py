@@ -1,11 +1,11 @@
 """The records of a whole file, however they are laid out."""
 
-from collections.abc import Iterator
-from itertools import chain
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from unspool.errors import BadRecord
 from unspool.sources.decoding import CHUNK_BYTES
+from unspool.sources.framing import Batch, LineFramer
 from unspool.sources.stream import RecordStream
 from unspool.values.codec import loads
 from unspool.values.types import Json
@@ -24,9 +24,26 @@ class Framed(NamedTuple):
 
 def framed(data: bytes) -> Iterator[Framed]:
     stream = RecordStream()
-    pushed = (stream.push(data[at : at + CHUNK_BYTES]) for at in range(0, len(data), CHUNK_BYTES))
-    for batch in chain(chain.from_iterable(pushed), stream.pause(final=True)):
+    for chunk in _chunks(data):
+        yield from _records(stream.push(chunk))
+    yield from _records(stream.pause(final=True))
+
+
+def framed_lines(data: bytes, lines_before: int) -> Iterator[Framed]:
+    """The rest of a file that is known to hold a record a line."""
+    framer = LineFramer()
+    for chunk in _chunks(data):
+        yield from _records([framer.push(chunk)], lines_before)
+    yield from _records([framer.pause(final=True)], lines_before)
+
+
+def _chunks(data: bytes) -> Iterator[bytes]:
+    return (data[at : at + CHUNK_BYTES] for at in range(0, len(data), CHUNK_BYTES))
+
+
+def _records(batches: Iterable[Batch | None], lines_before: int = 0) -> Iterator[Framed]:
+    for batch in filter(None, batches):
         for index, record in enumerate(batch.data.split(b"\n")):
             if record.strip():
                 line = batch.lines[index] if batch.lines else batch.first_line + index
-                yield Framed(line, record, batch.faults.get(index))
+                yield Framed(lines_before + line, record, batch.faults.get(index))

@@ -1,16 +1,18 @@
 """Reading a JSONL session: its meta, its batches, and which lines a load leaves out."""
 
 from bisect import bisect_right
-from collections.abc import Generator
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Generator, Iterable
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
-from itertools import accumulate
-from typing import NamedTuple
+from itertools import accumulate, chain
+from typing import NamedTuple, Self
 
 from unspool.errors import BadRecord, SourceError
-from unspool.formats.swink.entries import Entry, EntryPool, Trouble
+from unspool.formats.reader import Work
+from unspool.formats.swink.entries import Entry, EntryPool, Trouble, text_of
 from unspool.formats.swink.files import ENTRY_TYPES, is_meta, is_session_line
-from unspool.formats.swink.framed import Framed, framed
+from unspool.formats.swink.framed import Framed, framed, framed_lines
 from unspool.sources.salvage import salvage
 from unspool.values.codec import loads
 from unspool.values.fields import as_object, lenient, present, required
@@ -40,45 +42,115 @@ class Item(NamedTuple):
     # Why it is damage, or left out.
     cause: str = ""
     moved: bool = False
+    # A message's place in the conversation.
+    position: int = 0
+    # What tells any other line from the rest, wherever a rewrite puts it.
+    key: tuple[str, int] = ("", 0)
+    # No damage stands before a state line.
+    is_whole: bool = True
 
 
 @dataclass
 class Session:
-    meta: JsonObject = field(default_factory=dict)
+    opening: JsonObject = field(default_factory=dict)
+    last_commit: JsonObject = field(default_factory=dict)
+    entries: list[Entry] = field(default_factory=list)
+    # Of a file that was only appended to, just those that may be new.
     items: list[Item] = field(default_factory=list)
     # The batch that is open at the end of the file; its writer may yet commit it.
     uncommitted: list[Item] = field(default_factory=list)
     troubles: list[Trouble] = field(default_factory=list)
     state: Item | None = None
+    is_damaged: bool = False
+    # How often each line that is no message has occurred, by its text.
+    counts: Counter[str] = field(default_factory=Counter)
+
+    @property
+    def meta(self) -> JsonObject:
+        return self.last_commit or self.opening
+
+    @property
+    def is_whole(self) -> bool:
+        return bool(self.meta) and not self.is_damaged
+
+    def continued(self) -> Self:
+        """A copy for further lines to be read into."""
+        entries, troubles, counts = self.entries.copy(), self.troubles.copy(), self.counts.copy()
+        return replace(self, items=[], entries=entries, troubles=troubles, counts=counts)
 
 
-def read_session(data: bytes, pool: EntryPool) -> Generator[None, None, Session]:
-    parser = _Parser(pool)
-    for number, piece in enumerate(framed(data)):
-        parser.take(piece, is_first=number == 0)
-        if number % _LINES_PER_SLICE == 0:
-            yield
-    return parser.finish(is_torn=not data.endswith(b"\n"))
+class _Settled(NamedTuple):
+    """A version that ended after a whole line and outside any batch, so that reading can go on."""
+
+    # All but the first line, which an append overwrites.
+    body: memoryview
+    lines: int
+    session: Session
+
+
+class SessionFile:
+    """Reads each version of a session. Of one that extends the last, it parses only the end."""
+
+    def __init__(self) -> None:
+        self._pool = EntryPool()
+        self._settled: _Settled | None = None
+
+    def read(self, data: bytes) -> Generator[None, None, Session]:
+        start = data.find(b"\n") + 1
+        opening = Framed(1, data[:start], None)
+        has_meta_line, settled = _is_meta_line(opening), self._settled
+        if settled and has_meta_line and data.startswith(settled.body, start):
+            parser = _Parser(self._pool, settled.session.continued())
+            rest, lines = data[start + len(settled.body) :], settled.lines
+            yield from parser.take_all(chain([opening], framed_lines(rest, lines)))
+        else:
+            self._settled, parser = None, _Parser(self._pool, Session())
+            rest, lines = data, 0
+            yield from parser.take_all(framed(data))
+        is_torn = not data.endswith(b"\n")
+        can_go_on = has_meta_line and not (is_torn or parser.is_in_batch)
+        session = parser.finish(is_torn=is_torn)
+        if can_go_on:
+            self._settled = _Settled(memoryview(data)[start:], lines + rest.count(b"\n"), session)
+        return session
+
+
+def _is_meta_line(line: Framed) -> bool:
+    try:
+        return is_meta(line.parse())
+    except BadRecord:
+        return False
 
 
 class _Parser:
-    def __init__(self, pool: EntryPool) -> None:
+    def __init__(self, pool: EntryPool, session: Session) -> None:
         self._pool = pool
-        self._session = Session()
+        self._session = session
         self._batch: list[Item] | None = None
         self._batch_line = self._last_line = 0
 
-    def take(self, piece: Framed, *, is_first: bool) -> None:
+    @property
+    def is_in_batch(self) -> bool:
+        return self._batch is not None
+
+    def take_all(self, pieces: Iterable[Framed]) -> Work:
+        for number, piece in enumerate(pieces):
+            self._take(piece, is_first=number == 0)
+            if number % _LINES_PER_SLICE == 0:
+                yield
+
+    def _take(self, piece: Framed, *, is_first: bool) -> None:
         self._last_line = piece.line
         try:
             record = as_object(piece.parse(), "a line")
             if is_first and self._opens(record, piece.line):
                 return
-            if record.get("_append") is True:
-                self._session.items += self._discard_batch()
+            if record.get("_append") is True and record.get("phase") == "begin":
+                for item in self._discard_batch():
+                    self._add(item)
                 self._batch, self._batch_line = [], piece.line
             elif record.get("_meta") is True:
-                self._take_meta(required(record, "data", dict), piece.line)
+                self._session.last_commit = _meta(required(record, "data", dict), piece.line)
                 batch, self._batch = self._batch or [], None
                 for item in batch:
                     self._add(item)
@@ -105,17 +177,8 @@ class _Parser:
             self._trouble(line, text, error=True)
             if "id" not in record or "role" in record:
                 return False
-        self._take_meta(record, line)
+        self._session.opening = _meta(record, line)
         return True
-
-    def _take_meta(self, meta: JsonObject, line: int) -> None:
-        version = meta.get("version", _VERSION)
-        if version != _VERSION or type(version) is not int:
-            raise SourceError(
-                f"line {line}: swink session version {preview(version, 20)} is not supported; "
-                f"this unspool reads version {_VERSION}"
-            )
-        self._session.meta = {"version": _VERSION, "sequence": 0} | meta
 
     def _item(self, record: JsonObject, line: int) -> Item:
         if record.get("_state") is True:
@@ -139,11 +202,19 @@ class _Parser:
             self._trouble(item.line, text)
             item = item._replace(part=Part.LEFT_OUT, cause="ignored, as a second state")
         elif item.part is Part.STATE:
-            session.state = item
-        elif item.part is Part.MESSAGE and item.entry is not None:
-            session.troubles += item.entry.troubles(item.line, "skips the line")
+            session.state = item = item._replace(is_whole=session.is_whole)
+        elif item.part is Part.MESSAGE and (entry := item.entry) is not None:
+            session.troubles += entry.troubles(item.line, "skips the line")
+            session.is_damaged |= entry.message is None
+            item = item._replace(position=len(session.entries))
+            session.entries.append(entry)
         elif item.part is Part.NOTE and item.record.get("entry_type") not in ENTRY_TYPES:
             self._trouble(item.line, "a line of an unknown kind, which swink 0.12 skips")
+        if item.part not in (Part.MESSAGE, Part.STATE):
+            session.is_damaged |= item.part is Part.DAMAGE
+            text = item.part.name + text_of(item.record)
+            session.counts[text] += 1
+            item = item._replace(key=(text, session.counts[text]))
         session.items.append(item)
 
     def _take_damaged(self, piece: Framed, cause: str, *, is_first: bool) -> None:
@@ -179,6 +250,16 @@ class _Parser:
 
     def _trouble(self, line: int, text: str, *, error: bool = False) -> None:
         self._session.troubles.append(Trouble(line, text, "error" if error else "warning"))
+
+
+def _meta(meta: JsonObject, line: int) -> JsonObject:
+    version = meta.get("version", _VERSION)
+    if version != _VERSION or type(version) is not int:
+        raise SourceError(
+            f"line {line}: swink session version {preview(version, 20)} is not supported; "
+            f"this unspool reads version {_VERSION}"
+        )
+    return {"version": _VERSION, "sequence": 0} | meta
 
 
 def _in_time_order(items: list[Item]) -> list[Item]:

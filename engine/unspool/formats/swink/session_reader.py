@@ -1,16 +1,13 @@
 """The versions of a JSONL session, as one timeline that keeps all that was seen."""
 
-from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from unspool.formats.reader import Context, Reader, Work
-from unspool.formats.swink.entries import Entry, EntryPool, text_of
 from unspool.formats.swink.files import Kind, thread_id
 from unspool.formats.swink.notes import Aside, Noted, Saved
 from unspool.formats.swink.runs import Runs
-from unspool.formats.swink.session_file import Item, Part, Session, read_session
+from unspool.formats.swink.session_file import Item, Part, Session, SessionFile
 from unspool.formats.swink.telling import Standing, Teller, opening_of
 from unspool.replay.timeline import Timeline
 from unspool.values.equality import equal
@@ -28,25 +25,24 @@ class Progress:
 
     # Steps after its last show a batch that was still open.
     standing: Standing = field(default_factory=Standing)
-    # The lines other than messages that are on the timeline, by their text.
-    shown: Counter[str] = field(default_factory=Counter)
+    # The lines other than messages that are on the timeline, by their keys.
+    shown: set[tuple[str, int]] = field(default_factory=set)
 
 
 class SessionReader(Reader):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._pool = EntryPool()
+        self._file = SessionFile()
         self._runs: Runs | None = None
         self._progress: list[Progress] = []
 
     def version(self, data: bytes) -> Work:
         context = self.context
-        session = yield from read_session(data, self._pool)
+        session = yield from self._file.read(data)
         for trouble in session.troubles:
             context.report(*trouble)
         name = thread_id(Path(context.file), Kind.SESSION, session.meta)
-        entries = [each.entry for each in session.items if each.part is Part.MESSAGE and each.entry]
-        if not self._progress or _is_another_run(self._progress[-1].standing, session, entries):
+        if not self._progress or _is_another_run(self._progress[-1].standing, session):
             self._progress.append(Progress())
         self._runs = self._runs or Runs(context, name)
         timeline = self._runs.arrange(range(len(self._progress)))[len(self._progress) - 1]
@@ -57,14 +53,14 @@ class SessionReader(Reader):
         if progress.standing.last_step == 0:
             _start(timeline, session, name)
         teller = Teller(timeline.history, context.file, progress.standing)
-        yield from _tell(teller, session, entries, progress.shown)
+        yield from _tell(teller, session, progress.shown)
         progress.standing = teller.finish()
         for item in session.uncommitted:
             _tell_other(teller, item)
 
 
-def _is_another_run(old: Standing, session: Session, entries: Sequence[Entry]) -> bool:
-    before, after = opening_of(old.entries), opening_of(entries)
+def _is_another_run(old: Standing, session: Session) -> bool:
+    before, after = opening_of(old.entries), opening_of(session.entries)
     was_only_emptied = after is None and bool(session.meta)
     return before not in (None, after) and not was_only_emptied
 
@@ -85,30 +81,23 @@ def _start(timeline: Timeline, session: Session, name: str) -> None:
             doc.set_trust("partial", _ONLY_LAST_STATE)
 
 
-def _tell(teller: Teller, session: Session, entries: list[Entry], shown: Counter[str]) -> Work:
-    known = teller.head_for(entries, _state_of(session))
-    is_whole, counts = bool(session.meta), Counter[str]()
+def _tell(teller: Teller, session: Session, shown: set[tuple[str, int]]) -> Work:
+    known = teller.head_for(session.entries, _state_of(session))
     for number, item in enumerate(session.items):
         if item.part is Part.MESSAGE and item.entry is not None:
-            is_whole &= item.entry.message is not None
-            known -= 1
-            if known < 0:
+            if item.position >= known:
                 teller.say(item.entry, item.line)
         elif item.part is Part.STATE:
             if teller.state_differs:
-                teller.save(item.record, item.line, Saved(Kind.SESSION, is_whole))
-        else:
-            is_whole &= item.part is not Part.DAMAGE
-            text = item.part.name + text_of(item.record)
-            counts[text] += 1
-            if counts[text] > shown[text]:
-                shown[text] += 1
-                _tell_other(teller, item)
+                teller.save(item.record, item.line, Saved(Kind.SESSION, item.is_whole))
+        elif item.key not in shown:
+            shown.add(item.key)
+            _tell_other(teller, item)
         if number % _STEPS_PER_SLICE == 0:
             yield
     if teller.state_differs:
         # A rewrite has taken the state line away.
-        teller.save(None, None, Saved(Kind.SESSION, is_whole))
+        teller.save(None, None, Saved(Kind.SESSION, session.is_whole))
 
 
 def _tell_other(teller: Teller, item: Item) -> None:

@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from operator import is_
 from typing import NamedTuple
 
 from unspool.formats.swink.entries import Entry
@@ -49,9 +50,11 @@ class Teller:
         """Cut the conversation if need be. Returns how many of `entries` it then has."""
         old, self._ops = self.standing.entries, diff_ops(self.standing.state, state)
         self.standing = self.standing._replace(entries=entries, state=state)
+        if len(old) <= len(entries) and all(map(is_, old, entries)):
+            return len(old)
         same = _same_start(old, entries)
         if same == len(old):
-            self._retouched = any(a is not b for a, b in zip(old, entries, strict=False))
+            self._retouched = True
             return same
         known, matched = _carried_over(old, entries, same)
         dropped, added = len(old) - same - matched, known - same - matched

@@ -175,8 +175,7 @@ def _losses(draft: Draft, messages: Sequence[Message], data: JsonObject) -> Iter
             "Messages keep their text, thinking and tool calls; their times, token counts, "
             "attachments and thinking signatures are not carried over."
         )
-    calls = {call.id for message in spoken for call in message.tool_calls}
-    if count := sum(each.role == "tool" and each.tool_call_id not in calls for each in spoken):
+    if count := _results_before_their_calls(spoken):
         yield f"There is no call for {counted(count, 'tool result')}; a provider may refuse that."
     last_prompt = max((at for at, each in enumerate(spoken) if each.role == "user"), default=0)
     if passed_over := set(unanswered_calls(spoken)) & set(unanswered_calls(spoken[:last_prompt])):
@@ -184,6 +183,15 @@ def _losses(draft: Draft, messages: Sequence[Message], data: JsonObject) -> Iter
         yield f"There is no result for {calls_text}; a provider may refuse that."
     if any(map(_has_surrogate, leaves(data, keys=True))):
         yield "Some text holds a lone surrogate. It is kept, but swink may refuse the file for it."
+
+
+def _results_before_their_calls(messages: Sequence[Message]) -> int:
+    made: set[str] = set()
+    count = 0
+    for message in messages:
+        made.update(call.id for call in message.tool_calls)
+        count += message.role == "tool" and message.tool_call_id not in made
+    return count
 
 
 def _fork_losses(draft: Draft) -> Iterator[str]:
