@@ -268,3 +268,30 @@ def test_a_failed_results_error_is_its_message(tmp_path):
     text = json.dumps({"tool_name": "tap", "status": "error", "data": None, "message": "Dry"})
     timeline = opened(tmp_path, thread([message("tool", text, tool_call_id="c")]))
     assert (timeline.step(1).error, timeline.at(1).messages[0].content) == ("Dry", text)
+
+
+@pytest.mark.parametrize(
+    ("keys", "cause"),
+    [
+        ({"metadata": None}, "thread: 'metadata' may be absent, but not null"),
+        ({"metadata": {"created_at": "today"}}, "thread: in 'metadata', 'created_at' must be a"),
+        ({"metadata": {"version": -1}}, "thread: in 'metadata', 'version' must be from 0"),
+        ({"messages": [message("user", "a", run=4)]}, "message: in 'metadata', 'run_id' must be"),
+        ({"messages": [message("user", "a", "r", 2**32)]}, "'step_index' must be from 0 to 2^32"),
+        ({"patches": [write("n", 1, timestamp=-4)]}, "patch: 'timestamp' must be from 0 to 2^64"),
+        ({"patches": [write("n", 1, source=4)]}, "patch: 'source' must be a string"),
+    ],
+)
+def test_a_label_that_tirea_would_refuse_is_an_error_and_costs_nothing(tmp_path, keys, cause):
+    value = thread([message("user", "a")], [write("n", 1)]) | keys
+    log = unspool.open(save(tmp_path, value))
+    (problem,) = log.problems
+    assert problem.severity == "error" and problem.line and cause in problem.message
+    end = log.timeline().at("end")
+    assert (end.state, len(end.messages), end.trust) == ({"n": 1}, 1, "exact")
+
+
+def test_a_thread_outside_a_store_whose_only_patch_is_misshapen(tmp_path):
+    value = {"id": "t", "messages": [], "state": {}, "patches": [{"ops": []}]}
+    log = unspool.open(save(tmp_path, value))
+    assert log.timeline().format == "tirea" and "'patch' is missing" in log.problems[0].message

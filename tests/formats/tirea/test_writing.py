@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 import unspool
-from formats.tirea.builders import message, opened, save, stored, thread
+from formats.tirea.builders import message, opened, save, stored, thread, write
 from support import FIXTURES, call, canonical, header, run_cli, say, write_lines
 from unspool.branching.edits import Edits
 from unspool.branching.fork import ForkRequest, plan_fork
@@ -163,3 +163,18 @@ def test_a_damaged_file_is_not_restored_in_place(tmp_path):
     log = unspool.open(path)
     with pytest.raises(Refusal, match="not one whole thread"):
         plan_restore(log, log.timeline(), 1, Edits())
+
+
+def test_a_restore_leaves_out_metadata_that_tirea_would_refuse(tmp_path):
+    path = save(tmp_path, thread(patches=[write("n")], metadata={"version": "two", "team": "a"}))
+    log = unspool.open(path)
+    assert run_cli("restore", path, "--at", "0", "--yes").returncode == 0
+    assert json.loads(path.read_text())["metadata"].keys() == {"team", "updated_at", "unspool"}
+    assert (len(log.problems), unspool.open(path).problems) == (1, [])
+
+
+@pytest.mark.parametrize(("name", "is_named"), [("t.json", False), ("copy.json", True)])
+def test_a_restore_of_a_copy_says_what_the_file_must_be_called(tmp_path, name, is_named):
+    path = save(tmp_path, thread(patches=[write("n")]), name)
+    outcome = run_cli("restore", path, "--at", "0", "--yes")
+    assert ("in the store as t.json" in outcome.stdout + outcome.stderr) == is_named

@@ -20,9 +20,11 @@ def is_thread(record: Json) -> bool:
     """One field may be missing or mistyped: that is a problem to report, not another format."""
     if type(record) is not dict or len(_THREAD_KEYS & record.keys()) < 4:
         return False
-    patches = lenient(record, "patches", list)
+    patches, messages = (lenient(record, key, list) for key in ("patches", "messages"))
     if lenient(record, "_version", int) is not None:
-        return patches is not None or type(record.get("messages")) is list
+        return patches is not None or messages is not None
+    if patches is not None and messages is not None:
+        return True
     return patches == [] or any(lenient(each, "patch", dict) for each in patches or [])
 
 

@@ -1,7 +1,7 @@
 """How a message, a patch, a snapshot and a restore edit a thread and its run state."""
 
 from unspool.errors import BadRecord, PatchError
-from unspool.formats.tirea import runtime
+from unspool.formats.tirea import labels, runtime
 from unspool.formats.tirea.messages import envelope_of, read_message, result_words
 from unspool.formats.tirea.notes import Note
 from unspool.formats.tirea.runtime import Run
@@ -11,7 +11,7 @@ from unspool.model.run_state import TERMINAL_STATUSES
 from unspool.model.usage import token_usage
 from unspool.replay import kinds
 from unspool.replay.doc import Doc
-from unspool.values.fields import as_object, lenient, optional, required
+from unspool.values.fields import as_object, lenient, required
 from unspool.values.preview import clip, preview
 from unspool.values.tirea_ops import apply_ops
 from unspool.values.types import Json
@@ -50,6 +50,8 @@ def _fold_message(doc: Doc, record: Json, note: Note) -> int:
     if message.role == "custom":
         doc.remark(f"tirea cannot load a thread with the role '{clip(message.name or '', 40)}'")
         kind = kinds.UNKNOWN
+    for fault in labels.message_faults(record):
+        doc.remark(f"tirea cannot load this message: {fault}", "error")
     waiting = doc.scratch.get(_OPEN_CALLS, 0)
     if message.role in ("user", "assistant"):
         doc.scratch.set(_OPEN_CALLS, len(message.tool_calls))
@@ -95,7 +97,8 @@ def _fold_patch(doc: Doc, record: Json, note: Note) -> int:
         if error.op_index is not None:
             error.args = (f"op {error.op_index + 1} of {len(ops)}: {error}",)
         raise
-    _check_labels(doc, record)
+    for fault in labels.patch_faults(record):
+        doc.remark(f"tirea cannot load this patch: {fault}", "error")
     written = {op["path"][0] for op in ops if op["path"] and op["op"] != "delete"}
     run = Run.from_state(doc.state.get((runtime.RUN_KEY,)))
     if run and runtime.RUN_KEY in written:
@@ -105,14 +108,6 @@ def _fold_patch(doc: Doc, record: Json, note: Note) -> int:
     if runtime.ERROR_KEY in written:
         _take_inference_error(doc)
     return kinds.PATCH
-
-
-def _check_labels(doc: Doc, patch: Json) -> None:
-    for key, kind in (("id", str), ("timestamp", int), ("source", str), ("description", str)):
-        try:
-            optional(patch, key, kind)
-        except BadRecord as error:
-            doc.remark(f"tirea cannot load this patch: {error}", "error")
 
 
 def _fold_new_base(doc: Doc, header: Json, note: Note) -> int:

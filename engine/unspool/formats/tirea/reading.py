@@ -4,7 +4,7 @@ from pathlib import Path
 
 from unspool.errors import BadRecord
 from unspool.formats.reader import Context, Reader, Work
-from unspool.formats.tirea import runtime
+from unspool.formats.tirea import labels, runtime
 from unspool.formats.tirea.detection import is_thread
 from unspool.formats.tirea.runtime import Run
 from unspool.formats.tirea.tracking import TrackedThread
@@ -79,6 +79,9 @@ class TireaReader(Reader):
             version.check()
             for line, cause in version.faults:
                 self.context.report(line, cause)
+            for fault in labels.thread_faults(version.fields):
+                cause = f"tirea cannot load this thread: {fault}"
+                self.context.report(version.line_of("metadata"), cause)
             thread_id = lenient(version.fields, "id", str)
             if not thread_id and (not version.fields or (version.faults and self._threads)):
                 continue

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from unspool.errors import Refusal
-from unspool.formats.tirea import provenance
+from unspool.formats.tirea import labels, provenance
 from unspool.formats.tirea.messages import DIALECT, INTERNAL, ROLES, read_message
 from unspool.formats.tirea.provenance import Provenance
 from unspool.formats.tirea.strictness import check_loadable
@@ -60,7 +60,7 @@ def restoration_of(draft: Draft) -> Restoration:
     noted = Provenance(
         current.provenance.origin, len(context), len(messages), restored | {"version": number}
     )
-    metadata = {**current.metadata, "updated_at": _now()}
+    metadata = {**labels.sound_metadata(current.metadata), "updated_at": _now()}
     header = {**current.header, "_version": number, "metadata": metadata}
     data, rounded = _encode(header, draft, noted, context + messages)
     notes = [
@@ -71,6 +71,11 @@ def restoration_of(draft: Draft) -> Restoration:
         *_losses(draft, draft.messages),
         *rounded,
     ]
+    if path.name != f"{draft.source.source_id}.json":
+        notes.append(
+            f"tirea loads a thread by its file's name but saves it by its id, so put this file in "
+            f"the store as {clip(draft.source.source_id, 80)}.json before a run."
+        )
     read_back = list(map(read_message, messages))
     return Restoration(path, data, state=draft.state, messages=read_back, notes=notes)
 
