@@ -239,8 +239,9 @@ def test_the_command_writes_a_request_in_vs_codes_spelling(tmp_path):
 
 def test_decisions_name_the_tool_that_they_are_about():
     shown = [step.summary for step in unspool.open(DEMO).timeline().steps()]
-    assert shown[24:26] == ["proposes: approved edit", "approved edit"]
-    assert shown[39] == "rejected (the call is not waiting for approval): denied edit"
+    assert shown[24:26] == ["proposes: approve edit", "approved edit"]
+    reason = "the call is not waiting for approval"
+    assert shown[39] == f"chat/toolCallConfirmed was rejected: {reason} (deny edit)"
 
 
 def test_a_chat_goes_by_its_first_prompt_until_it_has_a_title(tmp_path):

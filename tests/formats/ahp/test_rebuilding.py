@@ -42,7 +42,7 @@ def test_a_proposal_a_rejection_and_a_repeat_are_shown_but_not_applied(tmp_path)
     assert summaries(chat)[-3:] == [
         "already applied: one",
         "proposes: two",
-        "rejected (too late): two",
+        "chat/delta was rejected: too late (two)",
     ]
     assert chat.step("end").error == "chat/delta was rejected: too late"
     assert chat.at().trust == "exact"
@@ -118,7 +118,7 @@ def test_a_response_is_paired_with_the_request_from_the_other_side(tmp_path):
     root = script.open(tmp_path).timeline()
     assert summaries(root)[2:] == [
         'resourceRead (110ms) → data="text"',
-        "ping (130ms) failed with -32603: Busy",
+        "ping failed: Busy (code -32603, 130ms)",
     ]
     assert description_of(root.step(2)).details == {
         "response": '{"data": "text"}',
@@ -328,3 +328,26 @@ def test_a_line_with_no_time_cannot_set_the_modified_time(tmp_path):
     log = script.open(tmp_path)
     assert [each.line for each in log.problems] == [7]
     assert (said(log.timeline().at()), log.timeline().at().trust) == ([("user", "Hi")], "partial")
+
+
+def test_a_failed_requests_summary_holds_its_error(tmp_path):
+    script = connected()
+    script.ask("fetchTurns", CHAT)
+    script.line("s2c", id=script.request_id, error={"code": -32008, "message": "no such page"})
+    step = script.open(tmp_path).timeline().step("end")
+    assert step.error == "fetchTurns failed: no such page"
+    assert step.summary.startswith(step.error)
+
+
+@pytest.mark.parametrize(("named", "left"), [({"queuedMessageId": "q"}, None), ({}, [])])
+def test_a_turn_that_starts_from_the_queue_drops_an_empty_one(tmp_path, named, left):
+    script = connected(chat=chat_state(queuedMessages=[]))
+    script.act(CHAT, "pendingMessageRemoved", kind="queued", id="q")
+    script.act(CHAT, "turnStarted", turnId="t", startedAt=script.time, message=prompt("a"), **named)
+    assert script.open(tmp_path).timeline().at("end").state.get("queuedMessages") == left
+
+
+def test_a_changed_file_with_no_edit_is_not_called_deleted(tmp_path):
+    script = connected()
+    script.act("ahp-changeset:/c", "changeset/fileSet", file={"id": "notes.md"})
+    assert summaries(script.open(tmp_path).timeline("ahp-changeset:/c")) == ["file notes.md"]

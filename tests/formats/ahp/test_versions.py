@@ -224,3 +224,19 @@ def test_the_shape_before_channels(tmp_path):
     frame = log.timeline().at()
     assert frame.value("/turns/0/responseParts/0/toolCall/toolClientId") == "me"
     assert said(frame) == [("user", "Hi"), ("assistant", ""), ("tool", "The call was skipped.")]
+
+
+def test_an_older_answer_with_no_value_is_paired_with_its_request(tmp_path):
+    script = Script()
+    script.line("s2c", method="resourceWrite", params={"uri": "file:///a"})
+    script.line("c2s", method="resourceWrite")
+    assert script.open(tmp_path).timeline().step(2).summary == "resourceWrite (10ms) → ok"
+
+
+@pytest.mark.parametrize(("version", "faults"), [("0.8.0", 0), ("0.9.0", 1)])
+def test_a_duration_past_the_calendar_matters_only_where_it_sets_a_time(tmp_path, version, faults):
+    script = connected(version)
+    script.start("t", "a")
+    script.act(CHAT, "turnComplete", turnId="t", duration=1e30)
+    causes = [each.message for each in script.open(tmp_path).problems]
+    assert causes == ["bad record: 'startedAt' plus a 'duration' of 1e+30 is not a time"] * faults

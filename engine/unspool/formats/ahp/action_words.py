@@ -19,6 +19,18 @@ _NEEDS = {
     "toolAuthentication": "a sign-in",
     "toolClientExecution": "a client's tool",
 }
+# By action: how its words begin, and how they begin while it is only wished for.
+_WISHES = {
+    "toolCallConfirmed": {"approved": "approve", "denied": "deny", "skipped": "skip"},
+    "toolCallResultConfirmed": {"accepted": "accept", "refused": "refuse"},
+    "inputCompleted": {"answered": "answer", "declined": "decline", "cancelled": "cancel"},
+    "turnCancelled": {"turn cancelled": "cancel the turn"},
+    "truncated": {"rewound": "rewind"},
+    "isReadChanged": {"marked": "mark"},
+    "isArchivedChanged": {"archived": "archive", "unarchived": "unarchive"},
+    "workingDirectorySet": {"works": "work"},
+    "workingDirectoryRemoved": {"no longer works": "stop working"},
+}
 
 
 def action_words(action: JsonObject, tool: str | None = None) -> str:
@@ -28,6 +40,15 @@ def action_words(action: JsonObject, tool: str | None = None) -> str:
         return one_line(_TOOL_WORDS[name](action, tool or "the call"))
     words = _WORDS.get(kind) or (kind.startswith(("chat/", "session/")) and _WORDS.get(name))
     return one_line(words(action) if words else f"{kind} {fields_text(action)}")
+
+
+def wish_words(action: JsonObject, tool: str | None = None) -> str:
+    """For an action that was only proposed, or was rejected, and so must not read as done."""
+    words = action_words(action, tool)
+    for done, wished in _WISHES.get(_text(action, "type").partition("/")[2], {}).items():
+        if words.startswith(done):
+            return wished + words.removeprefix(done)
+    return words
 
 
 def fields_text(fields: JsonObject, skip: frozenset[str] = ADDRESS_FIELDS) -> str:
@@ -144,6 +165,11 @@ def _client(action: JsonObject) -> str:
     return f"{name} takes part, with {counted(len(objects_in(client, 'tools')), 'tool')}"
 
 
+def _changed_file(action: JsonObject) -> str:
+    edit = lenient(action.get("file"), "edit", dict)
+    return messages.edit_text(edit) if edit else f"file {lenient(action.get('file'), 'id', str)}"
+
+
 def _exit(action: JsonObject) -> str:
     code = lenient(action, "exitCode", int)
     return "" if code is None else f" with exit code {code}"
@@ -202,7 +228,9 @@ _WORDS: dict[str, Callable[[JsonObject], str]] = {
     "turnsLoaded": lambda action: (
         f"loads {counted(len(objects_in(action, 'turns')), 'older turn')}"
     ),
-    "inputRequested": lambda action: f"asks: {messages.question_text(action.get('request'))}",
+    "inputRequested": lambda action: (
+        f"asks: {messages.question_text(action.get('request')) or '(no text)'}"
+    ),
     "inputAnswerChanged": lambda action: (
         f"draft answer {messages.answers_text({_text(action, 'questionId'): action.get('answer')})}"
     ),
@@ -242,7 +270,5 @@ _WORDS: dict[str, Callable[[JsonObject], str]] = {
         f"command finished{_exit(action)}{_after(action, 'durationMs')}"
     ),
     "terminal/exited": lambda action: f"the terminal exited{_exit(action)}",
-    "changeset/fileSet": lambda action: messages.edit_text(
-        lenient(action.get("file"), "edit", dict)
-    ),
+    "changeset/fileSet": _changed_file,
 }

@@ -8,6 +8,7 @@ from unspool.formats.ahp.action_words import (
     fields_text,
     origin_words,
     short_name,
+    wish_words,
 )
 from unspool.formats.ahp.reducers import KNOWN_TYPES
 from unspool.formats.ahp.wire import NO_NOTE, Note, objects_in
@@ -44,7 +45,9 @@ def _describe_envelope(envelope: JsonObject, note: Note) -> Description:
     action, rejection = envelope["action"], envelope.get("rejectionReason")
     words = action_words(action, note.tool)
     if rejection is not None:
-        words = f"rejected ({one_line(str(rejection), 100)}): {words}"
+        words = (
+            f"{one_line(messages.rejection_text(envelope), 140)} ({wish_words(action, note.tool)})"
+        )
     elif action["type"] not in KNOWN_TYPES:
         words = f"unknown action {words}"
     elif note.unapplied is not None:
@@ -90,7 +93,7 @@ def _describe_call(record: JsonObject, note: Note) -> Description:
     content = [record.get("method"), record.get("params")]
     action = lenient(params, "action", dict) if method == "dispatchAction" else None
     if action is not None:
-        words = action_words(action, note.tool)
+        words = wish_words(action, note.tool)
         return Description(f"proposes: {words}", content=_content_of(action))
     return Description(
         f"{method} {_params_words(method, params)}", content=content, details=details
@@ -123,7 +126,9 @@ def _describe_response(record: JsonObject, note: Note) -> Description:
     elif note.is_snapshot:
         words = f"snapshot {note.arrival or f'from {asked}'}: {_state_words(result)}"
     elif error is not None:
-        words = f"{asked} failed with {lenient(error, 'code', int)}: {messages.error_text(error)}"
+        code = lenient(error, "code", int)
+        facts = ", ".join(filter(None, (None if code is None else f"code {code}", latency)))
+        words = messages.failure_text(note.method, error) + (f" ({facts})" if facts else "")
     else:
         words = f"{asked} → {_result_words(result)}"
     details = without_nulls({"request": note.counterpart, "latency": latency})

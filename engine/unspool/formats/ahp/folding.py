@@ -1,7 +1,7 @@
 """How a snapshot, an envelope or any other message edits its channel's document."""
 
 from unspool.formats.ahp import conversation, progress, turn_marks, wire
-from unspool.formats.ahp.messages import error_text
+from unspool.formats.ahp.messages import failure_text, rejection_text
 from unspool.formats.ahp.reducers import reducer_for
 from unspool.formats.ahp.reducers.reduction import Reduction
 from unspool.formats.ahp.wire import Note, Version
@@ -52,8 +52,7 @@ def fold(doc: Doc, record: JsonObject, note: Note | None) -> int:
     if record.get("method") == "action":
         return _fold_envelope(doc, record)
     if record.get("error") is not None:
-        method = (note and note.method) or "a request"
-        doc.mark_failed(f"{method} failed: {error_text(record['error'])}")
+        doc.mark_failed(failure_text(note and note.method, record["error"]))
         return kinds.ERROR
     is_call = wire.expects_answer(record) or wire.is_response(record)
     is_call |= record.get("method") == "dispatchAction"
@@ -63,8 +62,8 @@ def fold(doc: Doc, record: JsonObject, note: Note | None) -> int:
 def _fold_envelope(doc: Doc, record: JsonObject) -> int:
     envelope = record["params"]
     action = envelope["action"]
-    if (reason := envelope.get("rejectionReason")) is not None:
-        doc.mark_failed(f"{action['type']} was rejected: {reason}")
+    if envelope.get("rejectionReason") is not None:
+        doc.mark_failed(rejection_text(envelope))
         return kinds.NOTE
     edit = Reduction(doc, action, record)
     reducer = reducer_for(action["type"], edit)

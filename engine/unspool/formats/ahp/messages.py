@@ -146,6 +146,14 @@ def error_text(error: Json) -> str:
     return lenient(error, "message", str) or lenient(error, "errorType", str) or "an error"
 
 
+def failure_text(method: str | None, error: Json) -> str:
+    return f"{method or 'a request that is not in the log'} failed: {error_text(error)}"
+
+
+def rejection_text(envelope: JsonObject) -> str:
+    return f"{envelope['action']['type']} was rejected: {envelope['rejectionReason']}"
+
+
 def error_of(turn: Json) -> str | None:
     """Why a turn failed: its `error` until 0.8, and from then on its last error part."""
     in_parts = (

@@ -55,7 +55,11 @@ def is_cut(record: JsonObject) -> bool:
 
 def is_response(record: JsonObject) -> bool:
     """In older logs a response may repeat the method, and one with no value has no `result`."""
-    return "result" in record or "error" in record or ("id" in record and "method" not in record)
+    if "result" in record or "error" in record:
+        return True
+    if "id" in record:
+        return "method" not in record
+    return "params" not in record and direction_of(record) == "c2s" and expects_answer(record)
 
 
 def expects_answer(record: JsonObject) -> bool:

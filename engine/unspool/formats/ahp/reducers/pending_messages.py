@@ -15,12 +15,20 @@ def message_member(action: JsonObject) -> JsonObject:
     return {key: action[key]}
 
 
-def remove_steering(edit: Reduction, message_id: str) -> None:
+def take(edit: Reduction, message_id: str) -> None:
+    """A turn starts from this message. Unlike a removal, it drops a queue that was empty before."""
+    _remove_steering(edit, message_id)
+    _remove_queued(edit, message_id)
+    if not edit.items(_QUEUE):
+        edit.put(_QUEUE, None)
+
+
+def _remove_steering(edit: Reduction, message_id: str) -> None:
     if edit.state.get((*_STEERING, "id")) == message_id:
         edit.put(_STEERING, None)
 
 
-def remove_queued(edit: Reduction, message_id: str) -> None:
+def _remove_queued(edit: Reduction, message_id: str) -> None:
     edit.remove(_QUEUE, "id", message_id, keep_empty=False)
 
 
@@ -33,7 +41,7 @@ def _set(edit: Reduction) -> None:
 
 
 def _remove(edit: Reduction) -> None:
-    remove = remove_steering if edit.text("kind") == "steering" else remove_queued
+    remove = _remove_steering if edit.text("kind") == "steering" else _remove_queued
     remove(edit, edit.text("id"))
 
 

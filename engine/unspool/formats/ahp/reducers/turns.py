@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from unspool.errors import BadRecord
 from unspool.formats.ahp import conversation, progress, turn_marks, versions
 from unspool.formats.ahp.messages import error_of
 from unspool.formats.ahp.reducers import active_turn, pending_messages, tool_calls
@@ -17,6 +18,8 @@ from unspool.formats.ahp.reducers.reduction import (
 )
 from unspool.formats.ahp.wire import PARTS, objects_in
 from unspool.values.fields import lenient, optional, required, without_nulls
+from unspool.values.preview import preview
+from unspool.values.types import JsonObject
 
 TURNS = ("turns",)
 
@@ -32,8 +35,7 @@ def _start(edit: Reduction) -> None:
     edit.change_status(READ)
     _stamp(edit, turn["startedAt"])
     if (queued := optional(action, "queuedMessageId", str)) is not None:
-        pending_messages.remove_steering(edit, queued)
-        pending_messages.remove_queued(edit, queued)
+        pending_messages.take(edit, queued)
 
 
 def _stamp(edit: Reduction, time: str | None) -> None:
@@ -98,8 +100,16 @@ def _end(outcome: str, edit: Reduction) -> None:
     if outcome == "error":
         edit.change_status(ACTIVITY_BITS, FAILED)
         doc.mark_failed(error_of(turn) or "the turn failed")
-    started = milliseconds_of(lenient(turn, "startedAt", str))
-    _stamp(edit, None if started is None else iso_time(started + int(duration or 0)))
+    _stamp(edit, _end_time(turn) if edit.version >= versions.NO_CLOCK else None)
+
+
+def _end_time(turn: JsonObject) -> str | None:
+    started, duration = milliseconds_of(lenient(turn, "startedAt", str)), turn.get("duration", 0)
+    try:
+        return None if started is None else iso_time(started + int(duration))
+    except (OverflowError, ValueError):
+        cause = f"'startedAt' plus a 'duration' of {preview(duration, 40)} is not a time"
+        raise BadRecord(cause) from None
 
 
 def _resume(edit: Reduction) -> None:
