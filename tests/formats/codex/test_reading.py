@@ -275,3 +275,19 @@ def test_a_failed_outputs_error_is_without_its_wrapping(tmp_path):
     timeline = opened(tmp_path, [meta(), call("c"), output("c", text)]).timeline()
     assert timeline.step("end").error == "exit code 2: no ferry today"
     assert conversation(timeline)[-1] == ("tool", text)
+
+
+@pytest.mark.parametrize(
+    ("text", "error"),
+    [
+        (
+            "Wall time: 0 s\nOutput:\nExit code: 1\nOutput:\nno such file",
+            "exit code 1: no such file",
+        ),
+        ("unsupported call: sail", "unsupported call: sail"),
+        ("Exit code: 0\nOutput:\nExit code: 1\nOutput:\nas a log said", None),
+    ],
+)
+def test_a_failure_in_an_inner_wrapping_or_of_an_unknown_tool(tmp_path, text, error):
+    timeline = opened(tmp_path, [meta(), call("c"), output("c", text)]).timeline()
+    assert timeline.step("end").error == error

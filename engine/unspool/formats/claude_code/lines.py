@@ -21,6 +21,7 @@ BOOKKEEPING = {
     "api-request-route": "provider",
     "api-request-shape": "shapeHash",
     "atis-latch": "atis",
+    "call-started": "toolUseId",
     "file-history-snapshot": "messageId",
     "last-prompt": "sessionId",
     "mode": "sessionId",

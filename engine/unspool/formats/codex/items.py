@@ -16,7 +16,12 @@ _INJECTED = re.compile(r"\s*(# AGENTS\.md|<[a-z]+[_ ][a-z_ ]+>|<skill>)")
 _EXIT_CODE = re.compile(r"^(?:Exit code:|Process exited with code) (-?\d{1,9})$", re.MULTILINE)
 _OUTPUT_HEADING = re.compile(r"^Output:\n?", re.MULTILINE)
 _HEADING_STARTS = ("Exit code:", "Chunk ID:", "Wall time:", "Process exited")
-_FAILURE_STARTS = ("apply_patch verification failed", "patch rejected", "failed to parse function")
+_FAILURE_STARTS = (
+    "apply_patch verification failed",
+    "patch rejected",
+    "failed to parse function",
+    "unsupported call: ",
+)
 
 
 def looks_typed(item: JsonObject) -> bool:
@@ -94,11 +99,14 @@ def exit_code_and_output(text: str) -> tuple[int | None, str]:
         code = lenient(lenient(wrapped, "metadata", dict), "exit_code", int)
         if code is not None:
             return code, content_text(wrapped.get("output"))
-    if text.startswith(_HEADING_STARTS):
-        heading, *body = _OUTPUT_HEADING.split(text, maxsplit=1)
-        found = _EXIT_CODE.search(heading)
-        return int(found[1]) if found else None, "".join(body)
-    return None, text
+    code = None
+    # A patch sent through the shell is wrapped twice, with the code in the inner heading.
+    for _ in range(2):
+        if code is None and text.startswith(_HEADING_STARTS):
+            heading, *body = _OUTPUT_HEADING.split(text, maxsplit=1)
+            found = _EXIT_CODE.search(heading)
+            code, text = int(found[1]) if found else None, "".join(body)
+    return code, text
 
 
 def output_words(text: str) -> str:
