@@ -240,3 +240,12 @@ async def test_the_timeline_shows_what_changed_inside_an_overwritten_object():
     async with debugger(ORDER, at="117") as user:
         assert "/cart/total = 5297.95" in user.selected("timeline")
         assert "/audited = 14" in user.pane("timeline")
+
+
+async def test_more_changes_than_are_listed_do_not_pass_for_all_of_them(tmp_path):
+    old, new = ({f"k{n}": value for n in range(2500)} for value in (0, 1))
+    lines = [header(state={"all": old}), put("/all", new)]
+    async with debugger(write_lines(tmp_path / "t.jsonl", lines)) as user:
+        assert "not all marked" in user.pane("state")
+        await user.press("3", "]")
+        await user.sees("at least 2,000 changes")

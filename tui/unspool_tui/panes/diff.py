@@ -4,12 +4,11 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from unspool.values.diff import Change
-from unspool.values.preview import counted
 from unspool.values.types import MISSING
 from unspool_tui.drawing.lines import Line
 from unspool_tui.drawing.values import change_lines
 from unspool_tui.panes.view import Selected, ThreadView, View
-from unspool_tui.session.cursor import MOST_CHANGES
+from unspool_tui.session.cursor import MOST_CHANGES, changes_counted
 from unspool_tui.session.tree import text_path
 
 _LOOK_AHEAD = 50
@@ -74,4 +73,4 @@ class DiffView(ThreadView, ChangesView):
         base = self.cursor.pinned_base
         if base is not None:
             return [(f"Δ{base}→{self.cursor.step}", "accent")]
-        return [(counted(len(self.changes()), "change"), "dim")] if self.changes() else []
+        return [(changes_counted(self.changes()), "dim")] if self.changes() else []

@@ -6,11 +6,12 @@ from itertools import chain
 
 from unspool.values.diff import Change
 from unspool.values.pointer import format_pointer, lookup
-from unspool.values.preview import counted, one_line, preview
+from unspool.values.preview import one_line, preview
 from unspool.values.types import MISSING
 from unspool_tui.drawing.lines import Line, Span, fit, highlighted, spread, width_of
 from unspool_tui.drawing.values import change_line, mark_of, transition, value_span
 from unspool_tui.panes.view import Selected, ThreadView
+from unspool_tui.session.cursor import MOST_CHANGES, changes_counted
 from unspool_tui.session.jobs import Job
 from unspool_tui.session.session import Session
 from unspool_tui.session.tree import Path, Row, Tree, text_path
@@ -75,6 +76,8 @@ class StateView(ThreadView):
         standing = self.cursor.history.index.trust_at(self.cursor.step)
         if standing.trust != "exact":
             return [(standing.trust, "error")]
+        if len(self.cursor.changes()) >= MOST_CHANGES:
+            return [("not all marked", "warning")]
         return [("reserved hidden", "dim")] if self.hides_reserved else []
 
     def select(self, row: int) -> None:
@@ -138,7 +141,7 @@ class StateView(ThreadView):
             return [(size, "dim")]
         if inside := self._changed_inside.get(shown.path):
             first = change_line(inside[0], room - len(size), inside[0].path[len(shown.path) :])
-            more = [(f"{counted(len(inside), 'change')}: ", "warning")] if len(inside) > 1 else []
+            more = [(f"{changes_counted(inside)}: ", "warning")] if len(inside) > 1 else []
             return [(size, "dim"), *more, *first]
         return [(size, "dim"), value_span(value, room - len(size))]
 

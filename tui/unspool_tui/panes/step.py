@@ -8,11 +8,12 @@ from unspool.opening.log import shown_path
 from unspool.replay import kinds
 from unspool.replay.index import facts_at
 from unspool.replay.step import Step, description_of, record_of
-from unspool.values.preview import counted, preview
+from unspool.values.preview import preview
 from unspool_tui.drawing.lines import Line, at_most, clipped_start, wrap, wrap_line
 from unspool_tui.drawing.values import change_line, content_lines, json_lines, unified_diff_lines
 from unspool_tui.panes.timeline import glyph_of
 from unspool_tui.panes.view import Selected, ThreadPage
+from unspool_tui.session.cursor import changes_counted
 from unspool_tui.wording import gap_text
 
 _CHANGES_SHOWN = 8
@@ -47,7 +48,7 @@ class StepView(ThreadPage):
         changes = self.cursor.changes()
         yield from (change_line(change, width) for change in changes[:_CHANGES_SHOWN])
         if len(changes) > _CHANGES_SHOWN:
-            yield [(f"… {counted(len(changes), 'change')} in the Diff tab", "dim")]
+            yield [(f"… {changes_counted(changes)} in the Diff tab", "dim")]
         yield from self._details(step, width)
         if step.file is not None and record_of(step) is not None:
             line = "" if step.line is None else f":{step.line}"

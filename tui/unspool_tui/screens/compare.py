@@ -8,10 +8,7 @@ from textual.app import ComposeResult
 from unspool.analysis.compare import Comparison
 from unspool.analysis.signatures import Signed
 from unspool.opening.problems import outdated_origin
-from unspool.replay.step import read_step
-from unspool.replay.timeline import Timeline
 from unspool.values.diff import Change, diff
-from unspool.values.preview import counted
 from unspool.values.types import Json
 from unspool_tui.drawing.lines import Line, Span, padded, wrap, wrap_line
 from unspool_tui.panes.box import Box
@@ -19,7 +16,7 @@ from unspool_tui.panes.diff import ChangesView
 from unspool_tui.panes.timeline import step_spans
 from unspool_tui.panes.view import View
 from unspool_tui.screens.dialog import Dialog, Key
-from unspool_tui.session.cursor import MOST_CHANGES
+from unspool_tui.session.cursor import MOST_CHANGES, Cursor, changes_counted
 from unspool_tui.session.session import Session
 from unspool_tui.wording import cost_text, short_count
 
@@ -30,6 +27,7 @@ class _AlignedView(View):
     def __init__(self, comparison: Comparison) -> None:
         super().__init__()
         self._comparison = comparison
+        self._left, self._right = Cursor(comparison.left), Cursor(comparison.right)
         self._diverged = comparison.diverged_at()
         first = comparison.first_difference
         self.select(self.count - 1 if first is None else first)
@@ -44,7 +42,7 @@ class _AlignedView(View):
         return [(f"diverges at step {self._diverged[0]}", "changed")]
 
     def line(self, row: int, width: int) -> Line:
-        comparison, pair = self._comparison, self._comparison.rows[row]
+        pair = self._comparison.rows[row]
         half = (width - 3) // 2
         sign: Span = (" │ ", "rule")
         if not pair.same:
@@ -53,11 +51,11 @@ class _AlignedView(View):
                 if pair.left and pair.right
                 else (" < " if pair.left else " > ", "error")
             )
-        left = _side(comparison.left, pair.left, half, faded=pair.same)
+        left = _side(self._left, pair.left, half, faded=pair.same)
         return [
             *padded(left, half),
             sign,
-            *_side(comparison.right, pair.right, half, faded=pair.same),
+            *_side(self._right, pair.right, half, faded=pair.same),
         ]
 
     def steps(self) -> tuple[int, int]:
@@ -67,11 +65,12 @@ class _AlignedView(View):
         )
 
 
-def _side(timeline: Timeline, signed: Signed | None, width: int, *, faded: bool) -> Line:
-    if signed is None or signed.last > timeline.last_step:
+def _side(cursor: Cursor, signed: Signed | None, width: int, *, faded: bool) -> Line:
+    cursor.keep_place()
+    if signed is None or signed.last > cursor.last:
         return []
-    spans = step_spans(read_step(timeline.history, signed.last, timeline.start_summary), width - 4)
-    number = (f"{signed.last:>{len(str(timeline.last_step))}} ", "dim")
+    spans = step_spans(cursor.read(signed.last), width - 4)
+    number = (f"{signed.last:>{len(str(cursor.last))}} ", "dim")
     return [number, *((text, "dim") if faded else (text, role) for text, role in spans)]
 
 
@@ -93,7 +92,7 @@ class _StatesView(ChangesView):
         return self._cached[1]
 
     def note(self) -> Line:
-        return [(f"left → right, {counted(len(self.changes()), 'difference')}", "dim")]
+        return [(f"left → right, {changes_counted(self.changes(), 'difference')}", "dim")]
 
 
 class CompareDialog(Dialog):

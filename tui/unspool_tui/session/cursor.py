@@ -2,7 +2,7 @@
 
 import os
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from itertools import islice
 
 from unspool.analysis.blame import ChangeList
@@ -14,6 +14,7 @@ from unspool.replay.step import Step, find_again, read_step
 from unspool.replay.timeline import Timeline
 from unspool.storage.notes import Mark, Notes
 from unspool.values.diff import Change, diff
+from unspool.values.preview import counted
 from unspool.values.times import to_unix
 from unspool_tui.session.rows import Rows
 
@@ -21,6 +22,11 @@ MOST_CHANGES = 2000
 _STEPS_CACHED = 512
 _CHANGE_LISTS_KEPT = 256
 _STEPS_SEARCHED_FOR_A_TIME = 12
+
+
+def changes_counted(changes: Sized, noun: str = "change") -> str:
+    """A list that was cut at MOST_CHANGES must not pass for the whole."""
+    return "at least " * (len(changes) >= MOST_CHANGES) + counted(len(changes), noun)
 
 
 class Cursor:
