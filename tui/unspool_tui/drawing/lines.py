@@ -55,6 +55,12 @@ def clipped_start(text: str, length: int) -> str:
     return text if len(text) <= length else "…" + text[len(text) - length + 1 :]
 
 
+def clipped_middle(text: str, length: int) -> str:
+    """For keys, which often differ only at one end."""
+    tail = length // 2
+    return text if len(text) <= length else f"{text[: length - tail - 1]}…{text[-tail:]}"
+
+
 def padded(line: Iterable[Span], width: int, filler: Span = (" ", "text")) -> Line:
     fitted = fit(line, width)
     return [*fitted, (filler[0] * (width - width_of(fitted)), filler[1])]

@@ -8,7 +8,7 @@ from unspool.values.diff import Change
 from unspool.values.pointer import format_pointer, lookup
 from unspool.values.preview import one_line, preview
 from unspool.values.types import MISSING
-from unspool_tui.drawing.lines import Line, Span, fit, highlighted, spread, width_of
+from unspool_tui.drawing.lines import Line, Span, clipped_middle, highlighted, spread, width_of
 from unspool_tui.drawing.values import change_line, mark_of, transition, value_span
 from unspool_tui.panes.view import Selected, ThreadView
 from unspool_tui.session.cursor import MOST_CHANGES, changes_counted
@@ -66,8 +66,11 @@ class StateView(ThreadView):
         right = self._author(shown.path, width) if self.shows_authors and not shown.is_gone else []
         line = self._name(shown, change, width)
         room = width - width_of(line) - width_of(right)
-        if room < (least := min(_CELLS_KEPT_FOR_A_VALUE, len(preview(shown.value, 40)))):
-            line = [*fit(line, max(width // 3, width_of(line) + room - least - 1)), (" ", "text")]
+        is_leaf = type(shown.value) not in (dict, list)
+        least = min(_CELLS_KEPT_FOR_A_VALUE, len(preview(shown.value, 40))) if is_leaf else 0
+        if room < least:
+            key, role = line[-1]
+            line[-1] = (clipped_middle(key, max(8, len(key) + room - least)), role)
             room = width - width_of(line) - width_of(right)
         line += self._value(shown, change, room)
         return spread(highlighted(line, [self.searched] if self.searched else ()), right, width)

@@ -115,7 +115,7 @@ class EditForm(Dialog):
         return [
             Key(("enter", "space"), "edit or choose", self._activate),
             Key(("e",), "edit in $EDITOR", self._edit_chosen_externally),
-            Key(("ctrl+s",), self.button.lower(), self.carry_out),
+            Key(("ctrl+s",), self.button.split()[0].lower(), self.carry_out),
             Key(("escape",), "", self._leave),
             Key(("v",), "", self._show_preview),
             Key(("tab",), "", lambda: self.list.move(1)),
