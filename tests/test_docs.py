@@ -14,7 +14,7 @@ import unspool
 from generate import key_list
 from support import FIXTURES, ROOT
 from unspool.formats import FORMAT_NAMES
-from unspool.formats.unspool_log.writing import start_of, step_lines
+from unspool.formats.unspool_log.copying import start_of, step_lines
 from unspool_demos import DEMOS
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]

@@ -10,7 +10,7 @@ from support import FIXTURES, call, header, json_rows, put, run_cli, say, write_
 from unspool.branching.edits import Edits
 from unspool.branching.fork import ForkRequest, plan_fork
 from unspool.formats import FORMAT_NAMES
-from unspool.formats.unspool_log import writing
+from unspool.formats.unspool_log import forking
 
 
 @pytest.fixture
@@ -106,7 +106,7 @@ def test_a_fork_never_overwrites(trip, tmp_path):
 
 
 def test_a_fork_that_would_not_read_back_is_not_written(trip, tmp_path, monkeypatch):
-    monkeypatch.setattr(writing, "_edit_lines", lambda draft: ())
+    monkeypatch.setattr(forking, "_edit_lines", lambda draft: ())
     request = ForkRequest(edits=Edits(sets=[("/budget", 1)]), out=tmp_path / "f.jsonl")
     with pytest.raises(unspool.UnspoolError, match="the state differs at '/budget'"):
         plan_fork(unspool.open(trip).timeline(), request).save()
@@ -160,3 +160,10 @@ def test_every_format_forks_to_an_unspool_log_and_has_side_chats(name, tmp_path)
         history = [*fork.context, *fork.at("end").messages]
         assert history == [*source.context, *end.messages, unspool.Message("user", "And?")]
         assert fork.last_step == (1 if side_chat else source.last_step + 1)
+
+
+def test_a_repeated_header_without_a_type_is_a_snapshot_that_a_fork_keeps(tmp_path):
+    again = {"unspool": 1, "id": "t", "state": {"b": 2}}
+    timeline = unspool.open(write_lines(tmp_path / "t.jsonl", [header(), again])).timeline()
+    fork = unspool.open(plan_fork(timeline, ForkRequest()).save()).timeline()
+    assert (timeline.at(1).state, fork.at(1).state) == ({"b": 2}, {"b": 2})

@@ -10,7 +10,8 @@ import pytest
 import unspool
 from support import FIXTURES, canonical
 from unspool.formats import FORMAT_NAMES, format_named
-from unspool.formats.unspool_log.writing import encode_line, start_of, step_lines
+from unspool.formats.unspool_log.copying import start_of, step_lines
+from unspool.formats.unspool_log.writing import encode_line
 from unspool.model.message import ROLES
 from unspool.model.run_state import STATUSES
 from unspool.replay import history as history_module

@@ -88,7 +88,7 @@ class Format(Fold):
 
     # Going on from a step
 
-    # Whether the runtime can continue from a fork written by `write_fork`.
+    # Whether the runtime can continue from a fork in this format.
     resumes = False
 
     def fork_refusal(self, source: Timeline) -> str | None:

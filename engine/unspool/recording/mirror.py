@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from unspool.errors import Refusal
-from unspool.formats.unspool_log.writing import encode_line, line_restoring, start_of, step_lines
+from unspool.formats.unspool_log.copying import start_of, step_lines
+from unspool.formats.unspool_log.writing import encode_line, line_restoring
 from unspool.opening.catalog import Catalog
 from unspool.replay.history import shared_steps
 from unspool.replay.timeline import Timeline

@@ -21,6 +21,9 @@ RECORD_FAULTS = (
     RecursionError,
 )
 
+# The actor of the steps that unspool adds itself: a fork's edits, a restore, the end of a run.
+OWN_ACTOR = "unspool"
+
 
 def explain_fault(error: Exception) -> str:
     if isinstance(error, PatchError):

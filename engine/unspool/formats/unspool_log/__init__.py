@@ -10,7 +10,8 @@ from unspool.formats.base import Access, Format
 from unspool.formats.reader import Context, Reader
 from unspool.formats.unspool_log import lines
 from unspool.formats.unspool_log.describing import describe_line
-from unspool.formats.unspool_log.reading import UnspoolReader, is_header
+from unspool.formats.unspool_log.lines import is_header
+from unspool.formats.unspool_log.reading import UnspoolReader
 from unspool.model.message import ROLES
 from unspool.replay import kinds
 from unspool.replay.doc import Doc
@@ -70,7 +71,7 @@ class UnspoolLog(Format):
         return f"{draft.id}.jsonl"
 
     def write_fork_in_slices(self, draft: Draft, path: Path) -> Sliced[Written]:
-        from unspool.formats.unspool_log.writing import fork_bytes
+        from unspool.formats.unspool_log.forking import fork_bytes
         from unspool.formats.writing import Written
 
         resume = (

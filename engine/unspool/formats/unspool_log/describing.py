@@ -1,7 +1,7 @@
 """The lines of an unspool log, in words."""
 
 from unspool.formats.describing import describe_message, describe_patch
-from unspool.formats.unspool_log.lines import read_message
+from unspool.formats.unspool_log.lines import is_header, read_message
 from unspool.model.message import Message, custom_message
 from unspool.replay.fold import Description
 from unspool.values.fields import lenient
@@ -26,7 +26,7 @@ def describe_line(line: JsonObject) -> Description:
 
 
 def _by_type(line: JsonObject) -> Description:
-    match line.get("type"):
+    match "thread" if is_header(line) else line.get("type"):
         case "patch":
             about = describe_patch(line.get("ops"))
             if description := lenient(line, "description", str):

@@ -12,7 +12,7 @@ from unspool.replay.doc import Doc
 from unspool.values.fields import lenient, optional, present, required, without_nulls
 from unspool.values.preview import preview
 from unspool.values.rfc6902 import apply_patch
-from unspool.values.types import JsonObject
+from unspool.values.types import Json, JsonObject
 
 REQUIRED_KEY = {
     "message": "role",
@@ -24,15 +24,21 @@ REQUIRED_KEY = {
     "event": "event",
     "step": "copied",
 }
-_SETTINGS = ("provider", "model", "system_prompt")
+SETTINGS = ("provider", "model", "system_prompt")
 # Keys of a message line that are about the line or the run, not about the message.
 LINE_KEYS = frozenset(
     {"type", "thread", "time", "source", "copied", "turn", "usage", "cost", "provider", "model"}
 )
 
 
+def is_header(record: Json) -> bool:
+    if type(record) is not dict:
+        return False
+    return record.get("type") == "thread" or ("unspool" in record and "type" not in record)
+
+
 def fold_line(doc: Doc, line: JsonObject) -> int:
-    fold = _FOLDS.get(lenient(line, "type", str) or "")
+    fold = fold_header if is_header(line) else _FOLDS.get(lenient(line, "type", str) or "")
     if fold is None:
         return kinds.UNKNOWN
     if "copied" not in line:
@@ -91,7 +97,7 @@ def _snapshot(doc: Doc, line: JsonObject) -> int:
 def _restore(doc: Doc, line: JsonObject) -> int:
     required(line, "messages", list)
     _snapshot(doc, line)
-    doc.update_run(**{key: None for key in _SETTINGS if line.get(key, "") is None})
+    doc.update_run(**{key: None for key in SETTINGS if line.get(key, "") is None})
     target = optional(line, "to", int)
     if target is not None:
         doc.mark_rewind(target)
@@ -127,7 +133,7 @@ def _event(doc: Doc, line: JsonObject) -> int:
 
 
 def _settings(doc: Doc, line: JsonObject) -> None:
-    if changes := without_nulls({key: optional(line, key, str) for key in _SETTINGS}):
+    if changes := without_nulls({key: optional(line, key, str) for key in SETTINGS}):
         doc.update_run(**changes)
 
 
@@ -142,7 +148,6 @@ def _usage(doc: Doc, line: JsonObject) -> None:
 
 
 _FOLDS: dict[str, Callable[[Doc, JsonObject], int]] = {
-    "thread": fold_header,
     "message": _message,
     "custom": _custom,
     "patch": _patch,

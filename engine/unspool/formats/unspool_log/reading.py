@@ -22,12 +22,6 @@ def _text_of(key: str, damaged: str) -> str | None:
     return found[1] if found else None
 
 
-def is_header(record: Json) -> bool:
-    if type(record) is not dict:
-        return False
-    return record.get("type") == "thread" or ("unspool" in record and "type" not in record)
-
-
 class UnspoolReader(Reader):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
@@ -44,7 +38,7 @@ class UnspoolReader(Reader):
             add = None
         if add is not None:
             add(handle, record)
-        elif is_header(record):
+        elif lines.is_header(record):
             self._header(record, handle)
         else:
             name = optional(as_object(record, "a line"), "thread", str)
