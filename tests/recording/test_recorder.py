@@ -2,6 +2,7 @@ import asyncio
 import dataclasses
 import datetime
 import json
+import pathlib
 import resource
 import stat
 import subprocess
@@ -322,3 +323,49 @@ def test_a_tracked_patch_is_recorded_and_what_is_no_patch_fails_only_in_the_log(
     timeline = unspool.open(path).timeline()
     assert (timeline.at(1).state, timeline.step(1).actor) == ({"a": 1}, "tool")
     assert "patch does not apply" in timeline.step(2).error
+
+
+SET_KEY = {"op": "add", "path": "/api_key", "value": "hunter2"}
+SET_KEY_BY_LIST = {"op": "set", "path": ["api_key"], "value": "hunter2"}
+SPELLED = {"type": "output_text", "text": "api_key=hunter2", "logprobs": [{"token": "hunter2"}]}
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        lambda rec: rec.patch(unspool.TrackedPatch([SET_KEY_BY_LIST])),
+        lambda rec: rec.patch([unspool.TrackedPatch([SET_KEY])]),
+        lambda rec: rec.patch([SET_KEY_BY_LIST]),
+        lambda rec: rec.patch(json.dumps([SET_KEY])),
+        lambda rec: rec.patch([[SET_KEY]]),
+        lambda rec: rec.message({"role": "assistant", "content": [SPELLED]}),
+        lambda rec: rec.state({pathlib.PurePath("api_key"): "hunter2", "api_key": "hunter2"}),
+    ],
+)
+def test_a_mask_holds_whatever_shape_the_secret_comes_in(path, record):
+    with Recorder(path, state={}, mask=["api_key"], system_prompt="Use api_key=hunter2") as rec:
+        record(rec)
+    assert "hunter2" not in path.read_text() and path.read_text().count("\n") == 3
+
+
+def test_tracked_patches_of_either_dialect_are_recorded_in_order(path):
+    first = unspool.TrackedPatch([{"op": "add", "path": "/n", "value": 1}])
+    second = unspool.TrackedPatch([{"op": "increment", "path": ["n"], "amount": 2}])
+    with Recorder(path, state={}) as rec:
+        rec.patch([first, second])
+        with pytest.warns(RuntimeWarning, match="a patch was left out"):
+            rec.patch(unspool.TrackedPatch([{"op": "increment", "path": ["x"], "amount": 1}]))
+    assert (end_of(path).state, end_of(path).trust) == ({"n": 3}, "exact")
+
+
+def test_what_is_passed_beside_a_whole_message_holds_for_any_shape(path):
+    asked = {"type": "function_call", "call_id": "c", "name": "f", "arguments": "{}"}
+    failed = {"type": "function_call_output", "call_id": "c", "output": "no"}
+    with Recorder(path) as rec:
+        rec.message({"object": "response", "output": [asked], "usage": {"input_tokens": 3}})
+        rec.message(failed, is_error=True, usage={"input_tokens": 4})
+        rec.message({"role": "user"}, "hello")
+    frame = end_of(path)
+    call, result, greeting = frame.messages
+    assert (call.native, result.native, result.is_error) == (asked, failed, True)
+    assert (greeting.content, frame.run.prompt_tokens) == ("hello", 7)

@@ -6,12 +6,22 @@ from collections.abc import Iterable
 
 from unspool.values.codec import EXACT_DECODER, dumps, parse_embedded
 from unspool.values.equality import equal
+from unspool.values.fields import lenient
 from unspool.values.types import Json, JsonObject
 
 MASKED = "[masked]"
 _REPR_TOKEN = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|.""", re.DOTALL)
 # The parts of a line that hold the agent's own data. The rest is the log's structure.
-_PAYLOADS = ("state", "content", "thinking", "native", "error", "text", "traceback")
+_PAYLOADS = (
+    "state",
+    "content",
+    "thinking",
+    "native",
+    "error",
+    "text",
+    "traceback",
+    "system_prompt",
+)
 
 
 class Mask:
@@ -26,6 +36,9 @@ class Mask:
         if not self.keys:
             return line
         hidden = line | {key: self.value(line[key]) for key in _PAYLOADS if key in line}
+        if "native" in line:
+            # The tokens listed there would spell out what the text has lost.
+            hidden["native"] = _WITHOUT_TOKENS.value(hidden["native"])
         if "tool_calls" in line:
             calls = line["tool_calls"]
             hidden["tool_calls"] = [c | {"arguments": self.value(c["arguments"])} for c in calls]
@@ -43,7 +56,7 @@ class Mask:
         while pending:
             container = pending.pop()
             for key, item in container.items() if type(container) is dict else enumerate(container):
-                if type(key) is str and key.casefold() in self.keys:
+                if type(key) is str and _untyped(key).casefold() in self.keys:
                     container[key] = MASKED
                 elif type(item) is str:
                     container[key] = self._text(item)
@@ -70,8 +83,8 @@ class Mask:
 
     def _op(self, op: Json) -> Json:
         """None for an op that could only change, or test, what is hidden anyway."""
-        if type(op) is not dict:
-            return self.value(op)
+        if lenient(op, "path", str) is None:
+            return MASKED  # There is no telling what its value belongs to.
         target, source = self._depth_hidden(op.get("path")), self._depth_hidden(op.get("from"))
         if target or (target == 0 and op.get("op") == "test"):
             return None
@@ -88,6 +101,14 @@ class Mask:
             if token.replace("~1", "/").replace("~0", "~").casefold() in self.keys:
                 return len(tokens) - depth
         return None
+
+
+_WITHOUT_TOKENS = Mask(["logprobs"])
+
+
+def _untyped(key: str) -> str:
+    """Keys that spell the same are recorded as `key (type)`."""
+    return key.rpartition(" (")[0] or key if key.endswith(")") else key
 
 
 def _end_of_repr(text: str, start: int) -> int:

@@ -16,6 +16,10 @@ _PLAIN_KEYS = {
 
 def message_lines(given: JsonObject) -> list[JsonObject]:
     """Usually one line; Anthropic puts several tool results in one user message."""
+    if parts := _parts_of_response(given):
+        lines = [line for part in parts for line in message_lines(part)]
+        about = {"usage": usage_counts(given.get("usage")), "model": lenient(given, "model", str)}
+        return [*lines[:-1], lines[-1] | without_nulls(about)]
     if (common := _in_common_shape(given)) is not None:
         return message_lines(common | {"native": given, "dialect": "openai"})
     blocks = lenient(given, "content", list) or []
@@ -41,12 +45,16 @@ def message_lines(given: JsonObject) -> list[JsonObject]:
     return [without_nulls(line | _native_form(given, blocks))]
 
 
+def _parts_of_response(given: JsonObject) -> list[JsonObject]:
+    """The messages in a whole response of either of OpenAI's APIs."""
+    choice = next(iter(lenient(given, "choices", list) or []), None)
+    items = lenient(given, "output", list) if given.get("object") == "response" else None
+    return [each for each in items or [lenient(choice, "message", dict)] if type(each) is dict]
+
+
 def _in_common_shape(given: JsonObject) -> JsonObject | None:
-    """OpenAI's other shapes as a chat message: a whole response, its items, the older call."""
+    """OpenAI's other shapes as a chat message: the items of a response, and the older call."""
     kind, call_id = given.get("type"), given.get("call_id")
-    if reply := lenient(next(iter(lenient(given, "choices", list) or []), None), "message", dict):
-        about = {key: given[key] for key in ("id", "model", "usage") if key in given}
-        return (_in_common_shape(reply) or reply) | about
     if kind in ("function_call", "custom_tool_call"):
         return {"role": "assistant", "tool_calls": [given | {"id": call_id}]}
     if kind in ("function_call_output", "custom_tool_call_output"):
@@ -56,7 +64,7 @@ def _in_common_shape(given: JsonObject) -> JsonObject | None:
         return {"role": "assistant", "thinking": "\n".join(filter(None, texts))}
     rest = {key: given[key] for key in given if key not in ("function_call", "refusal")}
     if call := lenient(given, "function_call", dict):
-        return rest | {"tool_calls": [call]}
+        return rest | {"tool_calls": [*(lenient(given, "tool_calls", list) or []), call]}
     if refusal := lenient(given, "refusal", str):
         return rest | {"content": given.get("content") or refusal}
     return None

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import zlib
+from collections import Counter
 from collections.abc import Mapping
 from enum import Enum
 
@@ -59,7 +60,8 @@ def _one_level(value: object, enclosing: tuple[int, ...]) -> Json:
     converted = {_key_text(key): member for key, member in fields.items()}
     if len(converted) < len(fields):
         # Such as 1 and "1": neither value may be lost.
-        return {_typed_key(key): member for key, member in fields.items()}
+        uses = Counter(map(_key_text, fields))
+        return {_distinct_key(key, uses): member for key, member in fields.items()}
     return converted
 
 
@@ -80,8 +82,9 @@ def _key_text(key: object) -> str:
     return str(key.value if isinstance(key, Enum) else key)
 
 
-def _typed_key(key: object) -> str:
-    return key if type(key) is str else f"{_key_text(key)} ({type(key).__qualname__})"
+def _distinct_key(key: object, uses: Counter[str]) -> str:
+    text = _key_text(key)
+    return text if type(key) is str or uses[text] == 1 else f"{text} ({type(key).__qualname__})"
 
 
 def _label(value: object, *, discreet: bool) -> JsonObject:

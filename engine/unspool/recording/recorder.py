@@ -16,7 +16,8 @@ from unspool.recording.log_file import LogFile, warn
 from unspool.recording.masking import MASKED, Mask
 from unspool.recording.message_shapes import message_lines, usage_counts
 from unspool.recording.plain import LABEL_KEY
-from unspool.recording.thread_writer import OWN_NAME, ThreadWriter
+from unspool.recording.thread_writer import ThreadWriter
+from unspool.replay.fold import OWN_ACTOR
 from unspool.values.equality import clone, leaves
 from unspool.values.fields import without_nulls
 from unspool.values.types import Json, JsonObject
@@ -98,9 +99,9 @@ class Recorder:
             writer.file.join_thread(writer.thread)
             if torn or frame.trust != "exact":
                 # The agent goes on from exactly this, so the doubt ends here.
-                writer.write("snapshot", OWN_NAME, reason="resumed", state=frame.state)
+                writer.write("snapshot", OWN_ACTOR, reason="resumed", state=frame.state)
             if run.status != "Unknown":
-                writer.write("event", OWN_NAME, event="resumed", status="SessionLoaded")
+                writer.write("event", OWN_ACTOR, event="resumed", status="SessionLoaded")
         return Resumed(recorder, [*recorder._context, *frame.messages], frame.state)
 
     @property
@@ -121,20 +122,24 @@ class Recorder:
     ) -> None:
         """Record a role and its content, or one whole message in OpenAI's or Anthropic's shape."""
         writer = self._writer
-        if isinstance(role, str) and not role.isidentifier() and content == "" and not tool_calls:
+        if isinstance(role, str) and " " in role and content == "":
             warn("message() takes a role and then the text; this one is recorded as the user's")
             role, content = "user", role
         whole = role.to_json() if isinstance(role, Message) else role
         given = writer.plain({"role": role, "content": content} if isinstance(role, str) else whole)
         if type(given) is not dict:
             given = {"role": "custom", "content": given}
-        calls = None if tool_calls is None else list(tool_calls)
-        extras = {"tool_calls": calls, "usage": usage, "is_error": bool(is_error) or None}
-        given |= writer.plain(without_nulls(extras)) | _texts({"tool_call_id": tool_call_id})
+        elif not (isinstance(content, str) and not content):
+            given["content"] = writer.plain(content)
+        if tool_calls is not None:
+            given["tool_calls"] = writer.plain(list(tool_calls))
+        lines = message_lines(given)
+        stated = {"is_error": bool(is_error) or None, "usage": usage_counts(writer.plain(usage))}
+        lines[-1] |= without_nulls(stated | {"cost": _number(cost)})
+        lines[-1] |= _texts({"tool_call_id": tool_call_id})
         with writer.file.lock:
-            for line in message_lines(given):
-                writer.write(line.pop("type"), source, cost=_number(cost), **line)
-                cost = None
+            for line in lines:
+                writer.write(line.pop("type"), source, **line)
 
     def tool_call(self, name: str, arguments: object = None, *, id: str | None = None) -> str:
         """Record a call that the model made. Returns its id, for `tool_result`."""
@@ -159,13 +164,21 @@ class Recorder:
         source: str | None = None,
         tool_call_id: str | None = None,
     ) -> None:
-        """Record RFC 6902 operations on the state."""
-        if isinstance(ops, TrackedPatch):
-            ops, source = ops.ops, source or ops.source
-        # Anything else is recorded as it is, and shows as a patch that fails.
+        """Record RFC 6902 operations on the state, or one `TrackedPatch` or several."""
+        # What is no list of operations is recorded too, and shows as a patch that fails.
         is_one = isinstance(ops, dict | str) or not isinstance(ops, Iterable)
-        listed: list[object] = [ops] if is_one else list(ops)
-        self._writer.write_patch(listed, source, tool_call_id and str(tool_call_id))
+        listed: list[object] = [ops] if is_one else list(ops)  # type: ignore[arg-type]
+        call_id = tool_call_id and str(tool_call_id)
+        if not (listed and isinstance(listed[0], TrackedPatch)):
+            self._writer.write_patch(listed, source, call_id)
+            return
+        for each in listed:
+            if not isinstance(each, TrackedPatch):
+                self._writer.write_patch([each], source, call_id)
+            elif each.dialect == "rfc6902":
+                self._writer.write_patch(each.ops, source or each.source, call_id)
+            else:
+                self._writer.write_effect(each, source or each.source, call_id)
 
     def usage(
         self,
@@ -240,7 +253,7 @@ class Recorder:
         elif error is not None and not isinstance(error, SystemExit):
             ending = {"status": "Cancelled", "text": type(error).__name__}
         if not self._writer.closed:
-            self._writer.write("event", OWN_NAME, event="run ended", **ending)
+            self._writer.write("event", OWN_ACTOR, event="run ended", **ending)
         self.close()
 
     def _restore(self, line: JsonObject) -> Restored:
@@ -248,7 +261,7 @@ class Recorder:
         keys = {key: value for key, value in line.items() if key not in ("type", "source", "time")}
         with writer.file.lock:
             writer.know_state(writer.mask.value(line["state"]))
-            writer.write("restore", OWN_NAME, **keys)
+            writer.write("restore", OWN_ACTOR, **keys)
         self.system_prompt, self.model = line.get("system_prompt"), line.get("model")
         _warn_of_placeholders(line["state"])
         messages = map(Message.from_json, line["messages"])

@@ -5,10 +5,12 @@ import time
 from typing import Any
 
 from unspool.errors import PatchError, UnspoolError
+from unspool.model.patch import TrackedPatch, replay_patches
 from unspool.recording.existing_log import ThreadList, end_of_log
 from unspool.recording.log_file import LogFile, warn
 from unspool.recording.masking import Mask
 from unspool.recording.plain import plain
+from unspool.replay.fold import OWN_ACTOR
 from unspool.values.codec import dumps, loads
 from unspool.values.diff import diff_ops
 from unspool.values.editor import Editor, Frozen
@@ -17,8 +19,6 @@ from unspool.values.fields import without_nulls
 from unspool.values.rfc6902 import apply_patch
 from unspool.values.types import MISSING, Json, JsonObject
 
-# The actor of the lines that the recorder adds by itself.
-OWN_NAME = "unspool"
 _STRICT_JSON = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 # Past this many patches with no call of `state`, remembering them would be a leak.
 _PATCHES_REMEMBERED = 10_000
@@ -45,13 +45,13 @@ class ThreadWriter:
             self.threads.add(self.thread)
             keys = without_nulls({"time": time.time(), **lineage, **settings})
             header = {"unspool": 1, "type": "thread", "id": self.thread, "state": start, **keys}
-            self._send(dumps(header).encode() + b"\n")
+            self._send(dumps(self.mask.line(header)).encode() + b"\n")
         elif not has_other_writer:
             if state is None:
                 self.know_state(MISSING)
             elif not self._ends_with_state(start):
-                self.write("snapshot", OWN_NAME, reason="a new run", state=start, messages=[])
-            self.write("event", OWN_NAME, event="run started", status="SessionLoaded", **settings)
+                self.write("snapshot", OWN_ACTOR, reason="a new run", state=start, messages=[])
+            self.write("event", OWN_ACTOR, event="run started", status="SessionLoaded", **settings)
 
     def know_state(self, state: Json) -> None:
         self._known_state, self._unapplied = state, []
@@ -75,6 +75,16 @@ class ThreadWriter:
                 self.write("snapshot", source, state=new)
             elif ops := diff_ops(old, new):
                 self.write("patch", source, ops=ops, tool_call_id=call_id)
+
+    def write_effect(self, patch: TrackedPatch, source: object, call_id: str | None) -> None:
+        """The log holds RFC 6902 alone, so a patch in another dialect is written as what it did."""
+        with self.file.lock:
+            try:
+                if (old := self._caught_up_state()) is MISSING:
+                    raise PatchError("the state is not known; call state() first", "parse")
+                self.write_state(replay_patches(old, (patch,)), source, call_id)
+            except PatchError as error:
+                warn(f"{self.file.path}: a patch was left out: {error}")
 
     def write_patch(self, ops: list[object], source: object, call_id: str | None) -> None:
         line: JsonObject = {"type": "patch", "thread": self.thread, "time": time.time(), "ops": ops}
@@ -125,4 +135,4 @@ class ThreadWriter:
             self._losses = self.file.losses
             self.know_state(MISSING)
             doubt = {"trust": "uncertain", "reason": "records could not be written and were lost"}
-            self.write("event", OWN_NAME, event="records lost", copied=doubt)
+            self.write("event", OWN_ACTOR, event="records lost", copied=doubt)
