@@ -167,3 +167,28 @@ def test_a_full_disk_at_any_size_leaves_the_old_content_or_the_new(restorable):
         outcomes.add((result.returncode, outcome(restorable, before)))
     assert outcomes == {(2, "old"), (0, "new")}
     assert [path.name for path in restorable.parent.iterdir()] == ["t.json"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells of other writers")
+def test_a_writer_that_comes_during_the_read_back_is_not_cut_off(trip):
+    log = unspool.open(trip)
+    work = plan_restore(log, log.timeline(), 4, Edits()).committing()
+    next(work)
+    with trip.open("a") as late:
+        with pytest.raises(unspool.UnspoolError, match="open for writing"):
+            list(work)
+        late.write(json.dumps(put("/late", 1, thread="trip")) + "\n")
+    assert unspool.open(trip).timeline().at("end").value("/late") == 1
+
+
+def test_a_terminated_restore_leaves_no_copy_behind(trip, tmp_path, monkeypatch):
+    stopping = (
+        "import os, signal, unspool.branching.read_back as back, unspool_tui.__main__ as cli\n"
+        "back.why_nothing_opened = lambda *_: os.kill(os.getpid(), signal.SIGTERM)\n"
+        "cli.main()"
+    )
+    (scratch := tmp_path / "scratch").mkdir()
+    monkeypatch.setenv("TMPDIR", str(scratch))
+    before, arguments = trip.read_bytes(), ["restore", trip, "--at", "4", "--yes"]
+    status = subprocess.run([sys.executable, "-c", stopping, *arguments]).returncode
+    assert (status, list(scratch.iterdir()), trip.read_bytes()) == (143, [], before)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import BinaryIO
 
 from unspool.branching.edits import Edits
 from unspool.branching.fork import origin_at
@@ -144,14 +145,18 @@ def _held_for_writing(path: Path) -> Iterator[bytes]:
                 f"{path}: a recorder is writing it, and its agent takes no requests because it "
                 "does not call sync(); stop the agent first, or fork"
             )
-        if platform.is_open_for_writing(file.fileno()):
-            raise Refusal(
-                f"{path}: another process has it open for writing, and would lose what it writes "
-                "next; stop that first, or fork"
-            )
+        _require_no_writer(path, file)
         if not os.access(path, os.W_OK) or not path.stat().st_mode & 0o222:
             raise Refusal(f"{path}: it is read-only; fork it instead")
         yield file.read()
+
+
+def _require_no_writer(path: Path, file: BinaryIO) -> None:
+    if platform.is_open_for_writing(file.fileno()):
+        raise Refusal(
+            f"{path}: another process has it open for writing, and would lose what it writes "
+            "next; stop that first, or fork"
+        )
 
 
 def _require_unchanged(path: Path, signature: Signature | None) -> None:
@@ -162,8 +167,10 @@ def _require_unchanged(path: Path, signature: Signature | None) -> None:
 def _replace_with_backup(path: Path, old: bytes, new: bytes, signature: Signature | None) -> Path:
     def last_check() -> None:
         _require_unchanged(path, signature)
-        if path.read_bytes() != old:
-            _require_unchanged(path, None)
+        with path.open("rb") as file:
+            if file.read() != old:
+                _require_unchanged(path, None)
+            _require_no_writer(path, file)
 
     backup = backups.save(path, old, replaced_by=new)
     replace_file(path, new, last_check)

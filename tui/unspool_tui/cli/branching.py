@@ -1,5 +1,6 @@
 """Commands that go on from a step: `fork` and `restore`."""
 
+import signal
 import sys
 import time
 from collections.abc import Callable
@@ -11,6 +12,7 @@ import click
 from unspool.errors import BadRecord, Refusal
 from unspool.sources.decoding import decode_whole
 from unspool.sources.open_file import describe_os_error
+from unspool.storage import platform
 from unspool.values.codec import loads
 from unspool.values.fields import without_nulls
 from unspool.values.types import Json
@@ -62,6 +64,12 @@ def _edits(given: dict[str, Any]) -> "Edits":
         given["system_prompt"],
         given["model"],
     )
+
+
+def _tidy_up_if_terminated() -> None:
+    """Or the copy that is being read back would stay in the temporary folder."""
+    for number in filter(None, (signal.SIGTERM, platform.HANG_UP)):
+        signal.signal(number, lambda number, _: sys.exit(128 + number))
 
 
 def _read_ops(file: str) -> list[Json]:
@@ -136,6 +144,7 @@ def fork(
     if given["dry_run"]:
         tell([*plan.drafted.preview(), f"Nothing was written; the fork would be {plan.path}"])
         return 0
+    _tidy_up_if_terminated()
     plan.save()
     _report_fork(plan, as_json=as_json)
     if words is None:
@@ -216,6 +225,7 @@ def _carry_out(plan: "RestorePlan", *, as_json: bool) -> None:
     import shlex
 
     file, step = str(plan.restoration.path), plan.draft.frame.step
+    _tidy_up_if_terminated()
     backup = None if _sent_to_agent(plan) else plan.commit()
     if as_json:
         done = {"path": file, "id": plan.draft.source.id, "step": step}
