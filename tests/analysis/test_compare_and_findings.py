@@ -74,6 +74,15 @@ def test_token_counts_are_no_divergence_but_show_in_the_totals(opened):
     assert comparison.totals()["tokens"]["difference"] == 6
 
 
+def test_an_event_that_costs_something_still_counts_by_its_name(opened):
+    def diverged(*events):
+        runs = (opened({"type": "event", "event": name, "cost": cost}) for name, cost in events)
+        return Comparison(*runs).run().diverged_at()
+
+    assert diverged(("approved", 0.1), ("denied", 0.1)) == (1, 1)
+    assert diverged(("approved", 0), ("approved", 0.1)) is None
+
+
 def test_a_fork_diverges_where_its_model_was_changed(opened):
     origin = opened(say("user", "go"), put("/a", 1))
     fork = unspool.open(plan_fork(origin, ForkRequest(2, edits=Edits(model="big"))).save())

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from unspool.analysis.tracking import Tracker
 from unspool.replay import kinds
+from unspool.replay.fold import OWN_ACTOR
 from unspool.replay.history import History
 from unspool.replay.index import Call, up_to
 from unspool.replay.step import describe
@@ -128,7 +129,7 @@ def cause_of(history: History, step: int) -> Cause | None:
     about = describe(history, step)[1]
     if about.call_id is not None and (linked := _step_of_call(history, about.call_id, step)):
         return Cause(linked, about.inferred is None)
-    if history.kinds[step] not in _WRITING_KINDS or about.actor == "unspool":
+    if history.kinds[step] not in _WRITING_KINDS or about.actor == OWN_ACTOR:
         return None
     earlier = range(step - 1, max(0, step - _STEPS_SEARCHED_FOR_A_CAUSE), -1)
     spoken = [at for at in earlier if history.kinds[at] in _CONVERSATION_KINDS]

@@ -41,6 +41,9 @@ class Reteller:
         history = self._history
         nearest, snapshot = history.nearest_snapshot(number - 1)
         usable = self._revision == history.revision and nearest <= self._at < number
+        if self._revision == history.revision and number <= self._at:
+            # Going up a list: the history keeps snapshots for that.
+            nearest, snapshot = number - 1, history.snapshot_at(number - 1)
         if self._doc is None or not usable:
             self._doc, self._at, self._revision = Doc(snapshot), nearest, history.revision
         doc, self._doc = self._doc, None  # If the replay raises, it is not used again.

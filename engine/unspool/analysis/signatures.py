@@ -10,6 +10,7 @@ from unspool.model.message import Message
 from unspool.replay import kinds
 from unspool.replay.doc import TextAppended
 from unspool.replay.effects import Effects, effects_of
+from unspool.replay.fold import OWN_ACTOR
 from unspool.replay.history import History
 from unspool.replay.index import facts_at
 from unspool.replay.step import describe
@@ -17,8 +18,6 @@ from unspool.values.codec import parse_embedded, scalar_text
 from unspool.values.diff import Change
 from unspool.values.types import MISSING, Json, Key, KeyPath
 
-# The actor of the events that unspool's own recorder and forks add.
-BOOKKEEPER = "unspool"
 _TIME = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[+-]\d\d:\d\d)?"
 _ID = (
     r"(?<![0-9a-z])(?:[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{32})(?![0-9a-z])"
@@ -36,6 +35,9 @@ _TIME_KEY = re.compile(
 _MEASURED_KEY = re.compile(r"^(?:event_count|(?:duration|elapsed|latency)_?[mM]s|elapsed|latency)$")
 _EARLIEST_CLOCK = 1e9
 _SPENDING = {"total_usage", "prompt_tokens", "cost"}
+_SPENDING_WORDS = re.compile(r"usage\b|tokens\b|\$\d")
+_FIGURE = re.compile(r"\d[\d,.]*")
+_OUTCOME = ("status", "last_finish")
 _SETTINGS = ("system_prompt", "model")
 
 
@@ -105,16 +107,18 @@ def _sign(history: History, effects: Effects, call_ids: Container[str]) -> Signe
         shape = (tuple(path for path, _ in writes), tuple(each[0] for each in said))
         return Signed(step, step, hash((tuple(writes), tuple(said), failed)), hash(shape))
     about = describe(history, step)[1]
-    if kind == kinds.EVENT and about.actor == BOOKKEEPER:
-        settings = tuple(effects.run.get(name) for name in _SETTINGS)
-        return Signed(step, step, hash(settings), kind) if any(settings) else None
+    if kind == kinds.EVENT and about.actor == OWN_ACTOR:
+        settings = tuple((name, effects.run[name]) for name in _SETTINGS if name in effects.run)
+        return Signed(step, step, hash(settings), kind) if settings else None
     if kind == kinds.MARKER:
         return None
     # No two runs spend alike, and the totals say by how much.
-    if not _SPENDING.isdisjoint(effects.run) and not failed:
-        if "status" not in effects.run:
-            return None
-        about.summary = effects.run["status"]
+    is_a_count = kind == kinds.EVENT and _SPENDING_WORDS.match(about.summary) and not failed
+    outcome = [scalar_text(effects.run[name]) for name in _OUTCOME if name in effects.run]
+    if is_a_count:
+        return Signed(step, step, hash(tuple(outcome)), kind) if outcome else None
+    if not _SPENDING.isdisjoint(effects.run):
+        about.summary = _FIGURE.sub("", about.summary)
     # A write that changed nothing, or only a clock, says no more than its kind.
     words = "" if kind in (kinds.PATCH, kinds.SNAPSHOT) else about.summary
     words = _DURATION.sub("", _TIME_OR_ID.sub("", words))
