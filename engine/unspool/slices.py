@@ -1,4 +1,4 @@
-"""Long work that stops every millisecond or so, so that a screen can show it and take keys."""
+"""Long work that stops now and then, so that a screen can show it and take keys."""
 
 from collections.abc import Generator
 from typing import TypeAlias, TypeVar

@@ -78,7 +78,8 @@ async def test_the_whole_state_in_an_editor_and_a_cut_before_the_step(trip, monk
 
 
 async def test_a_fork_keeps_the_watches_and_the_command_and_shows_why_its_agent_failed(trip):
-    launch = Launch([trip], at="5", agent_command=f"{sys.executable} -c 'exit(\"no key\")' {{}}")
+    failing = shlex.join([sys.executable, "-c", "exit('no key')"])
+    launch = Launch([trip], at="5", agent_command=f"{failing} {{}}")
     async with debugger(launch=launch) as user:
         await user.press("3", "w", "f")
         await choose(user, "Then run")
@@ -89,6 +90,13 @@ async def test_a_fork_keeps_the_watches_and_the_command_and_shows_why_its_agent_
         assert user.app.debugger.session.cursor.notes.watches == ["/budget"]
         await user.press("f")
         assert user.app.screen._command.endswith("{} {}")
+
+
+async def test_an_agent_that_cannot_start_is_reported_beside_the_saved_fork(trip):
+    async with debugger(launch=Launch([trip], agent_command="no-such-agent {}")) as user:
+        await user.press("f", "ctrl+s")
+        await user.sees("The fork is saved, but no-such-agent: cannot be started")
+    assert len(forks_of(trip)) == 1
 
 
 async def test_an_unanswered_call_is_named_with_a_choice(trip):
@@ -113,7 +121,7 @@ async def test_a_side_chat_about_selected_text(trip):
     async with debugger(trip) as user:
         await user.press("4", "]", "s", "enter")
         await user.sees("side@14")
-        assert "user context" in user.pane("detail")
+        await user.until(lambda: "user context" in user.pane("detail"))
     assert forks_of(trip)[0].origin.selection == {"text": "Three nights at Ribeira leave 540."}
 
 
@@ -177,6 +185,7 @@ async def test_a_long_fork_shows_progress_and_can_be_called_off_with_its_edits_k
         with user.on_a_slow_machine():
             await user.pilot.press("ctrl+s")
             await user.sees("Writing the fork 0%   Esc cancels")
+            await user.pilot.press("ctrl+p")
             await user.press("escape")
         await user.sees("nothing was written")
         assert forks_of(long_run) == []

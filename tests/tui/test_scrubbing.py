@@ -1,3 +1,6 @@
+import os
+import shutil
+
 import pytest
 
 from piloting import debugger
@@ -17,8 +20,10 @@ def test_every_action_has_one_handler_and_every_key_one_action():
 
 
 @pytest.mark.parametrize("size", [(80, 24), (140, 40)])
-async def test_all_four_panes_show_the_step_under_the_cursor(size):
-    async with debugger(TRIP, size=size, at="5") as user:
+async def test_all_four_panes_show_the_step_under_the_cursor(size, tmp_path):
+    # A file that was checked out a moment ago would be marked as live.
+    os.utime(path := shutil.copy(TRIP, tmp_path), (0, 0))
+    async with debugger(path, size=size, at="5") as user:
         await user.is_at(5)
         assert "└ · trains" in user.pane("threads")
         assert "± " in user.selected("timeline") and "hotels" in user.selected("timeline")

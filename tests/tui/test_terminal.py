@@ -112,10 +112,20 @@ def test_escapes_in_a_log_never_reach_the_terminal(tmp_path):
         ]
 
 
+# However fast the machine, half of the file is still to be read.
+NEVER_DONE_READING = """
+from unspool.opening.loader import Loader
+from unspool_tui.__main__ import main
+work = Loader.work
+Loader.work = lambda self: 0.5 < (self.progress() or 0) or work(self)
+main()
+"""
+
+
 def test_a_large_file_shows_progress_and_takes_keys_while_it_is_read(tmp_path):
     path = tmp_path / "big.jsonl"
     path.write_text(as_lines([header()]) + as_lines([put("/n", 1)]) * 600_000)
-    with Terminal([*UNSPOOL, path]) as terminal:
+    with Terminal([sys.executable, "-c", NEVER_DONE_READING, path]) as terminal:
         terminal.expect(r"reading \d+%")
         terminal.send("\x1b[H")
         terminal.expect(r"step 0/[\d,]+ .*reading \d+%")

@@ -61,6 +61,11 @@ class UnspoolApp(App[int], inherit_bindings=False):
             self.set_timer(0.5, lambda: _remember(launch))
         return self.debugger
 
+    def action_command_palette(self) -> None:
+        # Its actions are the main screen's, and a dialog under it could not close.
+        if self.screen is self.debugger:
+            super().action_command_palette()
+
     def fail(self, cause: str) -> None:
         self.failure = cause
         self.exit(2)
@@ -78,8 +83,14 @@ class UnspoolApp(App[int], inherit_bindings=False):
 
     def _leave_at_once(self, number: int, _: object) -> None:
         """The terminal is gone, and Textual would wait for ever to write its goodbye to it."""
-        for child in self.debugger.session.children if self.debugger else ():
-            child.stop()
+        if self.debugger is not None:
+            try:
+                self.debugger.session.jobs.cancel_awaited()
+            except ValueError:  # The signal came within a slice, which must end first.
+                asyncio.get_running_loop().call_soon_threadsafe(self._leave_at_once, number, None)
+                return
+            for child in self.debugger.session.children:
+                child.stop()
         os._exit(128 + number)
 
     def _fatal_error(self) -> None:

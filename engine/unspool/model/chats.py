@@ -24,6 +24,8 @@ class ChatSource:
 
     def __post_init__(self) -> None:
         # Turns without ids are numbered, and a selection may be just its text.
+        if type(self.turn_id) not in (str, int):
+            raise BadRecord("a source's turn id must be a string")
         object.__setattr__(self, "turn_id", str(self.turn_id))
         if isinstance(self.selection, str):
             object.__setattr__(self, "selection", {"text": self.selection})

@@ -78,7 +78,7 @@ class Follower:
             written_at = (self.loader.signatures.get(path) or (0, 0, 0))[2] / 1e9
             grew_at = written_at if first_sight or feed.size > feed.bytes_read else time.time()
             self._grew_at[timeline] = (steps, grew_at)
-        return time.time() - grew_at < _LIVE_SECONDS
+        return abs(time.time() - grew_at) < _LIVE_SECONDS
 
     def is_gone(self, timeline: Timeline) -> bool:
         """Whether the thread's file has been deleted, or renamed with no successor."""

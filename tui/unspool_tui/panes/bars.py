@@ -12,7 +12,7 @@ from unspool.opening.log import shown_path
 from unspool.values.preview import counted, one_line
 from unspool.values.times import duration_text, to_unix
 from unspool_tui.actions import ACTIONS, key_label
-from unspool_tui.drawing.lines import Line, Span, fit, spread, width_of, wrap
+from unspool_tui.drawing.lines import Line, Span, clipped_start, fit, spread, width_of, wrap
 from unspool_tui.panes.canvas import Canvas, Painted
 from unspool_tui.panes.threads import thread_label
 from unspool_tui.session.cursor import Cursor
@@ -36,7 +36,8 @@ class HeaderBar(_SessionBar):
         session, cursor = self.session, self.session.cursor
         if cursor is None:
             waiting = " · reading" if session.loader.busy else " · waiting for a first record"
-            return [([(f" {session.log.name}", "strong"), (waiting, "dim")], "bar")]
+            name = clipped_start(session.log.name, max(8, width - len(waiting) - 1))
+            return [([(f" {name}", "strong"), (waiting, "dim")], "bar")]
         facts = self._facts(cursor)
         right = self._liveness(cursor)
         # The facts go, last first, before the thread's name is cut to nothing.

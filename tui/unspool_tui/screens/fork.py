@@ -111,11 +111,7 @@ class ForkDialog(EditForm):
         session.say(f"Saved {plan.path}  ·  = compares it with its origin", "good")
         if words is not None:
             session.agent_command = self._command
-            session.start(launch.arguments_for(words, plan.path))
-            session.say(
-                f"{Path(words[0]).name} is running on the fork.  = compares it with its origin",
-                "good",
-            )
+            session.start_on_fork(launch.arguments_for(words, plan.path))
         elif self._request.to != DEFAULT_FORMAT:
             self.app.push_screen(_how_to_resume(plan))
 

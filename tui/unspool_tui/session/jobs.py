@@ -38,9 +38,10 @@ class Jobs:
         self._wake()
 
     def cancel(self, key: Hashable) -> None:
-        job = self._jobs.pop(key, None)
+        job = self._jobs.get(key)
         if job is not None and isinstance(job.work, Generator):
             job.work.close()  # It may hold a lock or a temporary file.
+        self._jobs.pop(key, None)
 
     def cancel_awaited(self) -> bool:
         keys = [key for key, job in self._jobs.items() if job.label]
@@ -57,12 +58,18 @@ class Jobs:
     def work(self) -> bool:
         """Advance one job a little. Returns whether one has just finished."""
         key = next((key for key, job in self._jobs.items() if job.label), next(iter(self._jobs)))
-        job = self._jobs.pop(key)
+        # To the back, so that jobs take turns.
+        job = self._jobs[key] = self._jobs.pop(key)
         try:
             if next(job.work, StopIteration) is not StopIteration:
-                self._jobs.setdefault(key, job)
                 return False
+            self._forget(key, job)
             job.done()
         except UnspoolError as error:
+            self._forget(key, job)
             self._failed(str(error))
         return True
+
+    def _forget(self, key: Hashable, job: Job) -> None:
+        if self._jobs.get(key) is job:
+            del self._jobs[key]

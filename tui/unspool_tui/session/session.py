@@ -112,6 +112,15 @@ class Session:
         """Run a process until it ends or the debugger does."""
         self.children.append(Child(command))
 
+    def start_on_fork(self, command: list[str]) -> None:
+        try:
+            self.start(command)
+        except UnspoolError as error:
+            self.fail(f"The fork is saved, but {error}")
+        else:
+            name = self.children[-1].name
+            self.say(f"{name} is running on the fork.  = compares it with its origin", "good")
+
     def note_own_write(self, file: Path, *, undoes_restore: bool = False) -> None:
         """A file that the debugger has just written is not live for that reason."""
         self._own_writes[file] = signature_of(file)
