@@ -1,5 +1,6 @@
 """Other ways to the same answers, on the same data, in CPU time."""
 
+import gc
 import json
 import os
 import shutil
@@ -93,6 +94,10 @@ def _against_langgraph(path, name, with_messages):
         graph.invoke({"n": 0}, config)
     theirs, states = timed(lambda: list(graph.get_state_history(config)))
     connection.close()
+    expected = (len(states), states[0].values["n"])
+    # Or a collection that walks LangGraph's results may fall into our time.
+    del states
+    gc.collect()
     ours, state = timed(lambda: unspool.open(path).timeline().at("end").state)
-    assert (len(states), state["n"]) == (CHECKPOINTS, states[0].values["n"])
+    assert (CHECKPOINTS, state["n"]) == expected
     compared(f"`get_state_history`, {CHECKPOINTS:,} checkpoints, {name}", theirs, ours)

@@ -37,6 +37,9 @@ _WORK_SLICE_SECONDS = 0.003
 _SECONDS_BETWEEN_PAINTS = 0.25
 _SECONDS_BETWEEN_PAINTS_WHILE_LIVE = 0.08
 _AGENT_POLL_SECONDS = 0.02
+# Polling is most of what an idle debugger costs, and a file event wakes it at once anyway.
+_SECONDS_UNTIL_QUIET = 2
+_QUIET_POLL_SECONDS = 0.8
 # An event loop that comes back this quickly, a few times running, has nothing else to do.
 _IDLE_TURN_SECONDS = 30e-6
 _WORK_WITHOUT_A_THREAD = ("help", "palette", "theme", "quit", "back")
@@ -261,10 +264,12 @@ class DebuggerScreen(Screen[None], inherit_bindings=False):
     def _rest_seconds(self) -> float:
         if (self._shown, self._tallied) != (self._what_is_shown(), self._tallies()):
             return max(0.001, self._painted_at + self._seconds_between_paints() - time.monotonic())
-        links = (guard.link for guard in self.session.guards.values())
-        return (
-            _AGENT_POLL_SECONDS if not all(link.request_taken for link in links) else POLL_SECONDS
-        )
+        links = [guard.link for guard in self.session.guards.values()]
+        if not all(link.request_taken for link in links):
+            return _AGENT_POLL_SECONDS
+        has_agent = any(link.state in ("running", "paused") for link in links)
+        is_quiet = time.monotonic() - self._painted_at > _SECONDS_UNTIL_QUIET and not has_agent
+        return _QUIET_POLL_SECONDS if is_quiet else POLL_SECONDS
 
 
 async def _until_idle() -> None:
