@@ -153,7 +153,7 @@ def run(folder, steps, seed):
             for _ in range(3)
         ]
         idle, late = (statistics.median(column) for column in zip(*pairs, strict=True))
-        backlog = held_key(terminal)
+        backlog = statistics.median(held_key(terminal) for _ in range(5))
         appended, watched = append_to_paint(terminal, path, steps, seed)
         resting = idle_share(terminal)
         code = (
