@@ -39,14 +39,12 @@ class Reteller:
 
     def _doc_before(self, number: int) -> Doc:
         history = self._history
-        nearest, snapshot = history.nearest_snapshot(number - 1)
-        usable = self._revision == history.revision and nearest <= self._at < number
-        if self._revision == history.revision and number <= self._at:
-            # Going up a list: the history keeps snapshots for that.
-            nearest, snapshot = number - 1, history.snapshot_at(number - 1)
-        if self._doc is None or not usable:
-            self._doc, self._at, self._revision = Doc(snapshot), nearest, history.revision
-        doc, self._doc = self._doc, None  # If the replay raises, it is not used again.
-        history.replay(doc, self._at, number - 1)
+        # Taken out while it is replayed, so that one whose replay raises is not used again.
+        doc, self._doc = self._doc, None
+        nearest = history.nearest_snapshot(number - 1)[0]
+        if doc is not None and self._revision == history.revision and nearest <= self._at < number:
+            history.replay(doc, self._at, number - 1)
+        else:
+            doc, self._revision = Doc(history.snapshot_at(number - 1)), history.revision
         self._doc = doc
         return doc

@@ -66,9 +66,8 @@ class StateView(ThreadView):
         right = self._author(shown.path, width) if self.shows_authors and not shown.is_gone else []
         line = self._name(shown, change, width)
         room = width - width_of(line) - width_of(right)
-        is_leaf = type(shown.value) not in (dict, list)
-        least = min(_CELLS_KEPT_FOR_A_VALUE, len(preview(shown.value, 40))) if is_leaf else 0
-        if room < least:
+        if room < _CELLS_KEPT_FOR_A_VALUE and type(shown.value) not in (dict, list):
+            least = min(_CELLS_KEPT_FOR_A_VALUE, len(preview(shown.value, 40)))
             key, role = line[-1]
             line[-1] = (clipped_middle(key, max(8, len(key) + room - least)), role)
             room = width - width_of(line) - width_of(right)
