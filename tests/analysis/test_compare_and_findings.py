@@ -4,7 +4,7 @@ import uuid
 import pytest
 
 import unspool
-from support import append_lines, call, header, put, say, write_lines
+from support import FIXTURES, append_lines, call, header, put, say, write_lines
 from unspool.analysis.alignment import matching_pairs
 from unspool.analysis.blame import cause_of
 from unspool.analysis.compare import Comparison
@@ -80,7 +80,16 @@ def test_an_event_that_costs_something_still_counts_by_its_name(opened):
         return Comparison(*runs).run().diverged_at()
 
     assert diverged(("approved", 0.1), ("denied", 0.1)) == (1, 1)
+    assert diverged(("usage limit hit", 0), ("tokens refreshed", 0)) == (1, 1)
     assert diverged(("approved", 0), ("approved", 0.1)) is None
+
+
+@pytest.mark.parametrize("name", ["codex", "claude-code"])
+def test_count_rows_stay_count_rows_in_a_copy(name):
+    origin = next(iter(unspool.open(FIXTURES / name).timelines.values()))
+    fork = unspool.open(plan_fork(origin, ForkRequest()).save()).timeline()
+    comparison = Comparison(origin, fork).run()
+    assert comparison.diverged_at() is None and len(comparison.rows) <= origin.last_step
 
 
 def test_a_fork_diverges_where_its_model_was_changed(opened):

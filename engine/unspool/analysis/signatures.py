@@ -10,11 +10,11 @@ from unspool.model.message import Message
 from unspool.replay import kinds
 from unspool.replay.doc import TextAppended
 from unspool.replay.effects import Effects, effects_of
-from unspool.replay.fold import OWN_ACTOR
+from unspool.replay.fold import OWN_ACTOR, Description
 from unspool.replay.history import History
 from unspool.replay.index import facts_at
 from unspool.replay.step import describe
-from unspool.values.codec import parse_embedded, scalar_text
+from unspool.values.codec import dumps, parse_embedded, scalar_text
 from unspool.values.diff import Change
 from unspool.values.types import MISSING, Json, Key, KeyPath
 
@@ -35,7 +35,6 @@ _TIME_KEY = re.compile(
 _MEASURED_KEY = re.compile(r"^(?:event_count|(?:duration|elapsed|latency)_?[mM]s|elapsed|latency)$")
 _EARLIEST_CLOCK = 1e9
 _SPENDING = {"total_usage", "prompt_tokens", "cost"}
-_SPENDING_WORDS = re.compile(r"usage\b|tokens\b|\$\d")
 _FIGURE = re.compile(r"\d[\d,.]*")
 _OUTCOME = ("status", "last_finish")
 _SETTINGS = ("system_prompt", "model")
@@ -106,22 +105,26 @@ def _sign(history: History, effects: Effects, call_ids: Container[str]) -> Signe
     if writes or said:
         shape = (tuple(path for path, _ in writes), tuple(each[0] for each in said))
         return Signed(step, step, hash((tuple(writes), tuple(said), failed)), hash(shape))
-    about = describe(history, step)[1]
-    if kind == kinds.EVENT and about.actor == OWN_ACTOR:
-        settings = tuple((name, effects.run[name]) for name in _SETTINGS if name in effects.run)
-        return Signed(step, step, hash(settings), kind) if settings else None
+    return _sign_by_words(effects, kind, describe(history, step)[1], failed=failed)
+
+
+def _sign_by_words(
+    effects: Effects, kind: int, about: Description, *, failed: bool
+) -> Signed | None:
+    """For a step that changed neither the state nor the messages. None if it does not count."""
+    step = effects.step
     if kind == kinds.MARKER:
         return None
-    # No two runs spend alike, and the totals say by how much.
-    is_a_count = kind == kinds.EVENT and _SPENDING_WORDS.match(about.summary) and not failed
-    outcome = [scalar_text(effects.run[name]) for name in _OUTCOME if name in effects.run]
-    if is_a_count:
-        return Signed(step, step, hash(tuple(outcome)), kind) if outcome else None
-    if not _SPENDING.isdisjoint(effects.run):
-        about.summary = _FIGURE.sub("", about.summary)
+    is_ours = kind == kinds.EVENT and about.actor == OWN_ACTOR
+    if is_ours or (about.only_counts and not failed):
+        telling = _SETTINGS if is_ours else _OUTCOME
+        changed = {name: effects.run[name] for name in telling if name in effects.run}
+        return Signed(step, step, hash(dumps(changed)), kind) if changed else None
     # A write that changed nothing, or only a clock, says no more than its kind.
     words = "" if kind in (kinds.PATCH, kinds.SNAPSHOT) else about.summary
     words = _DURATION.sub("", _TIME_OR_ID.sub("", words))
+    if not _SPENDING.isdisjoint(effects.run):
+        words = _FIGURE.sub("", words)
     return Signed(step, step, hash((kinds.NAMES[kind], words)), hash(kinds.NAMES[kind]))
 
 

@@ -55,6 +55,8 @@ class Description:
     details: JsonObject = field(default_factory=dict)
     # The end of the summary, if it sets a whole object or array: that hides what changed.
     overwrite: str | None = None
+    # The step tells of tokens or cost, and of nothing else. No two runs spend alike.
+    only_counts: bool = False
 
 
 class Interruption(NamedTuple):

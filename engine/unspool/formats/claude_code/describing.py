@@ -188,4 +188,5 @@ def _gist(data: JsonObject) -> str:
 def _cost(line: JsonObject) -> Description:
     summary = f"${line['totalCostUSD']:.4f} so far, sub-agents and compaction included"
     usage = lenient(line, "modelUsage", dict)
-    return Description(summary, actor="system", details={"by model": usage} if usage else {})
+    details = {"by model": usage} if usage else {}
+    return Description(summary, actor="system", details=details, only_counts=True)

@@ -59,7 +59,7 @@ def _by_type(line: Line, note: Note) -> Description:
     if (usage := usage_in(line)) is not None:
         tokens = tokens_summary((usage.get(key), label) for key, label in _USAGE_LABELS.items())
         aside = " (inherited)" if note.inherited else " (not counted)" if note.superseded else ""
-        return Description(f"tokens: {tokens}{aside}")
+        return Description(f"tokens: {tokens}{aside}", only_counts=True)
     match line.type:
         case "response_item":
             return _item(line, note)

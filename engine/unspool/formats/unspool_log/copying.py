@@ -84,6 +84,7 @@ def _copied_line(history: History, effects: Effects) -> JsonObject:
         "kind": "failed_patch" if kind == kinds.FAILED_PATCH else kinds.NAMES[kind],
         "summary": about.summary,
         "inferred": about.inferred,
+        "only_counts": about.only_counts or None,
         "tools": list(about.tools) or None,
     }
     line = without_nulls({"time": about.time, "source": about.actor})

@@ -20,6 +20,7 @@ def describe_line(line: JsonObject) -> Description:
         if summary := lenient(facts, "summary", str):
             about.summary, about.overwrite = summary, None
         about.inferred = lenient(facts, "inferred", str)
+        about.only_counts |= facts.get("only_counts") is True
         named = [tool for tool in lenient(facts, "tools", list) or [] if type(tool) is str]
         about.tools = named or about.tools
     return about
@@ -61,7 +62,10 @@ def _event(line: JsonObject) -> Description:
     texts = [lenient(line, key, str) for key in ("event", "error", "text", "model", "status")]
     parts = [*texts, *(f"{preview(count)} {side}" for count, side in counts if count is not None)]
     summary = " · ".join(one_line(part) for part in parts if part)
-    return Description(summary or "event", content=[text for text in texts if text])
+    only_counts = line.get("event") == "usage" and not line.get("text")
+    return Description(
+        summary or "event", content=list(filter(None, texts)), only_counts=only_counts
+    )
 
 
 def _copied_step(line: JsonObject) -> Description:
