@@ -12,6 +12,7 @@ from unspool_tui.launch import Launch
 class User:
     def __init__(self, app, pilot):
         self.app, self.pilot = app, pilot
+        self._stalled_jobs = []
 
     @property
     def lines(self):
@@ -33,31 +34,50 @@ class User:
         return next(line for line in self.pane(name).split("\n") if "▌" in line or "▏" in line)
 
     async def press(self, *keys):
-        await self.pilot.press(*keys)
-        await self.until(lambda: not (self.app.debugger and self.app.debugger.session.jobs))
+        for key in keys:
+            await self.pilot.press(key)
+            await self.waits()
 
     async def answer(self, key, text):
         """Open a prompt with `key`, type `text` and press Enter."""
         await self.press(key, *text, "enter")
 
     async def until(self, condition):
+        """Only a finished screen counts, so a test may then assert on any other part of it."""
         deadline = time.monotonic() + PATIENCE_SECONDS
-        await self.pilot.pause()
-        while not condition():
+        await self.pilot.pause(0)
+        while not (self._has_caught_up() and self._is_painted() and condition()):
             assert time.monotonic() < deadline, f"the screen stayed as:\n{self.screen}"
-            await self.pilot.pause(0.01)
+            await self.pilot.pause(0.002)
+
+    def _has_caught_up(self):
+        if (screen := self.app.debugger) is None:
+            return True
+        session = screen.session
+        is_idle = session.first_read_done and not (session.busy or screen._woken.is_set())
+        return (is_idle or session.jobs.awaited in self._stalled_jobs) and not screen.paint_is_due
+
+    def _is_painted(self):
+        """Textual passes a new size along several queues, and a pane can be read in between."""
+        screen = self.app.screen
+        widgets = screen.walk_children(with_self=True)
+        return not (
+            screen._dirty_widgets
+            or any(each.message_queue_size for each in (self.app, *widgets))
+            or any(each._layout_required or not each.is_mounted for each in widgets)
+        )
 
     @contextlib.contextmanager
     def on_a_slow_machine(self):
         """Long work stalls after its first slice, so a test never races it to its end."""
         jobs = self.app.debugger.session.jobs
-        work, started = jobs.work, []
+        work = jobs.work
 
         def stalling():
-            if jobs.awaited in started:
+            if jobs.awaited in self._stalled_jobs:
                 return False
             if jobs.awaited:
-                started.append(jobs.awaited)
+                self._stalled_jobs.append(jobs.awaited)
             return work()
 
         jobs.work = stalling
@@ -65,6 +85,10 @@ class User:
             yield
         finally:
             del jobs.work
+            self._stalled_jobs.clear()
+
+    async def waits(self):
+        await self.until(lambda: True)
 
     async def sees(self, text):
         await self.until(lambda: text in self.screen)
@@ -78,5 +102,5 @@ async def debugger(*paths, size=(140, 40), launch=None, **options):
     app = UnspoolApp(launch or Launch([Path(path) for path in paths], **options))
     async with app.run_test(size=size) as pilot:
         user = User(app, pilot)
-        await user.until(lambda: not app.debugger or app.debugger.session.first_read_done)
+        await user.waits()
         yield user

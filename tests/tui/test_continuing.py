@@ -183,9 +183,9 @@ async def test_a_long_fork_shows_progress_and_can_be_called_off_with_its_edits_k
         await choose(user, "Add a message")
         await user.answer("enter", "again")
         with user.on_a_slow_machine():
-            await user.pilot.press("ctrl+s")
+            await user.press("ctrl+s")
             await user.sees("Writing the fork 0%   Esc cancels")
-            await user.pilot.press("ctrl+p")
+            await user.press("ctrl+p")
             await user.press("escape")
         await user.sees("nothing was written")
         assert forks_of(long_run) == []
@@ -200,11 +200,11 @@ async def test_a_long_restore_can_be_called_off_and_refuses_a_file_that_grew(lon
     async with debugger(long_run, at="10") as user:
         await user.press("r")
         with user.on_a_slow_machine():
-            await user.pilot.press("ctrl+s")
+            await user.press("ctrl+s")
             await user.sees("Restoring 0%")
             await user.press("escape")
             assert long_run.read_bytes() == before
-            await user.pilot.press("ctrl+s")
+            await user.press("ctrl+s")
             await user.sees("Restoring 0%")
             append_lines(long_run, [put("/n", "late")])
         await user.until(lambda: "changed after it was read" in user.app.screen.message[0])

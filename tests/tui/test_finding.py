@@ -64,7 +64,7 @@ async def test_a_long_search_shows_progress_and_escape_cancels_it(tmp_path):
     path = write_lines(tmp_path / "t.jsonl", [header(), *[say("user", "x")] * 10_000])
     async with debugger(path) as user:
         with user.on_a_slow_machine():
-            await user.pilot.press("/", *"actor:z", "enter")
+            await user.press("/", *"actor:z", "enter")
             await user.sees("Esc cancels")
             await user.press("escape")
         await user.sees("Cancelled.")

@@ -32,7 +32,7 @@ async def test_random_keys_at_random_sizes_while_a_log_grows(name, tmp_path, mon
             append_lines(growing, [chance.choice(GROWTH)])
             in_dialog = user.app.screen is not user.app.debugger
             leaving = in_dialog and chance.random() < 0.3
-            await user.pilot.press(chance.choice(["escape", "enter"] if leaving else KEYS))
+            await user.press(chance.choice(["escape", "enter"] if leaving else KEYS))
             assert "\x1b" not in user.screen
         while user.app.screen is not user.app.debugger:
             await user.press("escape")

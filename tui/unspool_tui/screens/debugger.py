@@ -184,6 +184,10 @@ class DebuggerScreen(Screen[None], inherit_bindings=False):
                 if isinstance(widget, Box):
                     widget.left_edge = "" if not area.x else "┬│" if area.y == 1 else "├│"
 
+    @property
+    def paint_is_due(self) -> bool:
+        return (self._shown, self._tallied) != (self._what_is_shown(), self._tallies())
+
     def _what_is_shown(self) -> tuple[object, ...]:
         """Differs whenever the panes must be drawn again."""
         session, cursor = self.session, self.session.cursor
@@ -262,7 +266,7 @@ class DebuggerScreen(Screen[None], inherit_bindings=False):
         return _SECONDS_BETWEEN_PAINTS_WHILE_LIVE if riding_the_end else _SECONDS_BETWEEN_PAINTS
 
     def _rest_seconds(self) -> float:
-        if (self._shown, self._tallied) != (self._what_is_shown(), self._tallies()):
+        if self.paint_is_due:
             return max(0.001, self._painted_at + self._seconds_between_paints() - time.monotonic())
         links = [guard.link for guard in self.session.guards.values()]
         if not all(link.request_taken for link in links):
