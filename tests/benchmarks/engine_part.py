@@ -29,7 +29,8 @@ from unspool.analysis.query import parse_query
 from unspool.analysis.search import Search
 from unspool.branching.edits import Edits
 from unspool.branching.fork import ForkRequest, plan_fork
-from unspool.opening.loader import Loader, collector_paused
+from unspool.opening.loader import Loader
+from unspool.opening.reading import collector_paused
 
 
 def index_beside_floor(path):

@@ -66,7 +66,7 @@ def test_a_thousand_transcripts_are_listed_and_read_only_when_needed(tmp_path):
     log = unspool.open(tmp_path)
 
     def read():
-        return sum(feed.bytes_read > 0 for _, feed in log.loader.feeds.values())
+        return sum(feed.bytes_read > 0 for _, feed in log.loader.reading.feeds.values())
 
     assert (sorted(log.timelines), read()) == (ids, 64)
     assert log.timeline(ids[-1]).at("end").messages[0].content == f"task of {ids[-1]}"

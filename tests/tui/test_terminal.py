@@ -117,7 +117,7 @@ NEVER_DONE_READING = """
 from unspool.opening.loader import Loader
 from unspool_tui.__main__ import main
 work = Loader.work
-Loader.work = lambda self: 0.5 < (self.progress() or 0) or work(self)
+Loader.work = lambda self: 0.5 < (self.reading.progress() or 0) or work(self)
 main()
 """
 

@@ -89,8 +89,7 @@ class UnspoolApp(App[int], inherit_bindings=False):
             except ValueError:  # The signal came within a slice, which must end first.
                 asyncio.get_running_loop().call_soon_threadsafe(self._leave_at_once, number, None)
                 return
-            for child in self.debugger.session.children:
-                child.stop()
+            self.debugger.session.agents.stop()
         os._exit(128 + number)
 
     def _fatal_error(self) -> None:

@@ -49,7 +49,7 @@ def _end_of(path: Path, format_name: str, thread_id: str | None) -> Sliced[Snaps
         log.loader.add(path)
         done = 0.0
         while log.loader.work():
-            yield (done := log.loader.progress() or done)
+            yield (done := log.loader.reading.progress() or done)
         if cause := why_nothing_opened(log.loader, path):
             raise SourceError(cause)
         timeline = log.timeline(thread_id if thread_id in log.timelines else None)

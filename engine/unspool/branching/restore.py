@@ -92,7 +92,11 @@ def plan_restore(log: Log, timeline: Timeline, at: int | str, edits: Edits) -> R
     for call in pending_calls(messages):
         notes.append(f"Tool call {call.id} ({call.name}) is left unanswered.")
     path, loader = restoration.path, log.loader
-    signature = None if path is None or loader.is_reading(source) else loader.signatures.get(path)
+    signature = (
+        None
+        if path is None or loader.reading.is_behind_on(source)
+        else loader.reading.signatures.get(path)
+    )
     # What comes of an action is the host's to decide, and the notes say what that will be.
     preview = [] if path is None else differences(source.at("end"), draft) or [_NO_DIFFERENCE]
     return RestorePlan(draft, restoration, preview, notes, signature)

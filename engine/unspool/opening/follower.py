@@ -44,7 +44,7 @@ class Follower:
         if now - self._polled_at < POLL_SECONDS * 0.9 and not thorough:
             return
         self._polled_at = now
-        pause = len(loader.signatures) * _SECONDS_PER_FILE_SEARCHED
+        pause = len(loader.reading.signatures) * _SECONDS_PER_FILE_SEARCHED
         search = thorough or now - self._searched_at >= pause
         self._searched_at = now if search else self._searched_at
         for root in list(loader.roots):
@@ -64,9 +64,9 @@ class Follower:
     def is_live(self, timeline: Timeline) -> bool:
         """Whether the thread's pipe is open, or its file was written a moment ago."""
         path = Path(timeline.file)
-        if timeline.retired or path not in self.loader.feeds:
+        if timeline.retired or path not in self.loader.reading.feeds:
             return False
-        feed = self.loader.feeds[path][1]
+        feed = self.loader.reading.feeds[path][1]
         if isinstance(feed, PipeFeed):
             return not feed.pipe.ended
         if self.is_gone(timeline):
@@ -74,15 +74,15 @@ class Follower:
         steps = timeline.history_so_far.last
         known_steps, grew_at = self._grew_at.get(timeline, (None, 0.0))
         if steps != known_steps:
-            first_sight = known_steps is None or self.loader.progress() is not None
-            written_at = (self.loader.signatures.get(path) or (0, 0, 0))[2] / 1e9
+            first_sight = known_steps is None or self.loader.reading.progress() is not None
+            written_at = (self.loader.reading.signatures.get(path) or (0, 0, 0))[2] / 1e9
             grew_at = written_at if first_sight or feed.size > feed.bytes_read else time.time()
             self._grew_at[timeline] = (steps, grew_at)
         return abs(time.time() - grew_at) < _LIVE_SECONDS
 
     def is_gone(self, timeline: Timeline) -> bool:
         """Whether the thread's file has been deleted, or renamed with no successor."""
-        return self.loader.signatures.get(Path(timeline.file), True) is None
+        return self.loader.reading.signatures.get(Path(timeline.file), True) is None
 
     @property
     def only_ended_pipes(self) -> bool:
@@ -92,7 +92,7 @@ class Follower:
     @property
     def has_open_pipe(self) -> bool:
         loader = self.loader
-        feeds = (feed for _, feed in loader.feeds.values())
+        feeds = (feed for _, feed in loader.reading.feeds.values())
         open_pipes = any(isinstance(feed, PipeFeed) and not feed.pipe.ended for feed in feeds)
         return open_pipes or bool(loader.waiting_pipes)
 

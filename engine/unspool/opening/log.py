@@ -47,7 +47,7 @@ class Log:
         return ", ".join(map(shown_path, self.paths))
 
     def read_all(self) -> None:
-        self.loader.want_all()
+        self.loader.reading.want_all()
         self.loader.run()
 
     def close(self) -> None:
@@ -84,7 +84,9 @@ def why_nothing_opened(loader: Loader, path: Path) -> str | None:
     """Why a path that the user named gave no thread; None if it gave one, or still may."""
     if path in loader.refusals and not path.is_dir():
         return str(loader.refusals[path])
-    inside = [(group, feed) for file, (group, feed) in loader.feeds.items() if _holds(path, file)]
+    inside = [
+        (group, feed) for file, (group, feed) in loader.reading.feeds.items() if _holds(path, file)
+    ]
     if any(group.timelines for group, _ in inside) or loader.busy:
         return None
     if path.is_dir():

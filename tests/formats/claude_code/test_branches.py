@@ -137,7 +137,9 @@ def test_following_a_line_at_a_time_gives_what_opening_gives(tmp_path, follow):
     following, held = follow(path), None
     for number, line in enumerate(rest, 2):
         append_lines(path, [line])
-        following.until(lambda n=number: following.log.loader.store.line_count(str(path)) == n)
+        following.until(
+            lambda n=number: following.log.loader.reading.store.line_count(str(path)) == n
+        )
         held = held or following.log.timelines.get(SESSION)
 
     def everything(log):

@@ -121,7 +121,9 @@ def _follow_steps(
                             printer.print_step(0)
                         printer.catch_up()
             for problem in (
-                each for group in follower.loader.groups.values() for each in group.problems()
+                each
+                for group in follower.loader.reading.groups.values()
+                for each in group.problems()
             ):
                 if problem.severity == "error" and problem not in warned:
                     warned.add(problem)
@@ -193,7 +195,10 @@ def _ask_to_stop(stopping: list[bool]) -> None:
 def _may_yet_be_a_log(follower: "Follower", path: Path) -> bool:
     refusal = follower.loader.refusals.get(path)
     if refusal is None:
-        return path not in follower.loader.feeds or not follower.loader.feeds[path][1].failure
+        return (
+            path not in follower.loader.reading.feeds
+            or not follower.loader.reading.feeds[path][1].failure
+        )
     return isinstance(refusal, NotALog) and not refusal.hopeless
 
 

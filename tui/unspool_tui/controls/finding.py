@@ -122,6 +122,7 @@ class Finding(Control):
         )
 
     def _error(self, direction: int) -> None:
+        self.session.recount()
         cursor = self.cursor
         failures = (each.step for each in cursor.history.index.failures)
         self._nearest(sorted({*failures, *cursor.findings}), "error or finding", direction)

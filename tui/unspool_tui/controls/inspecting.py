@@ -139,10 +139,10 @@ class Inspecting(Control):
         # An origin goes on the left, so that differences read as what the fork changed.
         is_origin = self.session.catalog.origin_of(timeline) is other
         comparison = Comparison(other, timeline) if is_origin else Comparison(timeline, other)
-        loader.want(other)
+        loader.reading.want(other)
 
         def work() -> Iterator[object]:
-            yield from iter(lambda: loader.is_reading(other) and loader.work(), False)
+            yield from iter(lambda: loader.reading.is_behind_on(other) and loader.work(), False)
             yield from comparison.compute()
 
         def show() -> None:

@@ -74,7 +74,7 @@ class HeaderBar(_SessionBar):
 
     def _liveness(self, cursor: Cursor) -> Line:
         session = self.session
-        link, progress = session.guards[cursor].link, session.loader.progress()
+        link, progress = session.guards[cursor].link, session.loader.reading.progress()
         line: Line = []
         if errors := sum(problem.severity == "error" for problem in session.problems):
             line += [(f"  ✗ {counted(errors, 'problem')} (!)", "error")]

@@ -52,7 +52,7 @@ class ThreadsView(ThreadView):
     def prepare(self, width: int) -> None:
         session = self.session
         # Readers set lineage as they go, so the tree is built again once they have finished.
-        key = (session.catalog.changes, session.loader.changes_read, len(self._folded))
+        key = (session.catalog.changes, session.loader.reading.changes, len(self._folded))
         if key != self._built_for or self.cursor.timeline not in self._numbers:
             self._built_for = key
             self._build()

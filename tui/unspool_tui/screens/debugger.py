@@ -203,10 +203,10 @@ class DebuggerScreen(Screen[None], inherit_bindings=False):
         """Differs whenever the bars and the list of threads must be."""
         session, cursor, job = self.session, self.session.cursor, self.session.jobs.awaited
         loader = session.loader
-        progress = (loader.progress(), job and job.progress and job.progress())
+        progress = (loader.reading.progress(), job and job.progress and job.progress())
         # The clock keeps "silent for" and other threads' live marks from going stale.
         tallies: tuple[object, ...] = (
-            loader.changes_read,
+            loader.reading.changes,
             progress,
             len(session.problems),
             time.time() // 15,
@@ -235,7 +235,7 @@ class DebuggerScreen(Screen[None], inherit_bindings=False):
                 finished |= session.work(_WORK_SLICE_SECONDS)
                 if time.monotonic() - looked_at > _SECONDS_BETWEEN_PAINTS:
                     looked_at = time.monotonic()
-                    if session.loader.progress() is not None:
+                    if session.loader.reading.progress() is not None:
                         gc.freeze()  # Or each full collection would walk every keyframe.
                     session.look()
                     self._settle(job_finished=finished)
@@ -262,7 +262,9 @@ class DebuggerScreen(Screen[None], inherit_bindings=False):
 
     def _seconds_between_paints(self) -> float:
         cursor = self.session.cursor
-        riding_the_end = cursor and cursor.following and self.session.loader.progress() is None
+        riding_the_end = (
+            cursor and cursor.following and self.session.loader.reading.progress() is None
+        )
         return _SECONDS_BETWEEN_PAINTS_WHILE_LIVE if riding_the_end else _SECONDS_BETWEEN_PAINTS
 
     def _rest_seconds(self) -> float:

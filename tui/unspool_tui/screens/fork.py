@@ -55,7 +55,7 @@ class ForkDialog(EditForm):
         self._has_session = rules_for(self._source, session.catalog.timelines.values()) is not None
         self._step = cursor.step
         self._frame = self._source.at(cursor.step)
-        self._command = "" if side_chat else session.agent_command
+        self._command = "" if side_chat else session.agents.command
         self.button = "Start the side chat" if side_chat else "Create the fork"
         self.values_first = not side_chat
         what = "Side chat from" if side_chat else "Fork"
@@ -110,8 +110,8 @@ class ForkDialog(EditForm):
             session.show_file(plan.path, plan.origin)
         session.say(f"Saved {plan.path}  ·  = compares it with its origin", "good")
         if words is not None:
-            session.agent_command = self._command
-            session.start_on_fork(launch.arguments_for(words, plan.path))
+            session.agents.command = self._command
+            session.notice = session.agents.start_on_fork(launch.arguments_for(words, plan.path))
         elif self._request.to != DEFAULT_FORMAT:
             self.app.push_screen(_how_to_resume(plan))
 

@@ -3,9 +3,7 @@
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
 
-from unspool.branching.launch import Child
 from unspool.errors import UnspoolError
 from unspool.model.origin import Origin
 from unspool.model.problem import Problem
@@ -14,20 +12,17 @@ from unspool.opening.follower import Follower
 from unspool.opening.log import Log, shown_path, why_nothing_opened
 from unspool.opening.roots import signature_of
 from unspool.replay.timeline import Timeline
-from unspool.storage.notes import Breakpoint
 from unspool_tui.launch import Launch
+from unspool_tui.session.agents import Agents
 from unspool_tui.session.cursor import Cursor
 from unspool_tui.session.guard import Guard
 from unspool_tui.session.jobs import Job, Jobs
+from unspool_tui.session.notice import Notice
+from unspool_tui.session.usher import Usher
 
 _JUMPS_KEPT = 100
 # Problems and findings are recounted no more often than this many times what that takes.
 _RECOUNT_SPACING = 20
-
-
-class Notice(NamedTuple):
-    text: str
-    role: str = "text"
 
 
 class Session:
@@ -41,22 +36,18 @@ class Session:
         self.log = Log(self.loader, list(launch.paths))
         self.jobs = Jobs(wake, self.fail)
         self.cursor: Cursor | None = None
+        self.cursors: dict[Timeline, Cursor] = {}
         self.guards: dict[Cursor, Guard] = {}
         self.jumps: list[tuple[Timeline, int]] = []
         self.notice: Notice | None = None
         self.problems: list[Problem] = []
-        self.children: list[Child] = []
-        # What the fork dialog offers to run: the last one used.
-        self.agent_command = launch.agent_command
+        self.agents = Agents(launch.agent_command)
         # Set when there is nothing to show and never will be; the program then ends with it.
         self.fatal: str | None = None
         self.first_read_done = False
         self._wake = wake
-        self._cursors: dict[Timeline, Cursor] = {}
-        self._chosen_by_user = False
+        self._usher = Usher(self)
         self._own_writes: dict[Path, object] = {}
-        self._undone: Path | None = None
-        self._awaited_file: Path | None = None
         self._present_at_first: set[Timeline] = set()
         self._recount_at = 0.0
         self._counted_for: object = None
@@ -67,7 +58,7 @@ class Session:
             self.show_file(*launch.fork)
         if launch.command:
             try:
-                self.start(list(launch.command))
+                self.agents.start(list(launch.command))
             except UnspoolError as error:
                 self.fatal = str(error)
 
@@ -80,13 +71,13 @@ class Session:
         self.say(text, "error")
 
     def select(self, timeline: Timeline, *, by_user: bool = True) -> Cursor:
-        self._chosen_by_user |= by_user
-        self.loader.want(timeline)
-        if timeline not in self._cursors:
-            self._cursors[timeline] = cursor = Cursor(timeline)
+        self._usher.has_chosen |= by_user
+        self.loader.reading.want(timeline)
+        if timeline not in self.cursors:
+            self.cursors[timeline] = cursor = Cursor(timeline)
             self.guards[cursor] = Guard(cursor)
             self._load_notes(cursor)
-        self.cursor = self._cursors[timeline]
+        self.cursor = self.cursors[timeline]
         self._recount_at = 0
         self._wake()
         return self.cursor
@@ -105,33 +96,22 @@ class Session:
     def show_file(self, path: Path, origin: Origin | None) -> None:
         """Open one more file, and go to its thread once that is read."""
         self.loader.add(path, named=origin is None, origin=origin)
-        self._awaited_file = path
+        self._usher.awaited_file = path
         self._wake()
-
-    def start(self, command: list[str]) -> None:
-        """Run a process until it ends or the debugger does."""
-        self.children.append(Child(command))
-
-    def start_on_fork(self, command: list[str]) -> None:
-        try:
-            self.start(command)
-        except UnspoolError as error:
-            self.fail(f"The fork is saved, but {error}")
-        else:
-            name = self.children[-1].name
-            self.say(f"{name} is running on the fork.  = compares it with its origin", "good")
 
     def note_own_write(self, file: Path, *, undoes_restore: bool = False) -> None:
         """A file that the debugger has just written is not live for that reason."""
         self._own_writes[file] = signature_of(file)
-        self._undone = file if undoes_restore else None
+        self._usher.undone_file = file if undoes_restore else None
 
     def is_live(self, timeline: Timeline) -> bool:
-        guard = self.guards.get(self._cursors[timeline]) if timeline in self._cursors else None
+        guard = self.guards.get(self.cursors[timeline]) if timeline in self.cursors else None
         if guard and guard.link.state is not None:
             return guard.link.state != "gone"
         file = Path(timeline.file)
-        if file in self._own_writes and self._own_writes[file] == self.loader.signatures.get(file):
+        if file in self._own_writes and self._own_writes[
+            file
+        ] == self.loader.reading.signatures.get(file):
             return False
         over = timeline.history_so_far.head.run.status in TERMINAL_STATUSES
         return self.follower.is_live(timeline) and not over
@@ -140,8 +120,7 @@ class Session:
         self.jobs.cancel_awaited()
         for guard in self.guards.values():
             guard.link.close()
-        for child in self.children:
-            child.stop()
+        self.agents.stop()
         self.follower.close()
 
     # Keeping up
@@ -169,88 +148,32 @@ class Session:
             self._choose_thread()
             for cursor, guard in self.guards.items():
                 self._settle_thread(cursor, guard)
-            self._recount()
+            if time.monotonic() >= self._recount_at:
+                self.recount()
         except (UnspoolError, OSError) as error:
             self.fail(str(error))
-        for child in [each for each in self.children if each.exit_status is not None]:
-            self.children.remove(child)
-            if child.exit_status:
-                said = f": {line}" if (line := child.last_line()) else ""
-                status = f"ended with status {child.exit_status}"
-                self.fail(f"{child.name} {status}{said}; see {child.output}")
-            elif self.notice and child.name in self.notice.text:
-                self.say(f"{child.name} has finished.  = compares the fork with its origin", "good")
+        self.notice = self.agents.notice_after(self.notice)
+
+    def recount(self) -> None:
+        """Bring the problems and the cursor's findings up to date."""
+        started = time.monotonic()
+        if self._counted_for != self.loader.reading.changes:
+            self.problems, self._counted_for = self.loader.problems(), self.loader.reading.changes
+        if self.cursor:
+            self.cursor.update_findings(
+                running=self.is_live(self.cursor.timeline) or self.loader.busy
+            )
+        self._recount_at = started + (time.monotonic() - started) * _RECOUNT_SPACING
 
     def _choose_thread(self) -> None:
         idle = not self.loader.busy
-        if self.cursor and self.cursor.timeline not in self.catalog:
-            self.cursor, self._chosen_by_user = None, False
-        if self.cursor and self.cursor.timeline.retired and not self.cursor.succeeded:
-            self._go_to_new_run(self.cursor)
-        if not self._chosen_by_user and not self.loader.scanning and self.catalog.timelines:
-            self._choose_as_launched(idle=idle)
-        if self._awaited_file is not None and idle:
-            self._go_to_awaited_file(self._awaited_file)
+        self._usher.lead(idle=idle)
         if idle and not self.first_read_done:
             self.first_read_done = True
             self._present_at_first = set(self.catalog.timelines.values())
         if idle and not (self.catalog.timelines or self.launch.follow or self.fatal):
             causes = ((path, why_nothing_opened(self.loader, path)) for path in self.launch.paths)
             self.fatal = next((f"{shown_path(at)}: {why}" for at, why in causes if why), None)
-
-    def _choose_as_launched(self, *, idle: bool) -> None:
-        launch = self.launch
-        try:
-            if launch.thread is not None:
-                timeline = self.catalog.choose(launch.thread)
-            else:
-                timeline = max(
-                    self.catalog.top_level(), key=lambda each: each.history_so_far.last > 0
-                )
-            if self.cursor is None or self.cursor.timeline is not timeline:
-                self.select(timeline, by_user=False)
-            if idle and not self.loader.busy:
-                if launch.at is not None:
-                    found, step = timeline.locate(launch.at)
-                    self.select(found).move(step)
-                self._chosen_by_user = True
-                self._add_launch_breakpoints()
-        except UnspoolError as error:
-            if idle and not launch.follow and not self.follower.has_open_pipe:
-                self.fatal = str(error)
-
-    def _add_launch_breakpoints(self) -> None:
-        if self.cursor and self.launch.breakpoints:
-            notes = self.cursor.notes
-            with notes.editing():
-                others = [
-                    each for each in notes.breakpoints if each.query not in self.launch.breakpoints
-                ]
-                notes.breakpoints = [*others, *map(Breakpoint, self.launch.breakpoints)]
-            self.guards[self.cursor].take_breakpoints()
-
-    def _go_to_new_run(self, cursor: Cursor) -> None:
-        if successor := self.catalog.successor_of(cursor.timeline):
-            cursor.succeeded = True
-            self.select(successor)
-            if self._undone == Path(successor.file):
-                # The backup of the restored version is kept, so its threads need not be.
-                same_file = (
-                    each for each in self.catalog.timelines.values() if each.file == successor.file
-                )
-                for timeline in [each for each in same_file if each.retired]:
-                    self.catalog.remove(timeline)
-                return
-            self.say(f"{successor.start_summary}; the old one is '{cursor.timeline.id}'", "warning")
-
-    def _go_to_awaited_file(self, path: Path) -> None:
-        self._awaited_file = None
-        threads = (each for each, _ in self.catalog.tree() if Path(each.file) == path)
-        if timeline := next(threads, None):
-            self.jump(timeline.history_so_far.last, timeline)
-            self._inherit_watches(self._cursors[timeline])
-        elif cause := why_nothing_opened(self.loader, path):
-            self.fail(f"{path}: {cause}")
 
     def _load_notes(self, cursor: Cursor) -> None:
         try:
@@ -259,19 +182,12 @@ class Session:
             self.fail(str(error))
         self.guards[cursor].take_breakpoints()
 
-    def _inherit_watches(self, fork: Cursor) -> None:
-        source = self.catalog.origin_of(fork.timeline)
-        watches = self._cursors[source].notes.watches if source in self._cursors else None
-        if watches and not fork.notes.watches:
-            with fork.notes.editing():
-                fork.notes.watches = list(watches)
-
     def _settle_thread(self, cursor: Cursor, guard: Guard) -> None:
         cursor.keep_place()
         timeline = cursor.timeline
         if timeline.retired:
             guard.link.close()  # The agent of the new run is its own thread's to control.
-        reading = self.loader.is_reading(timeline)
+        reading = self.loader.reading.is_behind_on(timeline)
         if guard.checked_to is None and not reading and self.first_read_done:
             born_live = timeline not in self._present_at_first and cursor.following
             guard.checked_to = (
@@ -296,9 +212,9 @@ class Session:
             cursor.following = True
         if timeline.retired:
             return
-        feed = self.loader.feeds.get(Path(timeline.file))
+        feed = self.loader.reading.feeds.get(Path(timeline.file))
         guard.tell_agent(
-            feed[1].bytes_read if feed and not reading and self._chosen_by_user else None
+            feed[1].bytes_read if feed and not reading and self._usher.has_chosen else None
         )
 
     def _stop_at(self, cursor: Cursor, guard: Guard, step: int, query: str) -> None:
@@ -308,15 +224,3 @@ class Session:
             self.cursor = cursor if guard.link.in_control else self.cursor
         held = "; the agent is paused, p continues" if guard.link.in_control else ""
         self.say(f"Breakpoint hit at step {step}: {query}{held}", "changed")
-
-    def _recount(self) -> None:
-        started = time.monotonic()
-        if started < self._recount_at:
-            return
-        if self._counted_for != self.loader.changes_read:
-            self.problems, self._counted_for = self.loader.problems(), self.loader.changes_read
-        if self.cursor:
-            self.cursor.update_findings(
-                running=self.is_live(self.cursor.timeline) or self.loader.busy
-            )
-        self._recount_at = started + (time.monotonic() - started) * _RECOUNT_SPACING
