@@ -48,7 +48,7 @@ class User:
         await self.pilot.pause(0)
         while not (self._has_caught_up() and self._is_painted() and condition()):
             assert time.monotonic() < deadline, f"the screen stayed as:\n{self.screen}"
-            await self.pilot.pause(0.002)
+            await self.pilot.pause(0.01)
 
     def _has_caught_up(self):
         if (screen := self.app.debugger) is None:
