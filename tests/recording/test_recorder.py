@@ -348,6 +348,22 @@ def test_a_mask_holds_whatever_shape_the_secret_comes_in(path, record):
     assert "hunter2" not in path.read_text() and path.read_text().count("\n") == 3
 
 
+@pytest.mark.parametrize("secret", ["hunter2", 'a "hunter2\\', {"old": ["hunter2"]}])
+@pytest.mark.parametrize("quotings", [1, 2, 3])
+def test_a_mask_holds_in_json_that_prose_quotes(path, secret, quotings):
+    def complaint(value):
+        text = json.dumps({"api_key": value, "city": "Porto\n"})
+        for _ in range(quotings):
+            text = f'A 5" pipe was refused: {json.dumps(text)}\nTry again.'
+        return text
+
+    with Recorder(path, mask=["api_key"]) as rec:
+        rec.message("user", complaint(secret))
+        rec.message("user", r"""No escape: {\'api_key\': \'hunter2\'}""")
+    first, second = unspool.open(path).timeline().at("end").messages
+    assert (first.content, "hunter2" in second.content) == (complaint("[masked]"), False)
+
+
 def test_tracked_patches_of_either_dialect_are_recorded_in_order(path):
     first = unspool.TrackedPatch([{"op": "add", "path": "/n", "value": 1}])
     second = unspool.TrackedPatch([{"op": "increment", "path": ["n"], "amount": 2}])

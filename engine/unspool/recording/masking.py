@@ -11,6 +11,7 @@ from unspool.values.types import Json, JsonObject
 
 MASKED = "[masked]"
 _REPR_TOKEN = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|.""", re.DOTALL)
+_REST_OF_STRING = re.compile(r'(?:[^"\\\n]|\\.)*')
 # The parts of a line that hold the agent's own data. The rest is the log's structure.
 _PAYLOADS = (
     "state",
@@ -31,6 +32,8 @@ class Mask:
         self.keys = frozenset(key.casefold() for key in ([keys] if isinstance(keys, str) else keys))
         names = "|".join(map(re.escape, self.keys))
         self._named = re.compile(rf"""(["'])(?:{names})\1\s*:\s*|\b(?:{names})=""", re.IGNORECASE)
+        quote = r"""(?<!\\)((?:\\\\)*+\\["'])"""
+        self._escaped = re.compile(rf"{quote}(?:{names})\1 *:", re.IGNORECASE)
 
     def line(self, line: JsonObject) -> JsonObject:
         if not self.keys:
@@ -69,7 +72,7 @@ class Mask:
         if (inner := parse_embedded(text)) is not text:
             hidden = self.value(inner)
             return text if equal(hidden, inner) else dumps(hidden)
-        kept, at = [], 0
+        text, kept, at = self._within_quoted_json(text), [], 0
         while named := self._named.search(text, at):
             try:
                 end = EXACT_DECODER.raw_decode(text, named.end())[1]
@@ -79,6 +82,21 @@ class Mask:
                 end = _end_of_repr(text, named.end())
             kept += [text[at : named.end()], f'"{MASKED}"']
             at = end
+        return "".join([*kept, text[at:]])
+
+    def _within_quoted_json(self, text: str) -> str:
+        """Error messages quote a request's body as a string, with its own quotes escaped."""
+        kept, at = [], 0
+        while named := self._escaped.search(text, at):
+            rest = _REST_OF_STRING.match(text, named.start())
+            assert rest is not None
+            try:
+                inner = json.loads(f'"{rest[0]}"', strict=False)
+                hidden = json.dumps(self._text(inner), ensure_ascii=False)[1:-1]
+            except (ValueError, RecursionError):
+                hidden = f"{named[0]} {MASKED}"
+            kept += [text[at : named.start()], hidden]
+            at = max(rest.end(), named.end())
         return "".join([*kept, text[at:]])
 
     def _op(self, op: Json) -> Json:
