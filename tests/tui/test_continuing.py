@@ -125,9 +125,12 @@ async def test_a_side_chat_about_selected_text(trip):
     assert forks_of(trip)[0].origin.selection == {"text": "Three nights at Ribeira leave 540."}
 
 
-async def test_a_side_chat_takes_working_directories_from_among_the_sessions():
+async def test_a_side_chat_in_a_session_takes_a_response_part_and_working_directories():
     async with debugger(FIXTURES / "ahp", thread="ahp-chat:/main") as user:
         await user.press("s")
+        for label, text in (("Selected text", "the eggs"), ("From part", "p1")):
+            await choose(user, label)
+            await user.answer("enter", text)
         await choose(user, "Directories")
         await user.answer("enter", "file:///x")
         await user.sees("working directories must be among the session's")
@@ -135,6 +138,7 @@ async def test_a_side_chat_takes_working_directories_from_among_the_sessions():
         await user.sees("side@")
     (side,) = (each for each in forks_of(FIXTURES / "ahp") if each.format == "unspool")
     assert side.metadata["working_directories"] == ["file:///pantry"]
+    assert side.origin.selection == {"text": "the eggs", "responsePartId": "p1"}
 
 
 async def test_restore_previews_confirms_and_can_be_undone(trip):

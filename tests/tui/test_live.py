@@ -1,7 +1,7 @@
 import json
 
 from piloting import debugger
-from support import append_lines, header, put, replace_by_rename, write_lines
+from support import append_lines, call, header, put, replace_by_rename, say, write_lines
 
 
 async def test_follow_mode_lets_go_when_the_user_moves_back_and_counts_new_steps(tmp_path):
@@ -83,3 +83,14 @@ async def test_the_cursor_stays_on_its_record_when_history_is_revised(tmp_path):
         await user.until(lambda: "instead" in user.pane("timeline"))
         assert "two" in user.selected("timeline") and "abandoned" not in user.pane("timeline")
         assert "branch@2" in user.pane("threads")
+
+
+async def test_the_error_keys_reach_a_finding_that_has_only_just_arrived(tmp_path, monkeypatch):
+    monkeypatch.setattr("unspool_tui.session.session._RECOUNT_SPACING", 10**9)
+    path = write_lines(tmp_path / "t.jsonl", [header()])
+    async with debugger(path) as user:
+        for name in "abc":
+            append_lines(path, [call(name, "poll"), say("tool", "no", tool_call_id=name)])
+        await user.is_at(6)
+        await user.press("E")
+        assert "step 5/6" in user.header

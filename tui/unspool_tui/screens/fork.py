@@ -14,6 +14,7 @@ from unspool.branching.pending_calls import PendingChoice, pending_calls
 from unspool.errors import Refusal
 from unspool.replay.frame import Frame
 from unspool.slices import Sliced, as_part
+from unspool.values.fields import without_nulls
 from unspool_tui.drawing.lines import Line, wrap
 from unspool_tui.screens.dialog import Dialog
 from unspool_tui.screens.edit_form import EditForm, Field, setting
@@ -70,8 +71,12 @@ class ForkDialog(EditForm):
         request = self._request
         yield heading("Side chat" if request.side_chat else "Fork")
         if request.side_chat:
-            about = (request.selection or {}).get("text", "")
+            selection = request.selection or {}
+            about, part = selection.get("text", ""), selection.get("responsePartId", "")
             yield self.field_row(Field("Selected text", lambda: about, self._take_selection))
+            if self._has_session and selection:
+                source = Field("From part", lambda: part, self._take_part)
+                yield self.field_row(source, part or "the id of the response part, if known")
             if self._has_session:
                 listed = shlex.join(request.working_directories or ())
                 directories = Field("Directories", lambda: listed, self._take_directories)
@@ -124,7 +129,11 @@ class ForkDialog(EditForm):
         self.rebuild()
 
     def _take_selection(self, text: str) -> None:
-        self._change(selection={"text": text} if text else None)
+        self._change(selection={**(self._request.selection or {}), "text": text} if text else None)
+
+    def _take_part(self, part: str) -> None:
+        text = (self._request.selection or {})["text"]
+        self._change(selection=without_nulls({"text": text, "responsePartId": part or None}))
 
     def _take_directories(self, text: str) -> None:
         try:
