@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 import unspool
@@ -125,3 +127,16 @@ def test_a_link_is_followed_to_its_target(path, tmp_path_factory, follow):
     followed = follow(link)
     append_lines(path, [{"i": 2}])
     followed.until(lambda: followed.log.timeline().last_step == 2)
+
+
+def test_an_old_file_is_live_when_it_grows_and_not_while_it_is_first_read(tmp_path, follow):
+    path = write_lines(tmp_path / "t.jsonl", [header(), *(put("/n", n) for n in range(3000))])
+    os.utime(path, (0, 0))
+    followed, marks = follow(), []
+    followed.follower.loader.add(path)
+    while followed.follower.loader.work():
+        marks += map(followed.follower.is_live, followed.log.timelines.values())
+    assert len(marks) > 3 and not any(marks)
+    append_lines(path, [put("/n", "new")])
+    os.utime(path, (0, 0))
+    followed.until(lambda: followed.follower.is_live(followed.log.timeline()))

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 from unspool.opening.feeds import PipeFeed
 from unspool.opening.loader import Loader
@@ -18,6 +19,12 @@ _SECONDS_PER_FILE_SEARCHED = 0.01
 _LIVE_SECONDS = 10
 
 
+class _Sighting(NamedTuple):
+    steps: int | None
+    grew_at: float
+    caught_up: bool
+
+
 class Follower:
     """`wake` is called from other threads; answer it by calling `look` and working the loader."""
 
@@ -29,7 +36,7 @@ class Follower:
         self._events: queue.SimpleQueue[set[str]] = queue.SimpleQueue()
         self._watcher = Watcher(self._note_events)
         self._polled_at = self._searched_at = time.monotonic()
-        self._grew_at: dict[Timeline, tuple[int, float]] = {}
+        self._sightings: dict[Timeline, _Sighting] = {}
 
     def look(self, watched: Timeline | None = None, *, thorough: bool = False) -> None:
         """Queue work for whatever has changed. `watched` is polled even in a huge folder."""
@@ -71,14 +78,20 @@ class Follower:
             return not feed.pipe.ended
         if self.is_gone(timeline):
             return False
-        steps = timeline.history_so_far.last
-        known_steps, grew_at = self._grew_at.get(timeline, (None, 0.0))
-        if steps != known_steps:
-            first_sight = known_steps is None or self.loader.reading.progress() is not None
-            written_at = (self.loader.reading.signatures.get(path) or (0, 0, 0))[2] / 1e9
-            grew_at = written_at if first_sight or feed.size > feed.bytes_read else time.time()
-            self._grew_at[timeline] = (steps, grew_at)
-        return abs(time.time() - grew_at) < _LIVE_SECONDS
+        return abs(time.time() - self._grew_at(timeline)) < _LIVE_SECONDS
+
+    def _grew_at(self, timeline: Timeline) -> float:
+        reading, steps = self.loader.reading, timeline.history_so_far.last
+        seen = self._sightings.get(timeline, _Sighting(None, 0.0, caught_up=False))
+        grew_at = seen.grew_at
+        if steps != seen.steps:
+            # Steps that were only waiting to be read are as old as their file. For the others
+            # our own clock counts, since a database or a network mount keeps no useful time.
+            written_at = (reading.signatures.get(Path(timeline.file)) or (0, 0, 0))[2] / 1e9
+            grew_at = time.time() if seen.caught_up else max(grew_at, written_at)
+        caught_up = timeline.load is None and not reading.is_behind_on(timeline)
+        self._sightings[timeline] = _Sighting(steps, grew_at, caught_up)
+        return grew_at
 
     def is_gone(self, timeline: Timeline) -> bool:
         """Whether the thread's file has been deleted, or renamed with no successor."""
