@@ -1,3 +1,5 @@
+import bz2
+import lzma
 import os
 import shutil
 import signal
@@ -134,6 +136,8 @@ def test_with_several_top_level_threads_it_lists_them_and_stops(tmp_path):
         (None, "no such file"),
         (b"", "empty"),
         (bytes(range(256)) * 9, "binary"),
+        (lzma.compress(b'{"a": 1}\n'), "xz -dc FILE"),
+        (bz2.compress(b'{"a": 1}\n'), "bzip2 -dc FILE"),
         (b"just words\n", "no JSON records"),
         (b'{"id": "x", "tor', "no whole record"),
     ],

@@ -11,6 +11,7 @@ from unspool.sources.sample import Sample, growing_samples
 
 _LINES_ENDINGS = (".jsonl", ".ndjson", ".sse")
 _LOG_STARTS = (b"{", b"[", b"data:", b"event:", b"id:", b"retry:", b":", b"\0")
+_COMPRESSORS = {b"\x28\xb5\x2f\xfd": "zstd", b"\xfd7zXZ\0": "xz", b"BZh91AY&SY": "bzip2"}
 
 
 class NotALog(SourceError):
@@ -22,6 +23,12 @@ class NotALog(SourceError):
         self.hopeless = hopeless
 
 
+class Compressed(NotALog):
+    def __init__(self, program: str) -> None:
+        advice = f"pipe it in: {program} -dc FILE | unspool -"
+        super().__init__(f"it is compressed with {program}; {advice}", hopeless=True)
+
+
 class Detected(NamedTuple):
     format: Format
     access: Access
@@ -30,6 +37,10 @@ class Detected(NamedTuple):
 
 def detect(sample: Sample, forced: Format | None, *, settle: bool = False) -> Detected | None:
     """The format that takes this sample. With `settle`, do not wait for more of it."""
+    for magic, program in _COMPRESSORS.items():
+        # Short texts are stored as they are, and must not pass for the whole log.
+        if sample.head.startswith(magic):
+            raise Compressed(program)
     settle = settle or sample.complete
     if not (settle or sample.records) and sample.head.lstrip().startswith((b"{", b"[")):
         return None  # The first record is still coming; asking now would import every format.

@@ -139,7 +139,7 @@ class Loader:
             finally:
                 file.release()
         except SourceError as error:
-            self.refusals[path] = error if named or _is_limit(error) else NotALog(str(error))
+            self.refusals[path] = error if named or _says_why(error) else NotALog(str(error))
             return
         self.refusals.pop(path, None)
         self.reading.real_paths.add(resolved)
@@ -172,5 +172,6 @@ class Loader:
         yield
 
 
-def _is_limit(error: SourceError) -> bool:
-    return "limit" in str(error) and not isinstance(error, NotALog)
+def _says_why(error: SourceError) -> bool:
+    """Other faults, such as a file that cannot be opened, do not show that it was ever a log."""
+    return isinstance(error, NotALog) or "limit" in str(error)

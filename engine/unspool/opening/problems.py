@@ -7,7 +7,7 @@ from pathlib import Path
 from unspool.errors import SourceError
 from unspool.model.problem import Problem
 from unspool.opening.catalog import Catalog
-from unspool.opening.detection import NotALog
+from unspool.opening.detection import Compressed, NotALog
 from unspool.opening.group import Group
 from unspool.replay.step import fingerprint
 from unspool.replay.timeline import Timeline
@@ -18,6 +18,11 @@ def gather_problems(
 ) -> list[Problem]:
     unopened = ((path, error) for path, error in refusals.items() if not isinstance(error, NotALog))
     found = [Problem(str(path), None, str(error)) for path, error in unopened]
+    found += [
+        Problem(str(path), None, str(error), "warning")
+        for path, error in refusals.items()
+        if isinstance(error, Compressed) and ".jsonl" in path.suffixes
+    ]
     found += [problem for group in groups for problem in group.problems()]
     found += [problem for timeline in catalog.timelines.values() for problem in timeline.damage()]
     found += _lineage_problems(catalog)
