@@ -139,6 +139,15 @@ async def test_deltas_and_abandoned_steps_are_one_row_that_unfolds():
         assert "delta" in user.selected("timeline")
 
 
+async def test_a_folded_row_keeps_texts_that_stream_at_once_apart(tmp_path):
+    events = [{"type": "RUN_STARTED", "threadId": "t", "runId": "r"}]
+    events += [{"type": "TOOL_CALL_START", "toolCallId": n, "toolCallName": "f"} for n in "ab"]
+    for name, piece in (("a", "[1,"), ("b", "[3,"), ("a", "2]"), ("b", "4]")):
+        events.append({"type": "TOOL_CALL_ARGS", "toolCallId": name, "delta": piece})
+    async with debugger(write_lines(tmp_path / "t.jsonl", events)) as user:
+        assert "[1,2] · [3,4]" in user.pane("timeline")
+
+
 async def test_play_runs_to_the_end_and_speeds_up():
     async with debugger(TRIP, at="2") as user:
         await user.press("+", "+", "+")

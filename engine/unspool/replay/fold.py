@@ -57,6 +57,8 @@ class Description:
     overwrite: str | None = None
     # The step tells of tokens or cost, and of nothing else. No two runs spend alike.
     only_counts: bool = False
+    # Names what a delta adds to, since several texts can arrive at once. None: as the one before.
+    stream: str | None = None
 
 
 class Interruption(NamedTuple):

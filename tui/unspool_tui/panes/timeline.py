@@ -2,6 +2,8 @@
 
 import re
 from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Sequence
 
 from unspool.replay.step import Step, description_of, record_of
 from unspool.values.preview import counted, one_line
@@ -127,7 +129,15 @@ class TimelineView(ThreadView):
         if fold.kind == "abandoned":
             return [("⊞ ", "dim"), (f"{counted(count, 'step')} abandoned by a restore", "guess")]
         steps = [self.cursor.read(at) for at in range(fold.first, fold.last + 1)[:_DELTAS_JOINED]]
-        pieces = (each for step in steps for each in description_of(step).content)
-        text = "".join(piece for piece in pieces if type(piece) is str)
+        text = " · ".join(_texts_streamed(steps))
         label = f"{steps[0].actor or 'stream'} ×{count:,} "
         return [("⊞ ", "dim"), (label, "actor"), (one_line(text) or steps[0].summary, "text")]
+
+
+def _texts_streamed(deltas: Sequence[Step]) -> list[str]:
+    texts: defaultdict[str | None, str] = defaultdict(str)
+    stream = None
+    for about in map(description_of, deltas):
+        stream = about.stream or stream
+        texts[stream] += "".join(piece for piece in about.content if type(piece) is str)
+    return [text for text in texts.values() if text]

@@ -118,7 +118,8 @@ def _text_start(event: JsonObject, clue: Clue) -> Description:
 def _delta(event: JsonObject, clue: Clue) -> Description:
     piece = lenient(event, "delta", str) or ""
     summary = one_line(piece) or preview(piece)
-    return Description(summary, actor=_speaker(event, clue), content=[piece])
+    stream = lenient(event, "toolCallId", str) or lenient(event, "messageId", str)
+    return Description(summary, actor=_speaker(event, clue), content=[piece], stream=stream)
 
 
 def _text_end(event: JsonObject, clue: Clue) -> Description:

@@ -66,6 +66,7 @@ def _describe_envelope(envelope: JsonObject, note: Note) -> Description:
         call_id=lenient(action, "toolCallId", str),
         content=_content_of(action) + ([] if rejection is None else [rejection]),
         details=without_nulls(details),
+        stream=lenient(action, "toolCallId", str) or lenient(action, "partId", str),
     )
 
 

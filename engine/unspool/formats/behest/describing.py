@@ -71,8 +71,9 @@ _RUNTIME_SUMMARIES: dict[str, Callable[[JsonObject], str]] = {
 
 
 def _delta(fields: JsonObject, clue: Clue) -> Description:
-    piece = fields["delta"]
-    return Description(one_line(piece) or preview(piece), actor="assistant", content=[piece])
+    piece, stream = fields["delta"], fields.get("call_id", "text")
+    summary = one_line(piece) or preview(piece)
+    return Description(summary, actor="assistant", content=[piece], stream=stream)
 
 
 def _call_started(fields: JsonObject, clue: Clue) -> Description:
