@@ -56,6 +56,27 @@ def test_every_ending_leaves_the_terminal_sane_and_no_child(ending, status):
     assert not agent.exists()
 
 
+def test_a_signal_to_continue_does_not_leave_the_terminal_raw():
+    with Terminal([*UNSPOOL, TRIP]) as terminal:
+        terminal.expect("step 14/14")
+        terminal.process.send_signal(signal.SIGCONT)
+        terminal.send("h")
+        terminal.expect("step 13/14")
+        terminal.send("q")
+        assert (terminal.wait(), is_sane(terminal)) == (0, True)
+
+
+def test_it_takes_keys_again_after_a_shell_has_reset_the_terminal():
+    with Terminal([*UNSPOOL, TRIP]) as terminal:
+        terminal.expect("step 14/14")
+        terminal.process.send_signal(signal.SIGSTOP)
+        termios.tcsetattr(terminal.device, termios.TCSANOW, terminal.mode_before)
+        terminal.process.send_signal(signal.SIGCONT)
+        wait_until(lambda: terminal.drain(0.01) or terminal.everything.count(b"[?1004h") == 2)
+        terminal.send("q")
+        assert (terminal.wait(), is_sane(terminal)) == (0, True)
+
+
 def test_a_hang_up_ends_it():
     with Terminal([*UNSPOOL, TRIP]) as terminal:
         terminal.expect("step 14/14")

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from textual.app import App
+from textual.driver import Driver
 from textual.screen import Screen
 
 from unspool.errors import UnspoolError
@@ -41,6 +42,14 @@ class UnspoolApp(App[int], inherit_bindings=False):
             self.register_theme(theme)
         self.theme = (LIGHT_THEME if preferences.prefers_light() else DARK_THEME).name
         self.animation_level = "none"
+
+    def get_driver_class(self) -> type[Driver]:
+        usual = super().get_driver_class()
+        if usual.__name__ != "LinuxDriver":
+            return usual
+        from unspool_tui.unix_driver import UnixDriver
+
+        return UnixDriver
 
     def get_default_screen(self) -> Screen[Any]:
         return (

@@ -9,6 +9,7 @@ from pathlib import Path
 
 if sys.platform != "win32":
     import fcntl
+    import termios
 
 HANG_UP: signal.Signals | None = getattr(signal, "SIGHUP", None)
 _FLOCK = "hhqqi4x"
@@ -110,6 +111,13 @@ def take_keys_from_terminal() -> None:
     terminal = os.open("CONIN$" if sys.platform == "win32" else "/dev/tty", os.O_RDONLY)
     os.dup2(terminal, 0)
     os.close(terminal)
+
+
+def waits_for_whole_lines(terminal: int) -> bool:
+    if sys.platform == "win32" or not os.isatty(terminal):
+        return False
+    local_modes = termios.tcgetattr(terminal)[3]
+    return bool(local_modes & termios.ICANON)
 
 
 def ending_signals() -> list[signal.Signals]:
