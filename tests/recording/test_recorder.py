@@ -253,7 +253,8 @@ def test_a_path_that_cannot_be_written_never_crashes_the_agent(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "content", ['\n{"name": "unspool"}\n', "import unspool\n", '{"unspool": 2}\n']
+    "content",
+    ['\n{"name": "unspool"}\n', "import unspool\n", '{\n  "name": "app"\n}\n', '{"unspool": 2}\n'],
 )
 def test_it_appends_to_no_other_file(path, content):
     path.write_text(content)
@@ -385,3 +386,25 @@ def test_what_is_passed_beside_a_whole_message_holds_for_any_shape(path):
     call, result, greeting = frame.messages
     assert (call.native, result.native, result.is_error) == (asked, failed, True)
     assert (greeting.content, frame.run.prompt_tokens) == ("hello", 7)
+
+
+HEADER = {"unspool": 1, "type": "thread", "id": "run", "state": {"kept": 1}}
+SAID = {"type": "message", "role": "user", "content": "one"}
+KEPT = {"type": "patch", "ops": [{"op": "add", "path": "/kept", "value": 1}]}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"{json.dumps(HEADER, indent=2)}\n{json.dumps(SAID, indent=2)}\n",
+        f"{json.dumps(KEPT)}\n{json.dumps(SAID)}\n",
+        f"{json.dumps(HEADER | {'id': 'a'})}\n{json.dumps(HEADER)}{json.dumps(SAID)}\n",
+    ],
+    ids=["pretty-printed", "no header", "two on a line"],
+)
+def test_a_recorder_goes_on_in_a_thread_whose_header_has_no_line_of_its_own(path, text):
+    path.write_text(text)
+    with Recorder(path) as rec:
+        rec.message("user", "two")
+    end = unspool.open(path).timeline("run").at("end")
+    assert (end.state, [each.content for each in end.messages]) == ({"kept": 1}, ["one", "two"])

@@ -1,10 +1,11 @@
 """What a recorder must know about a log that already has content."""
 
+import contextlib
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from unspool.errors import BadRecord, Refusal
+from unspool.errors import BadRecord, Refusal, SourceError
 from unspool.values.codec import loads
 from unspool.values.fields import lenient
 from unspool.values.types import Json
@@ -38,12 +39,28 @@ def require_log_or_nothing(path: Path) -> None:
     is_ours = lenient(record, "unspool", int) == 1 or (
         lenient(record, "type", str) in _LINES_WITHOUT_A_HEADER and "unspool" not in record
     )
+    if first == b"{" and path.stat().st_size > len(b"{\r\n"):
+        # Any pretty-printed JSON starts like that.
+        torn_header, is_ours = False, bool(_threads_by_reading(path))
     if not (torn_header or is_ours):
         raise Refusal(f"{path}: it is not a plain unspool log of version 1, so it is left alone")
 
 
+def _threads_by_reading(path: Path) -> dict[str, bool]:
+    """Each thread of an unspool log in any form, and whether it has a state or messages."""
+    from unspool.opening.log import open_log
+
+    try:
+        with open_log(path) as log:
+            own = (each for each in log.timelines.values() if each.file == str(path))
+            heads = {each.source_id: each.history.head for each in own if each.format == "unspool"}
+    except SourceError:
+        return {}
+    return {name: bool(end.state.value or end.messages) for name, end in heads.items()}
+
+
 class ThreadList:
-    """The threads that a file has headers for. Each byte is looked at once."""
+    """The threads that a file has, which another header would start anew."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -55,17 +72,27 @@ class ThreadList:
 
     def __contains__(self, thread: str) -> bool:
         if thread not in self._ids and self._path.is_file():
-            try:
-                with self._path.open("rb") as file:
-                    file.seek(self._offset)
-                    for line in file:
-                        self._offset += len(line) if line.endswith(b"\n") else 0
-                        header = _parsed(line) if _HEADER.search(line) else None
-                        if lenient(header, "type", str) == "thread":
-                            self._ids.add(lenient(header, "id", str) or self._path.stem)
-            except OSError:
-                return False
+            with contextlib.suppress(OSError):
+                if not self._take_new_headers():
+                    found = _threads_by_reading(self._path)
+                    self._ids.update(name for name, has_content in found.items() if has_content)
         return thread in self._ids
+
+    def _take_new_headers(self) -> bool:
+        """False if a thread may have no header on a line of its own, as when pretty-printed."""
+        is_regular = True
+        with self._path.open("rb") as file:
+            file.seek(self._offset)
+            for line in file:
+                is_first = not self._offset
+                self._offset += len(line) if line.endswith(b"\n") else 0
+                if is_first or _HEADER.search(line):
+                    record = _parsed(line)
+                    if lenient(record, "type", str) == "thread":
+                        self._ids.add(lenient(record, "id", str) or self._path.stem)
+                    elif is_first or record is None:
+                        is_regular = False
+        return is_regular
 
 
 def end_of_log(path: Path, thread: str | None) -> "tuple[Frame, bool]":
