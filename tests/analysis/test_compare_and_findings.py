@@ -138,7 +138,21 @@ def test_a_stream_that_two_runs_begin_alike_is_still_compared_whole(opened):
 
     same = Comparison(streamed("a", "b", "cd"), streamed("a", "b", "c", "d")).run()
     assert same.diverged_at() is None
-    assert Comparison(streamed("a", "b"), streamed("a", "c")).run().diverged_at() == (3, 3)
+    assert Comparison(streamed("a", "b"), streamed("a", "c")).run().diverged_at() == (4, 4)
+    assert Comparison(streamed("ab"), streamed("a", "b", "c")).run().diverged_at() == (4, 5)
+
+
+def test_results_that_answer_each_other_s_calls_diverge(opened):
+    calls = (call("p", "price", item="pen"), call("c", "price", item="car"))
+    runs = (
+        opened(*calls, result(cheap, "2"), result(dear, "9000")) for cheap, dear in ("pc", "cp")
+    )
+    assert Comparison(*runs).run().diverged_at() == (3, 3)
+
+
+def test_a_zero_with_a_sign_is_no_divergence_as_it_is_no_difference(opened):
+    comparison = Comparison(opened(put("/x", 0.0)), opened(put("/x", -0.0))).run()
+    assert (comparison.diverged_at(), comparison.differences()) == (None, [])
 
 
 def test_a_shared_stream_is_one_row(opened):

@@ -2,15 +2,18 @@
 
 import re
 from array import array
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from itertools import zip_longest
+from itertools import accumulate, compress, count, zip_longest
+from operator import ne
 from typing import NamedTuple
 
 from unspool.analysis.alignment import matching_pairs
 from unspool.analysis.shared_start import last_shared_step
-from unspool.analysis.signatures import Signed, signed_steps, start_signature
+from unspool.analysis.signatures import Signed, signed_steps, start_signature, streamed_text
 from unspool.replay import kinds
 from unspool.replay.frame import snapshot_of
+from unspool.replay.history import History
 from unspool.replay.timeline import Timeline
 from unspool.replay.turns import turns_of
 from unspool.slices import Sliced, as_part, finish
@@ -69,6 +72,7 @@ class Comparison:
         self.right = right
         self.rows = Rows()
         self.progress = 0.0
+        self._parting: tuple[int, int] | None = None
 
     def compute(self) -> Iterator[None]:
         for done in self._computing():
@@ -82,18 +86,20 @@ class Comparison:
         total = sum(history.last - shared for history in histories)
         for done, history in zip((0, histories[0].last - shared), histories, strict=True):
             sides.append([])
-            for count, signed in enumerate(signed_steps(history, shared + 1)):
+            for number, signed in enumerate(signed_steps(history, shared + 1)):
                 sides[-1].append(signed)
-                if count % _STEPS_PER_SLICE == 0:
+                if number % _STEPS_PER_SLICE == 0:
                     signed_part = (done + signed.last - shared) / total
                     yield min(1, _SHARE_OF_THE_START + (1 - _SHARE_OF_THE_START) * signed_part)
         self.rows = Rows(bytes(histories[0].kinds[: shared + 1]) if shared else b"")
         if not shared:
             self.rows.own.append(Row(*(Signed(0, 0, start_signature(h), 0) for h in histories)))
-        for count, row in enumerate(_rows(sides[0], sides[1], "signature")):
+        for number, row in enumerate(_rows(sides[0], sides[1], "signature")):
             self.rows.own.append(row)
-            if count % _STEPS_PER_SLICE == 0:
+            if number % _STEPS_PER_SLICE == 0:
                 yield 1.0
+        if (first := self.first_difference) is not None:
+            self._parting = yield from _where_streams_part(histories, self.rows[first])
 
     def run(self) -> "Comparison":
         finish(self._computing())
@@ -110,6 +116,8 @@ class Comparison:
         first = self.first_difference
         if first is None:
             return None
+        if self._parting is not None:
+            return self._parting
         later = self.rows.own[first - self.rows.shared_count :]
         left = next((row.left.first for row in later if row.left), self.left.last_step + 1)
         right = next((row.right.first for row in later if row.right), self.right.last_step + 1)
@@ -139,6 +147,24 @@ class Comparison:
             }
             for name in left
         }
+
+
+def _where_streams_part(histories: Sequence[History], row: Row) -> Sliced[tuple[int, int] | None]:
+    """A run of deltas is one row, though it may start with many steps that say the same."""
+    texts, ends = [], []
+    for history, side in zip(histories, row, strict=True):
+        if side is None or history.kinds[side.first] != kinds.DELTA:
+            return None
+        pieces = []
+        for step in range(side.first, side.last + 1):
+            pieces.append(streamed_text(history, step))
+            if step % _STEPS_PER_SLICE == 0:
+                yield 1.0
+        texts.append("".join(pieces))
+        ends.append((side.first, list(accumulate(map(len, pieces)))))
+    alike = next(compress(count(), map(ne, *texts)), min(map(len, texts)))
+    left, right = (first + bisect_right(lengths, alike) for first, lengths in ends)
+    return left, right
 
 
 def _totals(timeline: Timeline) -> JsonObject:

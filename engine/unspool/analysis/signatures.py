@@ -1,6 +1,7 @@
 """What a step did, without the times and generated ids that differ between any two runs."""
 
 import re
+from bisect import bisect_right
 from collections.abc import Container, Iterator
 from functools import lru_cache
 from typing import NamedTuple
@@ -12,7 +13,7 @@ from unspool.replay.doc import TextAppended
 from unspool.replay.effects import Effects, effects_of
 from unspool.replay.fold import OWN_ACTOR, Description
 from unspool.replay.history import History
-from unspool.replay.index import facts_at
+from unspool.replay.index import Answer, facts_at
 from unspool.replay.step import describe
 from unspool.values.codec import dumps, parse_embedded, scalar_text
 from unspool.values.diff import Change
@@ -34,6 +35,7 @@ _TIME_KEY = re.compile(
 )
 _MEASURED_KEY = re.compile(r"^(?:event_count|(?:duration|elapsed|latency)_?[mM]s|elapsed|latency)$")
 _EARLIEST_CLOCK = 1e9
+_CALLS_LOOKED_BACK = 200
 _SPENDING = {"total_usage", "prompt_tokens", "cost"}
 _FIGURE = re.compile(r"\d[\d,.]*")
 _OUTCOME = ("status", "last_finish")
@@ -79,7 +81,7 @@ def signed_steps(history: History, first: int) -> Iterator[Signed]:
         if kind == kinds.DELTA:
             # Where a stream is cut into pieces is chance, so a run of them counts as one step.
             stream_start = stream_start or step
-            streamed += [str(piece) for piece in describe(history, step)[1].content]
+            streamed.append(streamed_text(history, step))
             if step == history.last or history.kinds[step + 1] != kinds.DELTA:
                 yield Signed(
                     stream_start, step, hash(_plain("".join(streamed), call_ids, "")), kind
@@ -87,6 +89,10 @@ def signed_steps(history: History, first: int) -> Iterator[Signed]:
                 streamed, stream_start = [], 0
         elif signed := _sign(history, effects, call_ids):
             yield signed
+
+
+def streamed_text(history: History, step: int) -> str:
+    return "".join(map(str, describe(history, step)[1].content))
 
 
 def _sign(history: History, effects: Effects, call_ids: Container[str]) -> Signed | None:
@@ -102,10 +108,19 @@ def _sign(history: History, effects: Effects, call_ids: Container[str]) -> Signe
         for message in (getattr(edit, "inserted", None) or [Message("custom")])
     ]
     failed = bool(facts_at(history.index.failures, step))
+    answered = tuple(_calls_ago(history, each) for each in facts_at(history.index.answers, step))
     if writes or said:
         shape = (tuple(path for path, _ in writes), tuple(each[0] for each in said))
-        return Signed(step, step, hash((tuple(writes), tuple(said), failed)), hash(shape))
+        return Signed(step, step, hash((tuple(writes), tuple(said), answered, failed)), hash(shape))
     return _sign_by_words(effects, kind, describe(history, step)[1], failed=failed)
+
+
+def _calls_ago(history: History, answer: Answer) -> int | None:
+    """Which call a result is for, told without its id."""
+    calls = history.index.calls
+    end = bisect_right(calls, answer.step, key=lambda call: call.step)
+    recent = range(min(end, _CALLS_LOOKED_BACK))
+    return next((ago for ago in recent if calls[end - 1 - ago].id == answer.call_id), None)
 
 
 def _sign_by_words(
@@ -184,6 +199,8 @@ def _leaf(value: Json, call_ids: Container[str], key: Key) -> str:
         (value >= _EARLIEST_CLOCK and _names_a_time(key)) or _MEASURED_KEY.match(str(key))
     ):
         return "<time>"
+    if type(value) is float:
+        value += 0.0  # -0.0 equals 0.0, and is now spelled like it.
     return "" if value is MISSING else scalar_text(value)
 
 
