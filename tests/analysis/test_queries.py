@@ -96,3 +96,8 @@ def test_a_search_keeps_up_with_a_growing_log(tmp_path, follow):
     append_lines(path, [put("/n", 6), put("/n", 0), put("/n", 2)])
     followed.until(lambda: timeline.last_step == 4)
     assert search.run() == [1, 4]
+
+
+def test_a_pointer_may_start_with_an_empty_key_and_an_address_is_still_text():
+    changed, address = parse_query("changed://a https://a").terms
+    assert (changed.path, address.text) == (("", "a"), "https://a")
