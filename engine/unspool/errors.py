@@ -9,6 +9,15 @@ class SourceError(UnspoolError):
     """A source cannot be read, or no longer holds what was read from it."""
 
 
+class UnreadableLine(SourceError):
+    """A line past which its source cannot be read."""
+
+    def __init__(self, line: int | None, cause: str) -> None:
+        super().__init__(f"line {line}: {cause}")
+        self.line = line
+        self.cause = cause
+
+
 class BadRecord(UnspoolError, ValueError):
     """A record is not JSON, or lacks what its format requires."""
 

@@ -58,6 +58,31 @@ def test_undo_refuses_to_lose_what_was_written_since(trip):
     assert (result.returncode, "has changed since the restore" in result.stderr) == (2, True)
 
 
+def test_undo_takes_back_the_named_thread_s_restores_one_by_one(tmp_path):
+    a, b = (write_lines(tmp_path / f"{n}.jsonl", [header(n), put("/n", 1)]) for n in "ab")
+    versions = []
+    for thread, step in (("a", 0), ("a", 1), ("b", 0)):
+        versions.append(a.read_bytes())
+        assert (
+            run_cli("restore", tmp_path, "--thread", thread, "--at", step, "--yes").returncode == 0
+        )
+    restored_b, undo = b.read_bytes(), ("restore", tmp_path, "--undo", "--yes")
+    for unclear in ((), ("--thread", "c"), ("--thread", "a", "--at", 0)):
+        assert run_cli(*undo, *unclear).returncode == 2
+    for earlier in (versions[1], versions[0]):
+        assert (run_cli(*undo, "--thread", "a").returncode, a.read_bytes()) == (0, earlier)
+    assert "no restore to undo" in run_cli(*undo, "--thread", "a").stderr
+    assert (a.read_bytes(), b.read_bytes()) == (versions[0], restored_b)
+
+
+def test_undo_does_not_take_another_thread_s_restore_in_the_same_file(tmp_path):
+    path = write_lines(tmp_path / "t.jsonl", [header("a"), put("/n", 1), header("b"), put("/n", 2)])
+    run_cli("restore", path, "--thread", "b", "--at", 0, "--yes")
+    restored = path.read_bytes()
+    assert run_cli("restore", path, "--thread", "a", "--undo", "--yes").returncode == 2
+    assert path.read_bytes() == restored
+
+
 def test_without_a_terminal_it_needs_yes(trip):
     before, result = trip.read_bytes(), run_cli("restore", trip, "--at", "4", input="y\n")
     assert (result.returncode, "--yes" in result.stderr, trip.read_bytes()) == (2, True, before)

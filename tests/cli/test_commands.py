@@ -244,6 +244,26 @@ def test_a_dry_run_prints_its_preview_as_json_and_writes_nothing(tmp_path):
     (restore,) = rows("restore", path, "--at", 1, "--dry-run")
     assert (fork["preview"], restore["preview"]) == (["~ /a 2 → 5"], ["~ /a 2 → 1"])
     assert (fork["written"], out.exists(), path.read_bytes()) == (False, False, before)
+    (made,), (done,) = rows("fork", path), rows("restore", path, "--at", 1, "--yes")
+    for would, did in ((fork, made), (restore, done)):
+        assert set(would) == {*did, "preview", "written"}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["restore", "", "--at", "0", "--yes"], "the path is empty"),
+        (["restore", "", "--undo", "--yes"], "the path is empty"),
+        (["fork", "t.jsonl", "--out", ""], "the path is empty"),
+        (["fork", "t.jsonl", "--out", "new/"], "new/: no such folder"),
+        (["record", "t.jsonl", "--once", "--out", "new/"], "new/: no such folder"),
+    ],
+)
+def test_a_path_is_not_taken_for_another(tmp_path, arguments, cause):
+    path = write_lines(tmp_path / "t.jsonl", [header(), put("/a", 1)])
+    before, result = path.read_bytes(), run_cli(*arguments, cwd=tmp_path)
+    assert (result.returncode, result.stderr.count("\n"), cause in result.stderr) == (2, 1, True)
+    assert (list(tmp_path.iterdir()), path.read_bytes()) == ([path], before)
 
 
 def test_a_fork_is_never_a_file_named_dash(tmp_path):

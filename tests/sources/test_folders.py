@@ -82,3 +82,10 @@ def test_a_log_in_a_compression_that_is_not_read_is_named_and_an_archive_is_not(
     [problem] = log.problems
     assert (list(log.timelines), problem.severity) == (["t"], "warning")
     assert problem.file.endswith("b.jsonl.zst") and "zstd -dc" in problem.message
+
+
+def test_a_log_of_a_later_version_is_a_problem_with_its_line(tmp_path):
+    write_lines(tmp_path / "a.jsonl", [header("a")])
+    write_lines(tmp_path / "b.jsonl", [{**header("b"), "unspool": 2}])
+    [problem] = unspool.open(tmp_path).problems
+    assert problem.line == 1 and problem.message.startswith("unspool log version 2")

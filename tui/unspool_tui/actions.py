@@ -64,7 +64,7 @@ GROUPS: dict[str, tuple[Action, ...]] = {
         Action("fork", ("f",), "Fork at this step, with edits", "fork"),
         Action("side_chat", ("s",), "Start a side chat"),
         Action("restore", ("r",), "Restore the thread to this step"),
-        Action("undo_restore", ("U",), "Undo the last restore of this file"),
+        Action("undo_restore", ("U",), "Undo the last restore of this thread"),
         Action("pause_agent", ("p",), "Pause or continue the live agent"),
         Action("step_agent", ("P",), "Let the live agent take one step"),
     ),

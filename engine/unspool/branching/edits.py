@@ -26,6 +26,11 @@ class Edits:
     system_prompt: str | None = None
     model: str | None = None
 
+    @property
+    def is_empty(self) -> bool:
+        changes = self.sets or self.ops or self.message_texts or self.new_messages
+        return not changes and self.system_prompt is None and self.model is None
+
     def state_from(self, state: Json) -> Json:
         if not (self.ops or self.sets):
             return state

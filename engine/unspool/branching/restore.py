@@ -63,7 +63,7 @@ class RestorePlan:
             if restoration.messages is not None:
                 expected = (source.source_id, restoration.state, restoration.messages)
                 yield from checking_it_reads_back(new, path.name, source.format, *expected)
-            return _replace_with_backup(path, old, new, self.signature)
+            return _replace_with_backup(path, old, new, self.signature, thread=source.source_id)
 
 
 def plan_restore(log: Log, timeline: Timeline, at: int | str, edits: Edits) -> RestorePlan:
@@ -91,12 +91,8 @@ def plan_restore(log: Log, timeline: Timeline, at: int | str, edits: Edits) -> R
         notes.append(f"The state at step {frame.step} is {frame.trust}: {frame.reason}.")
     for call in pending_calls(messages):
         notes.append(f"Tool call {call.id} ({call.name}) is left unanswered.")
-    path, loader = restoration.path, log.loader
-    signature = (
-        None
-        if path is None or loader.reading.is_behind_on(source)
-        else loader.reading.signatures.get(path)
-    )
+    path, reading = restoration.path, log.loader.reading
+    signature = reading.signatures.get(path) if path and not reading.is_behind_on(source) else None
     # What comes of an action is the host's to decide, and the notes say what that will be.
     preview = [] if path is None else differences(source.at("end"), draft) or [_NO_DIFFERENCE]
     return RestorePlan(draft, restoration, preview, notes, signature)
@@ -119,25 +115,43 @@ class UndoPlan:
     def commit(self) -> None:
         path = self.backup.source
         with _held_for_writing(path) as current:
-            if backups.digest(current) != self.backup.replaced_by:
-                raise Refusal(
-                    f"{path}: it has changed since the restore, and undoing would lose that; "
-                    f"the earlier content is in {self.backup.path}"
-                )
+            _require_as_restored(self.backup, backups.digest(current))
             with refusing_os_errors(self.backup.path):
                 earlier = self.backup.path.read_bytes()
-            _replace_with_backup(path, current, earlier, self.signature)
+            _replace_with_backup(
+                path, current, earlier, self.signature, undoes=self.backup.path.name
+            )
 
 
-def plan_undo(path: Path) -> UndoPlan:
-    """Put back what the latest restore of this file, or of a file in this folder, replaced."""
-    backup = backups.latest_for(path)
+def plan_undo(log: Log, timeline: Timeline) -> UndoPlan:
+    """Put back what the latest restore of this thread replaced."""
+    file = Path(timeline.file)
+    group, _ = log.loader.reading.feeds.get(file, (None, None))
+    backup = backups.latest_for(group.feeds if group else [file], timeline.source_id)
+    return _undoing(backup, f"{log.name}: thread '{timeline.id}'")
+
+
+def plan_undo_of_file(path: Path) -> UndoPlan:
+    """The same for whichever of its threads was restored last. The file need not open."""
+    return _undoing(backups.latest_for([path], None), f"{path}: it")
+
+
+def _undoing(backup: backups.Backup | None, subject: str) -> UndoPlan:
     if backup is None:
         raise Refusal(
-            f"{path}: there is no restore to undo; one that a live agent took needs no backup, "
+            f"{subject} has no restore to undo; one that a live agent took needs no backup, "
             "so restore to the step before it"
         )
+    _require_as_restored(backup, backups.digest_of(backup.source))
     return UndoPlan(backup, signature_of(backup.source))
+
+
+def _require_as_restored(backup: backups.Backup, digest: str | None) -> None:
+    if digest != backup.replaced_by:
+        raise Refusal(
+            f"{backup.source}: it has changed since the restore, and undoing would lose that; "
+            f"the earlier content is in {backup.path}"
+        )
 
 
 @contextmanager
@@ -168,7 +182,9 @@ def _require_unchanged(path: Path, signature: Signature | None) -> None:
         raise Refusal(f"{path}: it changed after it was read, so nothing was written")
 
 
-def _replace_with_backup(path: Path, old: bytes, new: bytes, signature: Signature | None) -> Path:
+def _replace_with_backup(
+    path: Path, old: bytes, new: bytes, signature: Signature | None, **purpose: str
+) -> Path:
     def last_check() -> None:
         _require_unchanged(path, signature)
         with path.open("rb") as file:
@@ -176,6 +192,6 @@ def _replace_with_backup(path: Path, old: bytes, new: bytes, signature: Signatur
                 _require_unchanged(path, None)
             _require_no_writer(path, file)
 
-    backup = backups.save(path, old, replaced_by=new)
+    backup = backups.save(path, old, new, **purpose)
     replace_file(path, new, last_check)
     return backup

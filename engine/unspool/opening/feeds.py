@@ -7,6 +7,7 @@ from pathlib import Path
 
 from unspool.errors import SourceError
 from unspool.formats.reader import Work
+from unspool.model.problem import Problem
 from unspool.opening.catalog import Place
 from unspool.opening.delivery import Delivery
 from unspool.sources.appended import AppendedFile, Turnover
@@ -36,7 +37,7 @@ class Feed(ABC):
         self.stale = True
         self.size = 0
         self.bytes_read = 0
-        self.failure: str | None = None
+        self.failure: Problem | None = None
         # The line of a record that is still being written, or was left torn.
         self.unfinished_line: int | None = None
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from unspool.errors import SourceError
+from unspool.errors import SourceError, UnreadableLine
 from unspool.formats.base import Format
 from unspool.formats.reader import Work
 from unspool.model.origin import Origin
@@ -71,7 +71,7 @@ class Group:
         found = [problem for listed in self.context.problems.values() for problem in listed]
         for feed in self.feeds.values():
             if feed.failure is not None:
-                found.append(Problem(str(feed.path), None, feed.failure))
+                found.append(feed.failure)
             if feed.unfinished_line is not None:
                 found.append(Problem(str(feed.path), feed.unfinished_line, TORN, "warning"))
         return found
@@ -86,7 +86,9 @@ def _guarded(feed: Feed, work: Work) -> Work:
     """One unreadable file must not stop the others."""
     try:
         yield from work
+    except UnreadableLine as error:
+        feed.failure = Problem(str(feed.path), error.line, error.cause)
     except SourceError as error:
-        feed.failure = str(error)
+        feed.failure = Problem(str(feed.path), None, str(error))
     except RECORD_FAULTS as error:
-        feed.failure = explain_fault(error)
+        feed.failure = Problem(str(feed.path), None, explain_fault(error))

@@ -64,7 +64,7 @@ def open_log(
     path: str | os.PathLike[str], *more_paths: str | os.PathLike[str], format: str | None = None
 ) -> Log:
     """Read what is in these files, folders or pipes now; `-` is standard input."""
-    paths = [Path(each) for each in (path, *more_paths)]
+    paths = [require_path(each) for each in (path, *more_paths)]
     loader = Loader(format)
     for each in paths:
         loader.add(each)
@@ -74,6 +74,13 @@ def open_log(
             loader.close()
             raise SourceError(f"{shown_path(each)}: {cause}")
     return Log(loader, paths)
+
+
+def require_path(given: str | os.PathLike[str]) -> Path:
+    """An unset shell variable gives an empty path, which must not mean the current folder."""
+    if given == "":
+        raise SourceError("the path is empty; . names the current folder")
+    return Path(given)
 
 
 def shown_path(path: Path) -> str:
@@ -92,11 +99,11 @@ def why_nothing_opened(loader: Loader, path: Path) -> str | None:
     if path.is_dir():
         causes = [f" ({problem})" for problem in loader.problems()[:1]]
         return "the folder holds no logs" + "".join(causes)
-    for group, feed in inside:
+    for group, _ in inside:
         for problem in group.problems():
             line = f"line {problem.line}: " if problem.line else ""
             return f"{line}{problem.message}"
-        return feed.failure or f"it is a {group.format.name} log with no thread in it"
+        return f"it is a {group.format.name} log with no thread in it"
     return None
 
 

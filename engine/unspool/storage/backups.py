@@ -1,9 +1,10 @@
 """Copies of files as they were before a restore."""
 
-import contextlib
 import hashlib
 import os
 import time
+from collections.abc import Collection
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -31,33 +32,47 @@ def _folder_for(source_folder: Path) -> Path:
     return data_folder() / "backups" / key_of(source_folder)
 
 
-def save(source: Path, content: bytes, *, replaced_by: bytes) -> Path:
+def save(source: Path, content: bytes, replaced_by: bytes, **purpose: str) -> Path:
+    """`purpose` names the `thread` that is restored, or the backup file that this `undoes`."""
     folder = _folder_for(source.parent)
     stamp = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
     path = folder / f"{stamp}-{os.urandom(3).hex()}-{source.name[-100:]}"
     with refusing_os_errors(folder):
         make_private_folder(folder)
     create_file(path, content)
-    entry = {"source": str(source), "file": path.name, "time": now()}
+    entry = {"source": str(source), "file": path.name, "time": now(), **purpose}
     with updating_stored(folder / "backups.json") as stored:
         earlier = lenient(stored, "backups", list) or []
         stored["backups"] = [*earlier, entry | {"replaced_by": digest(replaced_by)}]
     return path
 
 
-def latest_for(path: Path) -> Backup | None:
-    """Of this file, or of any file directly inside this folder."""
-    path = real(path)
-    folder = _folder_for(path if path.is_dir() else path.parent)
-    entries: list[Json] = lenient(read_stored(folder / "backups.json"), "backups", list) or []
-    found = []
-    for entry in reversed(entries):
-        keys = ("source", "file", "time", "replaced_by")
-        source, file, when, replaced_by = (lenient(entry, key, str) or "" for key in keys)
-        if file and path in (Path(source), Path(source).parent):
-            found.append(Backup(Path(source), folder / file, when, replaced_by))
-    # A backup is made first, so the newest may belong to a restore that never took place.
-    with contextlib.suppress(OSError):
-        current = digest(found[0].source.read_bytes()) if found else None
-        found.sort(key=lambda backup: backup.replaced_by != current)
-    return found[0] if found else None
+def latest_for(files: Collection[Path], thread: str | None) -> Backup | None:
+    """Of the restores of these files, the newest that has not been undone."""
+    sources = {real(file) for file in files}
+    found: list[Backup] = []
+    undone: set[str] = set()
+    for folder in {_folder_for(source.parent) for source in sources}:
+        entries: list[Json] = lenient(read_stored(folder / "backups.json"), "backups", list) or []
+        for entry in reversed(entries):
+            keys = ("source", "file", "time", "replaced_by", "thread", "undoes")
+            source, file, when, replaced_by, of, undoes = (
+                lenient(entry, key, str) or "" for key in keys
+            )
+            undone.add(undoes)
+            is_wanted = Path(source) in sources and (thread is None or of in (thread, ""))
+            if file and is_wanted and not undoes:
+                found.append(Backup(Path(source), folder / file, when, replaced_by))
+    found.sort(key=lambda backup: backup.time, reverse=True)
+    # A backup is made first, so its restore or undo may never have taken place.
+    digests = {source: digest_of(source) for source in {each.source for each in found}}
+    waiting = [each for each in found if each.path.name not in undone]
+    in_effect = (each for each in (*waiting, *found) if digests[each.source] == each.replaced_by)
+    return next(chain(in_effect, waiting), None)
+
+
+def digest_of(file: Path) -> str | None:
+    try:
+        return digest(file.read_bytes())
+    except OSError:
+        return None

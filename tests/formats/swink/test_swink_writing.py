@@ -182,7 +182,7 @@ def test_a_folder_is_restored_in_its_newest_file_and_undone(tmp_path, follow):
     following.until(lambda: "restore" in kinds_of(timeline))
     for end in (timeline.at("end"), unspool.open(tmp_path).timeline().at("end")):
         assert (end.state, len(end.messages)) == ({"weighed": 9}, 3)
-    plan_undo(tmp_path).commit()
+    plan_undo(following.log, timeline).commit()
     following.until(lambda: timeline.at("end").state == {"weighed": 3})
     assert (len(timeline.at("end").messages), timeline.at("end").run.total_tokens) == (7, 330)
 

@@ -15,14 +15,22 @@ from unspool.sources.open_file import describe_os_error
 from unspool.storage import platform
 from unspool.values.codec import loads
 from unspool.values.fields import without_nulls
-from unspool.values.types import Json
-from unspool_tui.cli.options import FORMAT, Command, at_option, example, open_thread, source_options
+from unspool.values.types import Json, JsonObject
+from unspool_tui.cli.options import (
+    FORMAT,
+    NEW_PATH,
+    Command,
+    at_option,
+    example,
+    open_thread,
+    source_options,
+)
 from unspool_tui.cli.output import say, say_json, say_line, tell, warn
 
 if TYPE_CHECKING:
     from unspool.branching.edits import Edits
     from unspool.branching.fork import ForkPlan
-    from unspool.branching.restore import RestorePlan
+    from unspool.branching.restore import RestorePlan, UndoPlan
 
 _SECONDS_FOR_AN_AGENT_TO_ANSWER = 30
 
@@ -96,7 +104,7 @@ def _read_ops(file: str) -> list[Json]:
 @click.option("--before", is_flag=True, help="Cut before that step or turn, not after it.")
 @_edit_options
 @click.option("--to", type=FORMAT, default="unspool", metavar="FORMAT", help="unspool by default.")
-@click.option("--out", type=click.Path(path_type=Path), help="A new file, or a folder for one.")
+@click.option("--out", type=NEW_PATH, help="A new file, or a folder for one.")
 @click.option("--id", "new_id", metavar="ID", help="The new thread's id.")
 @click.option(
     "--pending",
@@ -138,8 +146,7 @@ def fork(
     for warning in plan.warnings:
         warn(warning)
     if given["dry_run"] and as_json:
-        would = {"path": str(plan.path), "origin": plan.origin.brief(), "written": False}
-        say_json(would | {"preview": plan.drafted.preview(), "warnings": plan.warnings})
+        say_json(_fork_row(plan) | {"preview": plan.drafted.preview(), "written": False})
         return 0
     if given["dry_run"]:
         tell([*plan.drafted.preview(), f"Nothing was written; the fork would be {plan.path}"])
@@ -152,11 +159,15 @@ def fork(
     return _run_agent(launch.arguments_for(words, plan.path), path, plan, as_json=as_json)
 
 
+def _fork_row(plan: "ForkPlan") -> JsonObject:
+    row = {"path": str(plan.path), "id": plan.written.id, "origin": plan.origin.brief()}
+    return row | {"resume": plan.written.resume, "warnings": plan.warnings}
+
+
 def _report_fork(plan: "ForkPlan", *, as_json: bool) -> None:
     origin = plan.origin
     if as_json:
-        made = {"path": str(plan.path), "id": plan.written.id, "origin": origin.brief()}
-        say_json(made | {"resume": plan.written.resume, "warnings": plan.warnings})
+        say_json(_fork_row(plan))
         return
     what = "Side chat" if origin.kind == "sideChat" else "Fork"
     say_line(f"{what} '{plan.written.id}' of '{origin.thread}' at step {origin.step}: {plan.path}")
@@ -198,14 +209,21 @@ def restore(
     path: str, thread: str | None, format_name: str | None, as_json: bool, **given: Any
 ) -> None:
     """Take the thread itself back to a step, after a preview and a backup."""
-    from unspool.branching.restore import plan_restore
+    from unspool.branching.restore import plan_restore, plan_undo, plan_undo_of_file
 
+    context = click.get_current_context()
+    edits = _edits(given)
     if given["undo"]:
-        _undo(Path(path), yes=given["yes"], dry_run=given["dry_run"], as_json=as_json)
+        if given["at"] is not None or not edits.is_empty:
+            raise click.UsageError("--undo takes neither --at nor edits", context)
+        if thread is None and not Path(path).is_dir():
+            undoing = plan_undo_of_file(Path(path))
+        else:
+            undoing = plan_undo(*open_thread(path, thread, format_name))
+        _undo(undoing, yes=given["yes"], dry_run=given["dry_run"], as_json=as_json)
         return
     if given["at"] is None:
-        raise click.UsageError("say where to go back to with --at", click.get_current_context())
-    edits = _edits(given)
+        raise click.UsageError("say where to go back to with --at", context)
     log, timeline = open_thread(path, thread, format_name)
     plan = plan_restore(log, timeline, given["at"], edits)
     step = plan.draft.frame.step
@@ -217,8 +235,13 @@ def restore(
         _confirm(f"Change {plan.restoration.path}?", yes=given["yes"])
         _carry_out(plan, as_json=as_json)
     elif as_json:
-        would = {"path": str(plan.restoration.path), "step": step, "written": False}
-        say_json(would | {"preview": plan.preview, "warnings": plan.notes})
+        say_json(_restore_row(plan, None) | {"preview": plan.preview, "written": False})
+
+
+def _restore_row(plan: "RestorePlan", backup: Path | None) -> JsonObject:
+    draft = plan.draft
+    row = {"path": str(plan.restoration.path), "id": draft.source.id, "step": draft.frame.step}
+    return row | {"backup": backup and str(backup), "warnings": plan.notes}
 
 
 def _carry_out(plan: "RestorePlan", *, as_json: bool) -> None:
@@ -228,8 +251,7 @@ def _carry_out(plan: "RestorePlan", *, as_json: bool) -> None:
     _tidy_up_if_terminated()
     backup = None if _sent_to_agent(plan) else plan.commit()
     if as_json:
-        done = {"path": file, "id": plan.draft.source.id, "step": step}
-        say_json(done | {"backup": backup and str(backup)})
+        say_json(_restore_row(plan, backup))
     elif backup is None:
         say_line(f"The running agent has gone back to step {step}, and its log records that.")
     else:
@@ -262,10 +284,7 @@ def _sent_to_agent(plan: "RestorePlan") -> bool:
         link.close()
 
 
-def _undo(path: Path, *, yes: bool, dry_run: bool, as_json: bool) -> None:
-    from unspool.branching.restore import plan_undo
-
-    plan = plan_undo(path)
+def _undo(plan: "UndoPlan", *, yes: bool, dry_run: bool, as_json: bool) -> None:
     source = plan.backup.source
     if dry_run and as_json:
         say_json({"path": str(source), "backup": str(plan.backup.path), "written": False})

@@ -1,23 +1,38 @@
 """The arguments that commands share, and opening what they name."""
 
+import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 from click.shell_completion import CompletionItem
 
-from unspool.errors import UnspoolError
+from unspool.errors import SourceError, UnspoolError
 from unspool.formats import FORMAT_NAMES
 from unspool.model.problem import Problem
-from unspool.opening.log import Log, open_log
+from unspool.opening.log import Log, open_log, require_path
 from unspool.replay.frame import Frame
 from unspool.replay.timeline import Timeline
 from unspool_tui.cli.output import warn
 
 Command = TypeVar("Command", bound=Callable[..., Any])
-ANY_PATH = click.Path(allow_dash=True, readable=False)
 FORMAT = click.Choice(FORMAT_NAMES)
 _PROBLEMS_SHOWN = 5
+
+
+class _TypedPath(click.Path):
+    """Refuses what `Path` would silently turn into something else."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        require_path(value)
+        if str(value).endswith(os.sep) and self.type is Path and not os.path.isdir(value):
+            raise SourceError(f"{value}: no such folder")
+        return super().convert(value, param, ctx)
+
+
+ANY_PATH = _TypedPath(allow_dash=True, readable=False)
+NEW_PATH = _TypedPath(path_type=Path)
 
 
 def _complete_thread(ctx: click.Context, _: click.Parameter, start: str) -> list[CompletionItem]:

@@ -19,7 +19,7 @@ from unspool.replay.step import read_step
 from unspool.replay.timeline import Timeline
 from unspool.storage import platform
 from unspool.values.preview import counted
-from unspool_tui.cli.options import example, open_thread, source_options
+from unspool_tui.cli.options import NEW_PATH, example, open_thread, source_options
 from unspool_tui.cli.output import NOTHING_MATCHED, say_json, say_line, step_line, tell, warn
 
 if TYPE_CHECKING:
@@ -195,16 +195,14 @@ def _ask_to_stop(stopping: list[bool]) -> None:
 def _may_yet_be_a_log(follower: "Follower", path: Path) -> bool:
     refusal = follower.loader.refusals.get(path)
     if refusal is None:
-        return (
-            path not in follower.loader.reading.feeds
-            or not follower.loader.reading.feeds[path][1].failure
-        )
+        _, feed = follower.loader.reading.feeds.get(path, (None, None))
+        return feed is None or feed.failure is None
     return isinstance(refusal, NotALog) and not refusal.hopeless
 
 
 @click.command(epilog=example("record threads/ --out history.jsonl"))
 @source_options
-@click.option("--out", required=True, type=click.Path(path_type=Path), help="The new unspool log.")
+@click.option("--out", required=True, type=NEW_PATH, help="The new unspool log.")
 @click.option("--once", is_flag=True, help="Copy what is there now, and stop.")
 def record(
     path: str, thread: str | None, format_name: str | None, as_json: bool, out: Path, once: bool

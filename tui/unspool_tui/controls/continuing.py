@@ -36,7 +36,7 @@ class Continuing(Control):
     def undo_restore(self) -> None:
         from unspool.branching.restore import plan_undo
 
-        plan = plan_undo(Path(self.cursor.timeline.file))
+        plan = plan_undo(self.session.log, self.cursor.timeline)
 
         def undo() -> None:
             plan.commit()

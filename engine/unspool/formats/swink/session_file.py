@@ -8,7 +8,7 @@ from enum import Enum, auto
 from itertools import accumulate, chain
 from typing import NamedTuple, Self
 
-from unspool.errors import BadRecord, SourceError
+from unspool.errors import BadRecord, UnreadableLine
 from unspool.formats.reader import Work
 from unspool.formats.swink.entries import Entry, EntryPool, Trouble, text_of
 from unspool.formats.swink.files import ENTRY_TYPES, is_meta, is_session_line
@@ -255,9 +255,10 @@ class _Parser:
 def _meta(meta: JsonObject, line: int) -> JsonObject:
     version = meta.get("version", _VERSION)
     if version != _VERSION or type(version) is not int:
-        raise SourceError(
-            f"line {line}: swink session version {preview(version, 20)} is not supported; "
-            f"this unspool reads version {_VERSION}"
+        raise UnreadableLine(
+            line,
+            f"swink session version {preview(version, 20)} is not supported; "
+            f"this unspool reads version {_VERSION}",
         )
     return {"version": _VERSION, "sequence": 0} | meta
 

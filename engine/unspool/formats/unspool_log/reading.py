@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 
-from unspool.errors import BadRecord, SourceError
+from unspool.errors import BadRecord, UnreadableLine
 from unspool.formats.reader import Context, Reader
 from unspool.formats.unspool_log import lines
 from unspool.model.origin import Origin
@@ -125,7 +125,7 @@ class UnspoolReader(Reader):
             f"this unspool reads version {VERSION}"
         )
         if not self.context.threads:
-            raise SourceError(f"line {line}: {cause}")
+            raise UnreadableLine(line, cause)
         self.context.report(line, f"{cause}, so thread '{thread_id}' is left out")
         self._refused |= {None, thread_id}
         self._adders.pop(thread_id, None)
