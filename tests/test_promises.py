@@ -210,6 +210,12 @@ def test_a_version_1_backup(stored, tmp_path):
     assert log.read_bytes() == (STORED / "log.jsonl").read_bytes()
 
 
+def test_a_version_1_backup_that_was_undone(stored, tmp_path):
+    log = shutil.copy(STORED / "log.jsonl", tmp_path / "log.jsonl")
+    stored("backups-undone.json", data_folder() / "backups" / key_of(tmp_path) / "backups.json")
+    assert "no restore to undo" in run_cli("restore", log, "--undo", "--yes").stderr
+
+
 def test_marks_from_a_later_version_are_left_alone(tmp_path):
     notes = Notes(str(tmp_path / "log.jsonl"), "t")
     notes.path.parent.mkdir(parents=True)

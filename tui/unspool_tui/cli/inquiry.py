@@ -189,7 +189,9 @@ def _why_they_differ(comparison: "Comparison", steps: tuple[int, int]) -> list[s
     from unspool.branching.preview import change_line
 
     changes = [each for each in comparison.differences(*steps) if not is_volatile(each)]
-    return [change_line(each) for each in changes[:5]] or ["(they differ in their messages)"]
+    return [change_line(each) for each in changes[:5]] or [
+        "(they differ in their messages, or in which call is answered)"
+    ]
 
 
 def _figure(name: str, value: Json) -> str:
