@@ -140,3 +140,27 @@ def test_an_old_file_is_live_when_it_grows_and_not_while_it_is_first_read(tmp_pa
     append_lines(path, [put("/n", "new")])
     os.utime(path, (0, 0))
     followed.until(lambda: followed.follower.is_live(followed.log.timeline()))
+
+
+def test_a_shorter_copy_of_a_file_with_no_header_does_not_repeat_its_records(tmp_path, follow):
+    lines = [put("/list", []), put("/list/-", 1), put("/list/-", 2)]
+    path = write_lines(tmp_path / "run.jsonl", lines)
+    followed = follow(path)
+    old = followed.log.timeline()
+    replace_by_rename(path, as_lines(lines[:2]))
+    followed.until(lambda: old.retired)
+    assert (old.last_step, followed.log.timeline().last_step) == (3, 2)
+
+
+@pytest.mark.parametrize("has_empty_successor", [False, True])
+def test_a_renamed_file_is_followed_until_another_takes_its_place(
+    path, follow, has_empty_successor
+):
+    followed, renamed = follow(path), path.with_name("renamed")
+    path.rename(renamed)
+    if has_empty_successor:
+        path.touch()
+    for step in (2, 3, 4):
+        append_lines(renamed, [{"i": step}])
+        followed.until(lambda step=step: followed.log.timeline().last_step == step)
+    assert states(followed.log.timeline())[-1] == {"i": 4}

@@ -96,7 +96,7 @@ class FileFeed(Feed):
             batch.torn = False
             yield from self._deliver(delivery, None, [batch])
         self._stream, self.size = RecordStream(), 0
-        if turnover is Turnover.OVERWRITTEN or (
+        if turnover in (Turnover.OVERWRITTEN, Turnover.REWRITTEN) or (
             turnover is Turnover.REPLACED and self._opens_run(delivery, source.file)
         ):
             self.source = None

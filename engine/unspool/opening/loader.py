@@ -11,7 +11,7 @@ from unspool.model.origin import Origin
 from unspool.model.problem import Problem
 from unspool.opening.catalog import Catalog
 from unspool.opening.detection import NotALog, detect_file
-from unspool.opening.feeds import DatabaseFeed, PipeFeed
+from unspool.opening.feeds import DatabaseFeed, Feed, FileFeed, PipeFeed
 from unspool.opening.pipe_detection import UndetectedPipe
 from unspool.opening.problems import gather_problems
 from unspool.opening.reading import Reading, collector_paused
@@ -108,13 +108,18 @@ class Loader:
             self._take_up(root, path)
 
     def poll_unwatched(self) -> None:
-        """Look at pipes and databases, whose changes no file time shows."""
+        """Look at pipes, databases and renamed files, whose changes no file time shows."""
         for path in self.waiting_pipes:
             self._scans.setdefault(path, self._detect_pipe(path))
         for path, (_, feed) in self.reading.feeds.items():
             open_pipe = isinstance(feed, PipeFeed) and not feed.pipe.ended
-            if open_pipe or isinstance(feed, DatabaseFeed):
+            if open_pipe or isinstance(feed, DatabaseFeed) or self._has_lost_its_name(feed):
                 self.reading.refresh(path)
+
+    def _has_lost_its_name(self, feed: Feed) -> bool:
+        if not (isinstance(feed, FileFeed) and feed.source and feed.source.file.held):
+            return False
+        return feed.source.has_successor or self.reading.signatures.get(feed.path) is None
 
     def _scan(self, root: Root) -> Work:
         seen = set()

@@ -22,6 +22,7 @@ class Turnover(Enum):
 
     ROTATED = "the file was rotated"
     REPLACED = "the file was replaced"
+    REWRITTEN = "the file was replaced by another version"
     OVERWRITTEN = "the file was truncated or overwritten"
 
 
@@ -32,8 +33,12 @@ class AppendedFile:
         self._successors: deque[OpenFile] = deque()
         self._rotated: deque[tuple[OpenFile, int]] = deque(maxlen=_ROTATED_FILES_KNOWN)
         self.offset, self._start_sums = 0, [0, 0]
-        self._end = b""
+        self._start = self._end = b""
         self._paused = False
+
+    @property
+    def has_successor(self) -> bool:
+        return bool(self._successors)
 
     def read(self) -> bytes | Turnover:
         """The next bytes; none when there is nothing new."""
@@ -53,6 +58,7 @@ class AppendedFile:
             if self.offset < size:
                 start = fresh[: size - self.offset]
                 self._start_sums[which] = zlib.crc32(start, self._start_sums[which])
+        self._start += fresh[: _CHECKED_END - len(self._start)]
         self.offset += len(fresh)
         self._end = data[-_CHECKED_END:]
         return fresh
@@ -101,8 +107,12 @@ class AppendedFile:
         same_end = self.file.read(self.offset - len(self._end), len(self._end)) == self._end
         if not renamed and same_end and self._starts_the_same(self.file):
             return self.read()
+        # A shorter or edited copy holds records that were shown, so it continues nothing.
+        is_copy = bool(self._start) and self._start.startswith(start[: len(self._start)])
         self._rewind()
-        return Turnover.ROTATED if renamed else Turnover.REPLACED
+        if renamed:
+            return Turnover.ROTATED
+        return Turnover.REWRITTEN if is_copy else Turnover.REPLACED
 
     def _start_over(self) -> bytes | Turnover:
         if not self.file.status().st_size:
@@ -119,7 +129,7 @@ class AppendedFile:
 
     def _rewind(self) -> None:
         self.offset, self._start_sums = 0, [0, 0]
-        self._end = b""
+        self._start = self._end = b""
         self._paused = False
 
 
