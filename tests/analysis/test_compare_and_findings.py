@@ -212,3 +212,9 @@ def test_a_cause_is_exact_only_where_the_log_links_it(opened):
         (2, False),
         (3, False),
     ]
+
+
+def test_a_message_that_a_restore_abandoned_is_no_cause(opened):
+    restore = {"type": "restore", "to": 0, "state": {}, "messages": []}
+    history = opened(say("user", "abandoned"), put("/n", 1), restore, put("/n", 2)).history
+    assert (cause_of(history, 2).step, cause_of(history, 4)) == (1, None)

@@ -131,7 +131,9 @@ def cause_of(history: History, step: int) -> Cause | None:
         return Cause(linked, about.inferred is None)
     if history.kinds[step] not in _WRITING_KINDS or about.actor == OWN_ACTOR:
         return None
-    earlier = range(step - 1, max(0, step - _STEPS_SEARCHED_FOR_A_CAUSE), -1)
+    oldest = max(0, step - _STEPS_SEARCHED_FOR_A_CAUSE)
+    # What was said before a restore may have been abandoned by it.
+    earlier = range(step - 1, max(oldest, history.kinds.rfind(kinds.RESTORE, oldest, step)), -1)
     spoken = [at for at in earlier if history.kinds[at] in _CONVERSATION_KINDS]
     names = {*about.tools, about.actor}
     for at in spoken:
