@@ -18,6 +18,8 @@ from unspool.formats import format_named
 from unspool.formats.writing import Draft, Restoration
 from unspool.opening.log import Log
 from unspool.opening.roots import Signature, signature_of
+from unspool.replay import kinds
+from unspool.replay.fold import Interruption
 from unspool.replay.frame import snapshot_of
 from unspool.replay.positions import find_turn
 from unspool.replay.timeline import Timeline
@@ -86,6 +88,11 @@ def plan_restore(log: Log, timeline: Timeline, at: int | str, edits: Edits) -> R
         raise Refusal(f"{source.file}: {refusal}") from None
     if restoration.path is not None:
         _require_plain_file(restoration.path, append=restoration.append)
+    if restoration.append and _has_changed_files(source):
+        raise Refusal(
+            f"{source.file}: the thread began in an earlier file, so its steps are not this "
+            "file's; open it again, or fork"
+        )
     notes = [*restoration.notes, SIDE_EFFECTS]
     if frame.trust != "exact":
         notes.append(f"The state at step {frame.step} is {frame.trust}: {frame.reason}.")
@@ -96,6 +103,11 @@ def plan_restore(log: Log, timeline: Timeline, at: int | str, edits: Edits) -> R
     # What comes of an action is the host's to decide, and the notes say what that will be.
     preview = [] if path is None else differences(source.at("end"), draft) or [_NO_DIFFERENCE]
     return RestorePlan(draft, restoration, preview, notes, signature)
+
+
+def _has_changed_files(timeline: Timeline) -> bool:
+    notes = timeline.history.notes.values()
+    return any(type(note) is Interruption and note.kind == kinds.MARKER for note in notes)
 
 
 def _require_plain_file(path: Path, *, append: bool) -> None:
@@ -160,8 +172,8 @@ def _held_for_writing(path: Path) -> Iterator[bytes]:
     with refusing_os_errors(path), path.open("rb") as file:
         if not platform.lock(file.fileno()):
             raise BeingRecorded(
-                f"{path}: a recorder is writing it, and its agent takes no requests because it "
-                "does not call sync(); stop the agent first, or fork"
+                f"{path}: a recorder is writing it, and no agent takes requests for this thread "
+                "from here, as one that calls sync() would; stop the agent first, or fork"
             )
         _require_no_writer(path, file)
         if not os.access(path, os.W_OK) or not path.stat().st_mode & 0o222:

@@ -173,8 +173,8 @@ class DebuggerLink:
         if status.get("session") != self._request.get("session") or not self._own.is_ours:
             number, steps = status.get("taken"), status.get("steps")
             meeting = {"session": status.get("session"), "pause": self.state == "paused"}
-            last_restore = {"restore": None, "restore_id": status.get("restore_id")}
-            self._request |= meeting | last_restore | {"number": number or 0, "steps": steps}
+            self._request |= meeting | {"number": number or 0, "steps": steps}
+            self.forget_restore()
             self._send()
 
     def pause(self) -> None:
@@ -189,6 +189,9 @@ class DebuggerLink:
 
     def restore(self, line: JsonObject) -> None:
         self._ask(restore=line, restore_id=os.urandom(8).hex())
+
+    def forget_restore(self) -> None:
+        self._request |= {"restore": None, "restore_id": self._status.get("restore_id")}
 
     def report_seen(self, offset: int, *, armed: bool, pause: bool = False) -> None:
         """The log has been checked up to `offset`. With `pause`, a breakpoint was hit in it."""

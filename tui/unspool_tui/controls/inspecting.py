@@ -26,12 +26,12 @@ class Inspecting(Control):
 
     def mark(self) -> None:
         cursor, step = self.cursor, self.cursor.step
-        earlier = cursor.marks.get(step)
+        earlier, record = cursor.marks.get(step), fingerprint(cursor.history, step)
 
         def save(note: str) -> None:
             with cursor.notes.editing():
                 others = [each for each in cursor.notes.marks if each != earlier]
-                cursor.notes.marks = [*others, Mark(step, fingerprint(cursor.history, step), note)]
+                cursor.notes.marks = [*others, Mark(step, record, note)]
             cursor.place_marks()
             self.session.say(f"Marked step {step}. M lists the marks.", "good")
 

@@ -8,6 +8,8 @@ from unspool_tui.screens.dialog import move_in
 
 
 class Window(Control):
+    _has_warned_of_restore = False
+
     def up(self) -> None:
         move_in(self.screen.box.prepared(), "up")
 
@@ -97,7 +99,14 @@ class Window(Control):
             cursor.pinned_base = None
 
     def quit(self) -> None:
-        self.screen.app.exit(0)
+        links = (guard.link for guard in self.session.guards.values())
+        if self._has_warned_of_restore or all(link.restore_taken for link in links):
+            self.screen.app.exit(0)
+        else:
+            self._has_warned_of_restore = True
+            self.session.say(
+                "The agent has not taken the restore yet. q again drops it.", "warning"
+            )
 
     def _focus(self, pane: str) -> None:
         self.screen.pane = pane

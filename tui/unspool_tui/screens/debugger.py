@@ -249,6 +249,7 @@ class DebuggerScreen(Screen[None], inherit_bindings=False):
 
     def _settle(self, *, job_finished: bool = False) -> None:
         session, was_read = self.session, self.session.first_read_done
+        session.is_under_dialog = self.app.screen is not self
         session.settle()
         job_finished |= session.first_read_done and not was_read
         rested = time.monotonic() - self._painted_at >= self._seconds_between_paints()

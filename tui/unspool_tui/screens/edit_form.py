@@ -8,7 +8,9 @@ from typing import NamedTuple
 
 from unspool.branching.edits import Edits, parse_assignment
 from unspool.errors import Refusal, UnspoolError
+from unspool.replay.doc import Snapshot
 from unspool.replay.frame import Frame, snapshot_of
+from unspool.replay.timeline import Timeline
 from unspool.slices import Sliced, finish
 from unspool.values.codec import loads
 from unspool.values.diff import Change, diff, diff_ops
@@ -47,6 +49,17 @@ class Field(NamedTuple):
 def setting(label: str, value: str, do: Callable[[], object], tag: object = None) -> Choice:
     shown = (one_line(value), "text") if value else ("—", "dim")
     return Choice([*padded([(f"  {label}", "key")], _LABEL_WIDTH), (" ", "text"), shown], do, tag)
+
+
+def require_same_step(timeline: Timeline, step: int, seen: Snapshot) -> None:
+    """A record that arrives late can give a step's number to another while a dialog is open."""
+    now = timeline.history.snapshot_at(step) if step <= timeline.last_step else None
+    if now is not seen and not (
+        now
+        and equal(now.state.value, seen.state.value)
+        and now.messages.value == seen.messages.value
+    ):
+        raise Refusal(f"the thread was revised, and step {step} is not what it was; choose it anew")
 
 
 class EditForm(Dialog):

@@ -9,7 +9,14 @@ from typing import Any, get_args
 
 from unspool.branching import launch
 from unspool.branching.chats import rules_for
-from unspool.branching.fork import DEFAULT_FORMAT, ForkPlan, ForkRequest, draft_fork, fork_targets
+from unspool.branching.fork import (
+    DEFAULT_FORMAT,
+    ForkDraft,
+    ForkPlan,
+    ForkRequest,
+    draft_fork,
+    fork_targets,
+)
 from unspool.branching.pending_calls import PendingChoice, pending_calls
 from unspool.errors import Refusal
 from unspool.replay.frame import Frame
@@ -17,7 +24,7 @@ from unspool.slices import Sliced, as_part
 from unspool.values.fields import without_nulls
 from unspool_tui.drawing.lines import Line, wrap
 from unspool_tui.screens.dialog import Dialog
-from unspool_tui.screens.edit_form import EditForm, Field, setting
+from unspool_tui.screens.edit_form import EditForm, Field, require_same_step, setting
 from unspool_tui.screens.lists import Choice, Reading, TextPage, heading
 from unspool_tui.session import tree
 from unspool_tui.session.cursor import Cursor
@@ -56,6 +63,7 @@ class ForkDialog(EditForm):
         self._has_session = rules_for(self._source, session.catalog.timelines.values()) is not None
         self._step = cursor.step
         self._frame = self._source.at(cursor.step)
+        self._opened_on = cursor.snapshot()
         self._command = "" if side_chat else session.agents.command
         self.button = "Start the side chat" if side_chat else "Create the fork"
         self.values_first = not side_chat
@@ -96,7 +104,7 @@ class ForkDialog(EditForm):
         yield self.field_row(command, self._command or "your agent, as COMMAND {}")
 
     def previewed(self) -> tuple[Sequence[str], Sequence[str]]:
-        drafted = draft_fork(self._source, self._edited(), self._session.catalog.timelines.values())
+        drafted = self._drafted()
         small = self._step <= _STEPS_CONVERTED_FOR_A_PREVIEW and self._request.to != DEFAULT_FORMAT
         return drafted.preview(), drafted.plan().warnings if small else drafted.warnings
 
@@ -106,8 +114,7 @@ class ForkDialog(EditForm):
     def _writing(self) -> Sliced[None]:
         session = self._session
         words = launch.split_command(self._command) if self._command else None
-        drafted = draft_fork(self._source, self._edited(), session.catalog.timelines.values())
-        plan = yield from as_part(drafted.planning(), 0, 0.3)
+        plan = yield from as_part(self._drafted().planning(), 0, 0.3)
         yield from as_part(plan.saving(remember=True), 0.3, 1)
         self.close()
         if plan.is_log:
@@ -120,8 +127,10 @@ class ForkDialog(EditForm):
         elif self._request.to != DEFAULT_FORMAT:
             self.app.push_screen(_how_to_resume(plan))
 
-    def _edited(self) -> ForkRequest:
-        return replace(self._request, edits=self.edits)
+    def _drafted(self) -> ForkDraft:
+        require_same_step(self._source, self._step, self._opened_on)
+        request = replace(self._request, edits=self.edits)
+        return draft_fork(self._source, request, self._session.catalog.timelines.values())
 
     def _change(self, **changes: Any) -> None:
         self._request = replace(self._request, **changes)

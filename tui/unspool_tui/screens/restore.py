@@ -8,17 +8,20 @@ from unspool.formats.unspool_log.writing import restore_line
 from unspool.replay.frame import Frame
 from unspool.slices import Sliced
 from unspool_tui.panes.view import Selected
-from unspool_tui.screens.edit_form import EditForm
+from unspool_tui.screens.edit_form import EditForm, require_same_step
 from unspool_tui.screens.lists import viewer
 from unspool_tui.session.cursor import Cursor
 from unspool_tui.session.session import Session
 from unspool_tui.session.tree import Path
+
+_STILL_RUNNING = "The agent is running. What it does after this preview is abandoned too."
 
 
 class RestoreDialog(EditForm):
     def __init__(self, session: Session, cursor: Cursor, selected: Path | None) -> None:
         self._session, self._cursor = session, cursor
         self._frame = cursor.timeline.at(cursor.step)
+        self._opened_on = cursor.snapshot()
         self._link = session.guards[cursor].link
         # What the user has seen. It is refused if the file changes before they confirm.
         self._plan: RestorePlan | None = None
@@ -32,10 +35,12 @@ class RestoreDialog(EditForm):
 
     def previewed(self) -> tuple[Sequence[str], Sequence[str]]:
         self._plan = None
+        require_same_step(self._cursor.timeline, self._frame.step, self._opened_on)
         self._plan = plan_restore(
             self._session.log, self._cursor.timeline, self._frame.step, self.edits
         )
-        return self._plan.preview, self._plan.notes
+        goes_on = [_STILL_RUNNING] if self._link.state == "running" else []
+        return self._plan.preview, [*goes_on, *self._plan.notes]
 
     def carry_out(self) -> None:
         plan, session = self._plan, self._session
@@ -49,6 +54,8 @@ class RestoreDialog(EditForm):
             )
             return
         if self._link.in_control:
+            if not self._link.restore_taken:
+                raise Refusal("the agent has not taken the previous restore yet")
             self._link.restore(restore_line(plan.draft))
             then = "p continues" if self._link.wants_pause else "it takes that at its next sync()"
             session.say(f"The restore is sent to the agent; {then}.", "good")

@@ -45,6 +45,8 @@ class Session:
         # Set when there is nothing to show and never will be; the program then ends with it.
         self.fatal: str | None = None
         self.first_read_done = False
+        # What a dialog does is meant for the thread that it was opened on.
+        self.is_under_dialog = False
         self._wake = wake
         self._usher = Usher(self)
         self._own_writes: dict[Path, object] = {}
@@ -102,16 +104,16 @@ class Session:
     def note_own_write(self, file: Path, *, undoes_restore: bool = False) -> None:
         """A file that the debugger has just written is not live for that reason."""
         self._own_writes[file] = signature_of(file)
-        self._usher.undone_file = file if undoes_restore else None
+        current = (each for each in self.catalog.timelines.values() if not each.retired)
+        self._usher.undone = {t for t in current if undoes_restore and Path(t.file) == file}
 
     def is_live(self, timeline: Timeline) -> bool:
         guard = self.guards.get(self.cursors[timeline]) if timeline in self.cursors else None
         if guard and guard.link.state is not None:
             return guard.link.state != "gone"
         file = Path(timeline.file)
-        if file in self._own_writes and self._own_writes[
-            file
-        ] == self.loader.reading.signatures.get(file):
+        signature = self.loader.reading.signatures.get(file)
+        if file in self._own_writes and self._own_writes[file] == signature:
             return False
         over = timeline.history_so_far.head.run.status in TERMINAL_STATUSES
         return self.follower.is_live(timeline) and not over
@@ -216,11 +218,16 @@ class Session:
         guard.tell_agent(
             feed[1].bytes_read if feed and not reading and self._usher.has_chosen else None
         )
+        if guard.link.state == "gone" and not guard.link.restore_taken:
+            guard.link.forget_restore()
+            self.say("The agent has gone without confirming the restore.", "warning")
 
     def _stop_at(self, cursor: Cursor, guard: Guard, step: int, query: str) -> None:
         if cursor.following or guard.link.in_control:
             cursor.move(step)
             cursor.following = False
-            self.cursor = cursor if guard.link.in_control else self.cursor
+            if guard.link.in_control and not self.is_under_dialog:
+                self.cursor = cursor
+        where = "" if cursor is self.cursor else f" of {cursor.timeline.id[:40]}"
         held = "; the agent is paused, p continues" if guard.link.in_control else ""
-        self.say(f"Breakpoint hit at step {step}: {query}{held}", "changed")
+        self.say(f"Breakpoint hit at step {step}{where}: {query}{held}", "changed")

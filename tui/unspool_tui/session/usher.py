@@ -20,8 +20,8 @@ class Usher:
         # Until then, the thread on show is only the best one found so far.
         self.has_chosen = False
         self.awaited_file: Path | None = None
-        # A file whose restore has just been undone, which makes it look overwritten.
-        self.undone_file: Path | None = None
+        # The threads of a file whose restore has just been undone, which looks like an overwrite.
+        self.undone: set[Timeline] = set()
 
     def lead(self, *, idle: bool) -> None:
         session = self._session
@@ -69,10 +69,10 @@ class Usher:
             return
         cursor.succeeded = True
         self._session.select(successor)
-        if self.undone_file == Path(successor.file):
+        if cursor.timeline in self.undone:
             # The backup of the restored version is kept, so its threads need not be.
-            for timeline in list(self._catalog.timelines.values()):
-                if timeline.retired and timeline.file == successor.file:
+            for timeline in self.undone:
+                if timeline.retired and timeline in self._catalog:
                     self._catalog.remove(timeline)
         else:
             news = f"{successor.start_summary}; the old one is '{cursor.timeline.id}'"
