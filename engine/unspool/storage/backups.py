@@ -64,10 +64,13 @@ def latest_for(files: Collection[Path], thread: str | None) -> Backup | None:
             if file and is_wanted and not undoes:
                 found.append(Backup(Path(source), folder / file, when, replaced_by))
     found.sort(key=lambda backup: backup.time, reverse=True)
-    # A backup is made first, so its restore or undo may never have taken place.
-    digests = {source: digest_of(source) for source in {each.source for each in found}}
     waiting = [each for each in found if each.path.name not in undone]
-    in_effect = (each for each in (*waiting, *found) if digests[each.source] == each.replaced_by)
+    if not found:
+        return None
+    # A backup is made first, so its restore or undo may never have taken place.
+    newest = (waiting or found)[0].source
+    as_now = (newest, digest_of(newest))
+    in_effect = (each for each in (*waiting, *found) if (each.source, each.replaced_by) == as_now)
     return next(chain(in_effect, waiting), None)
 
 
