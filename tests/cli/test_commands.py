@@ -254,6 +254,8 @@ def test_a_dry_run_prints_its_preview_as_json_and_writes_nothing(tmp_path):
     [
         (["restore", "", "--at", "0", "--yes"], "the path is empty"),
         (["restore", "", "--undo", "--yes"], "the path is empty"),
+        (["restore", "t.jsonl", "--at", "0", "--edits", "", "--yes"], "the path is empty"),
+        (["record", "t.jsonl", "--once", "--out", "-"], "cannot go to -"),
         (["fork", "t.jsonl", "--out", ""], "the path is empty"),
         (["fork", "t.jsonl", "--out", "new/"], "new/: no such folder"),
         (["record", "t.jsonl", "--once", "--out", "new/"], "new/: no such folder"),

@@ -46,3 +46,18 @@ def test_a_pipe_is_recorded_to_its_end_with_its_threads_and_its_damage(tmp_path)
     run_cli("record", "-", "--thread", "a", "--out", tmp_path / "one.jsonl", input=text)
     assert list(unspool.open(tmp_path / "one.jsonl").timelines) == ["a"]
     assert run_cli("record", "-", "--out", tmp_path / "one.jsonl", input=text).returncode == 2
+
+
+def test_a_large_folder_is_recorded_with_its_branches_and_what_is_left_out_is_named(tmp_path):
+    def line(session, uuid, parent):
+        said = {"role": "user", "content": uuid}
+        ids = {"uuid": f"{session}{uuid}", "parentUuid": parent and f"{session}{parent}"}
+        return {"type": "user", **ids, "sessionId": session, "message": said}
+
+    (folder := tmp_path / "logs").mkdir()
+    for name in (f"s{number:02}" for number in range(70)):
+        lines = [line(name, "a", None), line(name, "b", "a"), line(name, "c", "a")]
+        (folder / f"{name}.jsonl").write_text(as_lines(lines))
+    (folder / "later.jsonl").write_text(as_lines([{**header(), "unspool": 2}]))
+    result = run_cli("record", folder, "--once", "--out", tmp_path / "kept.jsonl")
+    assert "of 140 threads" in result.stdout and "later.jsonl:1" in result.stderr

@@ -2,6 +2,7 @@ import asyncio
 import dataclasses
 import datetime
 import json
+import os
 import pathlib
 import resource
 import stat
@@ -408,3 +409,58 @@ def test_a_recorder_goes_on_in_a_thread_whose_header_has_no_line_of_its_own(path
         rec.message("user", "two")
     end = unspool.open(path).timeline("run").at("end")
     assert (end.state, [each.content for each in end.messages]) == ({"kept": 1}, ["one", "two"])
+
+
+def test_ctrl_c_just_after_a_write_does_not_repeat_its_record(path, monkeypatch):
+    write = os.write
+
+    def interrupted(*given):
+        monkeypatch.setattr(os, "write", write)
+        write(*given)
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt), Recorder(path, state={"items": []}) as rec:
+        monkeypatch.setattr(os, "write", interrupted)
+        rec.patch([{"op": "add", "path": "/items/-", "value": 1}])
+    assert unspool.open(path).timeline().at("end").state == {"items": [1]}
+
+
+def test_a_dict_that_grows_while_it_is_recorded_is_no_label(path):
+    class Key:
+        def __str__(self):
+            state["late"] = 2
+            return "key"
+
+    state = {Key(): 1, "other": 1}
+    Recorder(path, state=state).close()
+    assert unspool.open(path).timeline().at("end").state == {"key": 1, "other": 1}
+
+
+def test_a_recorder_that_joins_an_open_thread_brings_its_own_start(path):
+    with Recorder(path, state={"a": 0, "city": "Porto"}) as first:
+        first.state({"a": 1, "city": "Porto"})
+        with Recorder(path, state={"a": 0, "b": 0, "city": "Lyon"}) as second:
+            second.state({"a": 0, "b": 1, "city": "Lyon"})
+    end = unspool.open(path).timeline().at("end")
+    assert (end.state, end.trust) == ({"a": 1, "b": 1, "city": "Lyon"}, "exact")
+
+
+def test_a_forked_child_does_not_end_its_parent_s_run(path):
+    script = """
+import os, sys, unspool
+with unspool.Recorder(sys.argv[1]) as rec:
+    if not os.fork():
+        sys.exit()
+    os.wait()
+"""
+    subprocess.run([sys.executable, "-c", script, path], check=True)
+    assert path.read_text().count("run ended") == 1
+
+
+def test_a_mask_holds_in_the_repr_of_quoted_json(path):
+    def complaint(value):
+        return f"400 - {[json.dumps({'body': json.dumps({'api_key': value, 'n': 1})})]}"
+
+    with Recorder(path, mask=["api_key"]) as rec:
+        rec.message("user", complaint("hunter2"))
+    assert unspool.open(path).timeline().at("end").messages[0].content == complaint("[masked]")

@@ -103,20 +103,30 @@ class LogFile:
             if self._end_of_torn_write is not None:
                 self._mend_torn_write(descriptor)
             while backlog:
-                written = os.write(descriptor, backlog[0])
-                self._backlog_bytes -= written
-                if written == len(backlog[0]):
-                    backlog.popleft()
+                # Taken off first: Ctrl+C just after the write must not leave it to be sent again.
+                line = backlog.popleft()
+                self._backlog_bytes -= len(line)
+                try:
+                    written = os.write(descriptor, line)
+                except OSError:
+                    self._put_back(line)
+                    raise
+                if written == len(line):
                     self._torn_start, self._end_of_torn_write = b"", None
                 else:
-                    self._torn_start += backlog[0][:written]
-                    backlog[0], self._end_of_torn_write = backlog[0][written:], self.offset
+                    self._torn_start += line[:written]
+                    self._end_of_torn_write = self.offset
+                    self._put_back(line[written:])
             self._failing = False
             if not self._deleted and not os.fstat(descriptor).st_nlink:
                 self._deleted = True
                 warn(f"{self.path}: it was deleted or replaced, so later records are not kept")
         except OSError as error:
             self._fail(error)
+
+    def _put_back(self, line: bytes) -> None:
+        self._backlog.appendleft(line)
+        self._backlog_bytes += len(line)
 
     def _mend_torn_write(self, descriptor: int) -> None:
         """The rest of a line can follow its start only if nothing has come between them."""

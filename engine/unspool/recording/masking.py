@@ -12,6 +12,7 @@ from unspool.values.types import Json, JsonObject
 MASKED = "[masked]"
 _REPR_TOKEN = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|.""", re.DOTALL)
 _REST_OF_STRING = re.compile(r'(?:[^"\\\n]|\\.)*')
+_REST_OF_LINE = re.compile(".*")
 # The parts of a line that hold the agent's own data. The rest is the log's structure.
 _PAYLOADS = (
     "state",
@@ -32,7 +33,7 @@ class Mask:
         self.keys = frozenset(key.casefold() for key in ([keys] if isinstance(keys, str) else keys))
         names = "|".join(map(re.escape, self.keys))
         self._named = re.compile(rf"""(["'])(?:{names})\1\s*:\s*|\b(?:{names})=""", re.IGNORECASE)
-        quote = r"""(?<!\\)((?:\\\\)*+\\["'])"""
+        quote = r"""(?<!\\)(\\++["'])"""
         self._escaped = re.compile(rf"{quote}(?:{names})\1 *:", re.IGNORECASE)
 
     def line(self, line: JsonObject) -> JsonObject:
@@ -88,11 +89,16 @@ class Mask:
         """Error messages quote a request's body as a string, with its own quotes escaped."""
         kept, at = [], 0
         while named := self._escaped.search(text, at):
-            rest = _REST_OF_STRING.match(text, named.start())
+            # A repr doubles each backslash, and leaves the quote after it as it is.
+            is_repr = len(named[1]) % 2 == 1
+            rest = (_REST_OF_LINE if is_repr else _REST_OF_STRING).match(text, named.start())
             assert rest is not None
             try:
-                inner = json.loads(f'"{rest[0]}"', strict=False)
-                hidden = json.dumps(self._text(inner), ensure_ascii=False)[1:-1]
+                if is_repr:
+                    hidden = self._text(rest[0].replace("\\\\", "\\")).replace("\\", "\\\\")
+                else:
+                    inner = json.loads(f'"{rest[0]}"', strict=False)
+                    hidden = json.dumps(self._text(inner), ensure_ascii=False)[1:-1]
             except (ValueError, RecursionError):
                 hidden = f"{named[0]} {MASKED}"
             kept += [text[at : named.start()], hidden]

@@ -36,6 +36,8 @@ class Mirror:
         self._catalog = catalog
         self._path = path
         self._copies: dict[Timeline, _Copy] = {}
+        if path == Path("-"):
+            raise Refusal("a recording is a file, so it cannot go to -; name one")
         flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_EXCL
         with refusing_os_errors(path):
             try:
@@ -50,10 +52,11 @@ class Mirror:
 
     def catch_up(self) -> None:
         names = self._catalog.timelines
-        if self._only and not self._chosen and any(each.startswith(self._only) for each in names):
-            self._chosen = self._catalog.choose(self._only).source_id
-        behind = (self._is_behind(each) for each in self._catalog.timelines.values())
-        if any(behind):
+        only = self._only
+        if only is not None and not self._chosen and any(each.startswith(only) for each in names):
+            self._chosen = self._catalog.choose(only).source_id
+        # Reading a thread that was only listed can bring its branches to light.
+        while any(map(self._is_behind, list(names.values()))):
             with refusing_os_errors(self._path):
                 for timeline, _ in self._catalog.tree():
                     if self._is_behind(timeline):

@@ -67,7 +67,7 @@ def _one_level(value: object, enclosing: tuple[int, ...]) -> Json:
 
 def _fields_of(value: object) -> Mapping[object, object]:
     if isinstance(value, Mapping):
-        return value
+        return dict(value)  # In one step, since another thread may be adding keys.
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
     if callable(dump := getattr(value, "model_dump", None)):

@@ -53,6 +53,7 @@ class Recorder:
     _context: Sequence[Message] = ()
     _wait_for_debugger = False
     _owns_file = True
+    _entered_by: int | None = None
 
     def __init__(
         self,
@@ -237,6 +238,7 @@ class Recorder:
             self._writer.file.close()
 
     def __enter__(self) -> Self:
+        self._entered_by = os.getpid()
         return self
 
     def __exit__(
@@ -245,6 +247,8 @@ class Recorder:
         error: BaseException | None,
         trace: TracebackType | None,
     ) -> None:
+        if self._entered_by not in (None, os.getpid()):
+            return  # A forked child is leaving the block; the run is its parent's to end.
         ending: JsonObject = {"status": "Completed"}
         if isinstance(error, Exception) or (isinstance(error, SystemExit) and error.code):
             stack = "".join(traceback.format_exception(error))

@@ -52,6 +52,8 @@ class ThreadWriter:
             elif not self._ends_with_state(start):
                 self.write("snapshot", OWN_ACTOR, reason="a new run", state=start, messages=[])
             self.write("event", OWN_ACTOR, event="run started", status="SessionLoaded", **settings)
+        elif ops := self._ops_to_join_with(start):
+            self.write("patch", OWN_ACTOR, ops=ops)
 
     def know_state(self, state: Json) -> None:
         self._known_state, self._unapplied = state, []
@@ -107,6 +109,19 @@ class ThreadWriter:
         if not self.closed:
             self.closed = True
             self.file.leave_thread(self.thread)
+
+    def _ops_to_join_with(self, start: Json) -> list[JsonObject]:
+        """Keys that start as the thread did are left alone: its other writer may have moved on."""
+        try:
+            first = end_of_log(self.file.path, self.thread)[0].timeline.at(0).state if start else {}
+        except UnspoolError:
+            return []
+        if type(start) is not dict or type(first) is not dict:
+            return []
+        own = {
+            key: value for key, value in start.items() if not equal(value, first.get(key, MISSING))
+        }
+        return diff_ops({}, own)
 
     def _ends_with_state(self, state: Json) -> bool:
         try:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from unspool.errors import BadRecord, Refusal
+from unspool.opening.log import require_path
 from unspool.sources.decoding import decode_whole
 from unspool.sources.open_file import describe_os_error
 from unspool.storage import platform
@@ -66,7 +67,7 @@ def _edits(given: dict[str, Any]) -> "Edits":
         texts[int(number)] = text
     return Edits(
         [parse_assignment(each) for each in given["sets"]],
-        _read_ops(given["edits_file"]) if given["edits_file"] else (),
+        () if given["edits_file"] is None else _read_ops(given["edits_file"]),
         texts,
         given["message"],
         given["system_prompt"],
@@ -82,7 +83,7 @@ def _tidy_up_if_terminated() -> None:
 
 def _read_ops(file: str) -> list[Json]:
     try:
-        ops = loads(decode_whole(Path(file).read_bytes()))
+        ops = loads(decode_whole(require_path(file).read_bytes()))
     except OSError as error:
         raise Refusal(f"{file}: {describe_os_error(error)}") from None
     except BadRecord as error:

@@ -19,7 +19,7 @@ from unspool.replay.step import read_step
 from unspool.replay.timeline import Timeline
 from unspool.storage import platform
 from unspool.values.preview import counted
-from unspool_tui.cli.options import NEW_PATH, example, open_thread, source_options
+from unspool_tui.cli.options import NEW_PATH, example, open_thread, source_options, warn_of
 from unspool_tui.cli.output import NOTHING_MATCHED, say_json, say_line, step_line, tell, warn
 
 if TYPE_CHECKING:
@@ -221,6 +221,7 @@ def record(
                 mirror.catch_up()
         finally:
             mirror.close()
+        warn_of(follower.loader.problems())
         if not mirror.threads_written:
             follower.loader.catalog.choose(thread)
     if as_json:
