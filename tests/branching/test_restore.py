@@ -181,7 +181,9 @@ def test_a_kill_at_any_moment_leaves_the_old_content_or_the_new(restorable):
     assert set(outcomes) == {(-signal.SIGKILL, "old"), (-signal.SIGKILL, "new"), (0, "new")}
 
 
-def test_a_full_disk_at_any_size_leaves_the_old_content_or_the_new(restorable):
+def test_a_full_disk_at_any_size_leaves_the_old_content_or_the_new(restorable, monkeypatch):
+    # Under the limit Python would cut its own compiled files short, and later imports would fail.
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
     before, outcomes = restorable.read_bytes(), set()
     for room in (0, 100, len(before) - 1, len(before), len(before) + 50, 10**6):
         result = run_cli(

@@ -1,4 +1,5 @@
 import json
+import resource
 import signal
 import subprocess
 
@@ -61,3 +62,13 @@ def test_a_large_folder_is_recorded_with_its_branches_and_what_is_left_out_is_na
     (folder / "later.jsonl").write_text(as_lines([{**header(), "unspool": 2}]))
     result = run_cli("record", folder, "--once", "--out", tmp_path / "kept.jsonl")
     assert "of 140 threads" in result.stdout and "later.jsonl:1" in result.stderr
+
+
+def test_a_recording_that_could_write_nothing_leaves_no_file(tmp_path):
+    def full_disk():
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
+
+    (source := tmp_path / "t.jsonl").write_text(as_lines([header(), put("/n", 1)]))
+    result = run_cli("record", source, "--once", "--out", tmp_path / "out", preexec_fn=full_disk)
+    assert (result.returncode, list(tmp_path.iterdir())) == (2, [source])

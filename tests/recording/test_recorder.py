@@ -15,7 +15,7 @@ import pydantic
 import pytest
 
 import unspool
-from support import run_cli
+from support import as_lines, run_cli
 from unspool import Recorder
 
 
@@ -222,7 +222,8 @@ def test_running_a_thread_again_starts_from_its_new_state_even_beside_another_re
     assert (end_of(path, "main").state, len(end_of(path, "main").messages)) == ({"n": 0, "x": 1}, 1)
 
 
-def test_a_failed_write_warns_and_is_made_good_later(path):
+def test_a_failed_write_warns_and_is_made_good_later(path, monkeypatch):
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
     soft, hard = resource.getrlimit(resource.RLIMIT_FSIZE)
     with Recorder(path, state={}) as rec:
         resource.setrlimit(resource.RLIMIT_FSIZE, (path.stat().st_size + 20, hard))
@@ -255,7 +256,13 @@ def test_a_path_that_cannot_be_written_never_crashes_the_agent(tmp_path):
 
 @pytest.mark.parametrize(
     "content",
-    ['\n{"name": "unspool"}\n', "import unspool\n", '{\n  "name": "app"\n}\n', '{"unspool": 2}\n'],
+    [
+        '\n{"name": "unspool"}\n',
+        "import unspool\n",
+        '{"type": "message", "content": []}',
+        '{\n  "name": "app"\n}\n',
+        '{"unspool": 2}\n',
+    ],
 )
 def test_it_appends_to_no_other_file(path, content):
     path.write_text(content)
@@ -400,8 +407,9 @@ KEPT = {"type": "patch", "ops": [{"op": "add", "path": "/kept", "value": 1}]}
         f"{json.dumps(HEADER, indent=2)}\n{json.dumps(SAID, indent=2)}\n",
         f"{json.dumps(KEPT)}\n{json.dumps(SAID)}\n",
         f"{json.dumps(HEADER | {'id': 'a'})}\n{json.dumps(HEADER)}{json.dumps(SAID)}\n",
+        as_lines([HEADER | {"id": "a"}, KEPT | {"thread": "run"}, SAID | {"thread": "run"}]),
     ],
-    ids=["pretty-printed", "no header", "two on a line"],
+    ids=["pretty-printed", "no header", "two on a line", "only named"],
 )
 def test_a_recorder_goes_on_in_a_thread_whose_header_has_no_line_of_its_own(path, text):
     path.write_text(text)
@@ -464,3 +472,36 @@ def test_a_mask_holds_in_the_repr_of_quoted_json(path):
     with Recorder(path, mask=["api_key"]) as rec:
         rec.message("user", complaint("hunter2"))
     assert unspool.open(path).timeline().at("end").messages[0].content == complaint("[masked]")
+
+
+def test_a_fork_that_is_resumed_through_its_origin_s_path_grows_in_its_own_file(path):
+    Recorder(path, state={"n": 1}).close()
+    before = path.read_bytes()
+    assert run_cli("fork", path, "--id", "retry", "--set", "/n=5").returncode == 0
+    rec, _, state = Recorder.resume(path, "retry")
+    with rec:
+        rec.state({"n": state["n"] + 1})
+    assert path.read_bytes() == before
+    assert unspool.open(path).timeline("retry").at("end").state == {"n": 6}
+
+
+def test_a_child_that_is_forked_while_another_thread_records_can_record(path):
+    script = """
+import os, sys, threading, unspool
+inside, forked = threading.Event(), threading.Event()
+class Slow:
+    def __repr__(self):
+        inside.set()
+        forked.wait()
+        return "slow"
+rec = unspool.Recorder(sys.argv[1])
+threading.Thread(target=rec.state, args=({"a": Slow()},)).start()
+inside.wait()
+if not os.fork():
+    rec.event("from the child")
+    os._exit(0)
+forked.set()
+os.wait()
+"""
+    subprocess.run([sys.executable, "-c", script, path], check=True)
+    assert "from the child" in path.read_text()

@@ -26,13 +26,15 @@ async def test_random_keys_at_random_sizes_while_a_log_grows(name, tmp_path, mon
     shutil.copytree(FIXTURES / name, tmp_path / "logs")
     growing = shutil.copy(FIXTURES / "unspool" / "trip.jsonl", tmp_path / "logs" / "zz.jsonl")
     async with debugger("logs", size=(40, 10)) as user:
+        # A longer run also presses keys while work goes on, which no seed can repeat.
+        press = user.pilot.press if "UNSPOOL_FUZZ_ROUNDS" in os.environ else user.press
         for number in range(int(os.environ.get("UNSPOOL_FUZZ_ROUNDS", "60"))):
             if number % 15 == 14:
                 await user.pilot.resize_terminal(chance.randint(40, 170), chance.randint(10, 50))
             append_lines(growing, [chance.choice(GROWTH)])
             in_dialog = user.app.screen is not user.app.debugger
             leaving = in_dialog and chance.random() < 0.3
-            await user.press(chance.choice(["escape", "enter"] if leaving else KEYS))
+            await press(chance.choice(["escape", "enter"] if leaving else KEYS))
             assert "\x1b" not in user.screen
         while user.app.screen is not user.app.debugger:
             await user.press("escape")

@@ -92,7 +92,7 @@ def signed_steps(history: History, first: int) -> Iterator[Signed]:
 
 
 def streamed_text(history: History, step: int) -> str:
-    return "".join(map(str, describe(history, step)[1].content))
+    return _GENERATED_ID.sub("<id>", "".join(map(str, describe(history, step)[1].content)))
 
 
 def _sign(history: History, effects: Effects, call_ids: Container[str]) -> Signed | None:

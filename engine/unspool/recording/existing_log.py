@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from unspool.errors import BadRecord, Refusal, SourceError
-from unspool.values.codec import loads
+from unspool.values.codec import dumps, loads
 from unspool.values.fields import lenient
 from unspool.values.types import Json
 
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 _HEADER = re.compile(rb'"type"\s*:\s*"thread"')
 _OUR_LINE_START = b'{"unspool":1,'
-_LINES_WITHOUT_A_HEADER = ("patch", "message")
+_NAMED_THREAD = re.compile(rb'"thread"\s*:\s*"([^"]*)"')
 
 
 def _parsed(line: bytes) -> Json:
@@ -23,6 +23,13 @@ def _parsed(line: bytes) -> Json:
         return loads(line.removeprefix(b"\xef\xbb\xbf"))
     except BadRecord:
         return None
+
+
+def _is_our_step(record: Json) -> bool:
+    """A model API's reply is a `message` too, but its content is a list."""
+    kind = lenient(record, "type", str)
+    is_message = kind == "message" and type(record.get("content", "")) is str
+    return (is_message or (kind == "patch" and "ops" in record)) and "unspool" not in record
 
 
 def require_log_or_nothing(path: Path) -> None:
@@ -36,9 +43,7 @@ def require_log_or_nothing(path: Path) -> None:
         return  # Writing will fail too, and warn.
     record = _parsed(first)
     torn_header = record is None and _OUR_LINE_START.startswith(first[: len(_OUR_LINE_START)])
-    is_ours = lenient(record, "unspool", int) == 1 or (
-        lenient(record, "type", str) in _LINES_WITHOUT_A_HEADER and "unspool" not in record
-    )
+    is_ours = lenient(record, "unspool", int) == 1 or _is_our_step(record)
     if first == b"{" and path.stat().st_size > len(b"{\r\n"):
         # Any pretty-printed JSON starts like that.
         torn_header, is_ours = False, bool(_threads_by_reading(path))
@@ -65,6 +70,7 @@ class ThreadList:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._ids: set[str] = set()
+        self._named: set[bytes] = set()
         self._offset = 0
 
     def add(self, thread: str) -> None:
@@ -73,7 +79,9 @@ class ThreadList:
     def __contains__(self, thread: str) -> bool:
         if thread not in self._ids and self._path.is_file():
             with contextlib.suppress(OSError):
-                if not self._take_new_headers():
+                is_regular = self._take_new_headers()
+                has_lines = dumps(thread)[1:-1].encode() in self._named
+                if not is_regular or (has_lines and thread not in self._ids):
                     found = _threads_by_reading(self._path)
                     self._ids.update(name for name, has_content in found.items() if has_content)
         return thread in self._ids
@@ -86,6 +94,7 @@ class ThreadList:
             for line in file:
                 is_first = not self._offset
                 self._offset += len(line) if line.endswith(b"\n") else 0
+                self._named.update(_NAMED_THREAD.findall(line))
                 if is_first or _HEADER.search(line):
                     record = _parsed(line)
                     if lenient(record, "type", str) == "thread":
@@ -101,5 +110,6 @@ def end_of_log(path: Path, thread: str | None) -> "tuple[Frame, bool]":
     from unspool.opening.log import open_log
 
     with open_log(path, format="unspool") as log:
-        own = (each for each in log.problems if each.file == str(path))
-        return log.timeline(thread).at("end"), any(each.message.startswith(TORN) for each in own)
+        timeline = log.timeline(thread)
+        own = (each for each in log.problems if each.file == timeline.file)
+        return timeline.at("end"), any(each.message.startswith(TORN) for each in own)

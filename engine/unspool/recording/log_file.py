@@ -4,6 +4,7 @@ import contextlib
 import os
 import threading
 import warnings
+import weakref
 import zlib
 from collections import Counter, deque
 from collections.abc import Iterator
@@ -47,6 +48,12 @@ class LogFile:
         self._end_of_torn_write: int | None = None
         self._torn_start = b""
         self._failing = self._deleted = False
+        _OPEN_FILES.add(self)
+
+    def start_afresh(self) -> None:
+        """After a fork the lock may be a lost thread's, and waiting lines are the parent's."""
+        self.lock, self._backlog, self._backlog_bytes = threading.RLock(), deque(), 0
+        self._torn_start, self._end_of_torn_write = b"", None
 
     @contextlib.contextmanager
     def opening(self) -> Iterator[None]:
@@ -160,6 +167,15 @@ class LogFile:
                 os.close(descriptor)
                 raise
             os.close(descriptor)
+
+
+def _start_all_afresh() -> None:
+    for file in _OPEN_FILES:
+        file.start_afresh()
+
+
+_OPEN_FILES = weakref.WeakSet[LogFile]()
+platform.after_each_fork(_start_all_afresh)
 
 
 def _slot(thread: str) -> int:

@@ -101,6 +101,8 @@ class Mask:
                     hidden = json.dumps(self._text(inner), ensure_ascii=False)[1:-1]
             except (ValueError, RecursionError):
                 hidden = f"{named[0]} {MASKED}"
+                # There is no telling where the value ends.
+                rest = _REST_OF_LINE.match(text, named.start()) or rest
             kept += [text[at : named.start()], hidden]
             at = max(rest.end(), named.end())
         return "".join([*kept, text[at:]])

@@ -1,5 +1,6 @@
 """Keeping all that a followed source shows in an unspool log, which no runtime will prune."""
 
+import contextlib
 import os
 from array import array
 from dataclasses import dataclass, field
@@ -64,11 +65,15 @@ class Mirror:
                 self._file.flush()
 
     def close(self) -> None:
-        with refusing_os_errors(self._path), self._file:
-            self._file.flush()
-            os.fsync(self._file.fileno())
-        if not self._copies:
-            self._path.unlink()
+        try:
+            with refusing_os_errors(self._path), self._file:
+                self._file.flush()
+                os.fsync(self._file.fileno())
+        finally:
+            # An empty file would only stand in the way of the next try.
+            with contextlib.suppress(OSError):
+                if not self._path.stat().st_size:
+                    self._path.unlink()
 
     def _is_behind(self, timeline: Timeline) -> bool:
         if self._only is not None and timeline.source_id != self._chosen:

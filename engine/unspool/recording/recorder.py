@@ -90,8 +90,9 @@ class Recorder:
         """
         require_log_or_nothing(Path(path))
         frame, torn = end_of_log(Path(path), thread)
-        recorder, run = cls.__new__(cls), frame.run
-        recorder._writer = writer = _writer_for(Path(path), frame.timeline.source_id, mask)
+        # A fork is listed under its origin's path, and has a file of its own.
+        recorder, run, source = cls.__new__(cls), frame.run, frame.timeline
+        recorder._writer = writer = _writer_for(Path(source.file), source.source_id, mask)
         recorder.system_prompt, recorder.model = run.system_prompt, run.model
         recorder._context, recorder._wait_for_debugger = frame.timeline.context, wait_for_debugger
         writer.know_state(frame.state)

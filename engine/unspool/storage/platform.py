@@ -5,6 +5,7 @@ import os
 import signal
 import struct
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 if sys.platform != "win32":
@@ -118,6 +119,11 @@ def waits_for_whole_lines(terminal: int) -> bool:
         return False
     local_modes = termios.tcgetattr(terminal)[3]
     return bool(local_modes & termios.ICANON)
+
+
+def after_each_fork(in_child: Callable[[], None]) -> None:
+    if sys.platform != "win32":
+        os.register_at_fork(after_in_child=in_child)
 
 
 def ending_signals() -> list[signal.Signals]:
