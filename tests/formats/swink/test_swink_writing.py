@@ -239,3 +239,15 @@ def test_a_chosen_id_is_kept_or_refused(tmp_path, name, chosen, rule):
     with pytest.raises(Refusal, match=rule):
         forked(source, tmp_path / name, id=chosen)
     assert forked(source, tmp_path, id="g")[0]["id"] == "g"
+
+
+def test_undo_does_not_pass_over_an_overwritten_restore_to_an_earlier_file(tmp_path):
+    for number in range(2):
+        save(tmp_path, turn(number, at=10**9))
+    restored(tmp_path, "checkpoint:run-turn-0").commit()
+    save(tmp_path, turn(2, at=4 * 10**9))
+    restored(tmp_path, "checkpoint:run-turn-0").commit()
+    save(tmp_path, turn(2, at=5 * 10**9))
+    log = unspool.open(tmp_path)
+    with pytest.raises(unspool.UnspoolError, match=r"run-turn-2\.json: it has changed since"):
+        plan_undo(log, log.timeline())
