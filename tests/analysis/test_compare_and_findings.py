@@ -139,6 +139,8 @@ def test_a_stream_that_two_runs_begin_alike_is_still_compared_whole(opened):
     same = Comparison(streamed("a", "b", "cd"), streamed("a", "b", "c", "d")).run()
     assert same.diverged_at() is None
     assert Comparison(streamed("a", "b"), streamed("a", "c")).run().diverged_at() == (4, 4)
+    recut = Comparison(streamed("call_A1b2c3", "d4"), streamed("call_A1b2c3d4")).run()
+    assert recut.diverged_at() is None
     with_ids = (streamed(str(uuid.uuid4()), " is ", end) for end in ("paid", "due"))
     assert Comparison(*with_ids).run().diverged_at() == (5, 5)
     assert Comparison(streamed("ab"), streamed("a", "b", "c")).run().diverged_at() == (4, 5)

@@ -10,7 +10,13 @@ from typing import NamedTuple
 
 from unspool.analysis.alignment import matching_pairs
 from unspool.analysis.shared_start import last_shared_step
-from unspool.analysis.signatures import Signed, signed_steps, start_signature, streamed_text
+from unspool.analysis.signatures import (
+    Signed,
+    signed_steps,
+    start_signature,
+    streamed_text,
+    without_ids,
+)
 from unspool.replay import kinds
 from unspool.replay.frame import snapshot_of
 from unspool.replay.history import History
@@ -157,7 +163,7 @@ def _where_streams_part(histories: Sequence[History], row: Row) -> Sliced[tuple[
             return None
         pieces = []
         for step in range(side.first, side.last + 1):
-            pieces.append(streamed_text(history, step))
+            pieces.append(without_ids(streamed_text(history, step)))
             if step % _STEPS_PER_SLICE == 0:
                 yield 1.0
         texts.append("".join(pieces))

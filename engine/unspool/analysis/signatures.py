@@ -1,7 +1,6 @@
 """What a step did, without the times and generated ids that differ between any two runs."""
 
 import re
-from bisect import bisect_right
 from collections.abc import Container, Iterator
 from functools import lru_cache
 from typing import NamedTuple
@@ -13,7 +12,7 @@ from unspool.replay.doc import TextAppended
 from unspool.replay.effects import Effects, effects_of
 from unspool.replay.fold import OWN_ACTOR, Description
 from unspool.replay.history import History
-from unspool.replay.index import Answer, facts_at
+from unspool.replay.index import Answer, facts_at, up_to
 from unspool.replay.step import describe
 from unspool.values.codec import dumps, parse_embedded, scalar_text
 from unspool.values.diff import Change
@@ -92,7 +91,11 @@ def signed_steps(history: History, first: int) -> Iterator[Signed]:
 
 
 def streamed_text(history: History, step: int) -> str:
-    return _GENERATED_ID.sub("<id>", "".join(map(str, describe(history, step)[1].content)))
+    return "".join(map(str, describe(history, step)[1].content))
+
+
+def without_ids(text: str) -> str:
+    return _text(text, (), _GENERATED_ID)
 
 
 def _sign(history: History, effects: Effects, call_ids: Container[str]) -> Signed | None:
@@ -118,7 +121,7 @@ def _sign(history: History, effects: Effects, call_ids: Container[str]) -> Signe
 def _calls_ago(history: History, answer: Answer) -> int | None:
     """Which call a result is for, told without its id."""
     calls = history.index.calls
-    end = bisect_right(calls, answer.step, key=lambda call: call.step)
+    end = up_to(calls, answer.step)
     recent = range(min(end, _CALLS_LOOKED_BACK))
     return next((ago for ago in recent if calls[end - 1 - ago].id == answer.call_id), None)
 
