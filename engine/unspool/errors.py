@@ -9,6 +9,10 @@ class SourceError(UnspoolError):
     """A source cannot be read, or no longer holds what was read from it."""
 
 
+class OverLimit(SourceError):
+    """A source is past one of the limits on input."""
+
+
 class UnreadableLine(SourceError):
     """A line past which its source cannot be read."""
 

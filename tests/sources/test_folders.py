@@ -71,21 +71,3 @@ def test_a_thousand_transcripts_are_listed_and_read_only_when_needed(tmp_path):
     assert (sorted(log.timelines), read()) == (ids, 64)
     assert log.timeline(ids[-1]).at("end").messages[0].content == f"task of {ids[-1]}"
     assert read() == 65
-
-
-def test_a_log_in_a_compression_that_is_not_read_is_named_and_an_archive_is_not(tmp_path):
-    text = write_lines(tmp_path / "a.jsonl", [header()]).read_bytes()
-    last_raw_block = (len(text) << 3 | 1).to_bytes(3, "little")
-    for name in ("b.jsonl.zst", "c.tar.zst"):
-        (tmp_path / name).write_bytes(b"\x28\xb5\x2f\xfd\0\0" + last_raw_block + text)
-    log = unspool.open(tmp_path)
-    [problem] = log.problems
-    assert (list(log.timelines), problem.severity) == (["t"], "warning")
-    assert problem.file.endswith("b.jsonl.zst") and "zstd -dc" in problem.message
-
-
-def test_a_log_of_a_later_version_is_a_problem_with_its_line(tmp_path):
-    write_lines(tmp_path / "a.jsonl", [header("a")])
-    write_lines(tmp_path / "b.jsonl", [{**header("b"), "unspool": 2}])
-    [problem] = unspool.open(tmp_path).problems
-    assert problem.line == 1 and problem.message.startswith("unspool log version 2")

@@ -12,7 +12,7 @@ from unspool.model.problem import Problem, Severity
 from unspool.opening.catalog import Catalog, Place
 from unspool.replay.history import History
 from unspool.replay.timeline import Timeline
-from unspool.sources.decoding import CHUNK_BYTES
+from unspool.sources.decoding import CHUNK_BYTES, uncompressed_name
 from unspool.sources.framing import Batch
 from unspool.sources.open_file import OpenFile
 from unspool.sources.store import RecordStore
@@ -40,7 +40,7 @@ class ReadingContext:
 
     @property
     def stem(self) -> str:
-        return "stdin" if self.file == "-" else Path(Path(self.file).name.removesuffix(".gz")).stem
+        return "stdin" if self.file == "-" else Path(uncompressed_name(Path(self.file).name)).stem
 
     def list_thread(self, id: str) -> Timeline:
         self.listed[id] = timeline = self._new_thread(id)

@@ -7,7 +7,7 @@ from unspool.opening.context import ReadingContext
 from unspool.replay.fold import RECORD_FAULTS, explain_fault
 from unspool.sources.framing import Batch
 from unspool.sources.open_file import OpenFile
-from unspool.sources.salvage import salvage
+from unspool.sources.salvage import behind_prefix, salvage
 from unspool.values.codec import loads
 from unspool.values.types import Json
 
@@ -22,6 +22,9 @@ class Delivery:
 
     def deliver(self, batch: Batch, home: OpenFile | None, *, small: bool) -> None:
         store, file = self.context.store, self.context.file
+        if batch.data.isspace() and not batch.faults:
+            store.count_lines(file, batch.first_line + batch.data.count(b"\n"))
+            return
         first, parse = store.add(batch, file, home, small=small)
         lines = batch.data.split(b"\n")
         store.count_lines(file, store.place(first + len(lines) - 1)[1] or 0)
@@ -52,6 +55,11 @@ class Delivery:
             self._take(record, line, handle)
 
     def _salvage(self, line: bytes, number: int | None, cause: str, *, torn: bool) -> None:
+        if (record := _record_behind_prefix(line)) is not None and (
+            self.reader.takes_prefixed(record) or self.format.recognises(record)
+        ):
+            self._take(record, line, self.context.keep(record, number))
+            return
         if self.reader.unparsed(line.decode(errors="backslashreplace"), number, cause):
             return
         pieces = salvage(line, self.format.recognises)
@@ -91,3 +99,10 @@ class Delivery:
         if not self.context.threads:
             self.context.early_damage = f"line {line} is damaged and may be this thread's"
         self.reader.damaged(data.decode(errors="backslashreplace"), line, cause)
+
+
+def _record_behind_prefix(line: bytes) -> Json:
+    try:
+        return loads(inner) if (inner := behind_prefix(line)) else None
+    except BadRecord:
+        return None

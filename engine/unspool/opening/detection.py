@@ -1,17 +1,18 @@
 """Telling a source's format from its content."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from unspool.errors import SourceError
 from unspool.formats import FORMAT_NAMES, all_formats
 from unspool.formats.base import Access, Format
 from unspool.replay.fold import RECORD_FAULTS
+from unspool.sources.decoding import check_expansion, uncompressed_name
 from unspool.sources.open_file import OpenFile
 from unspool.sources.sample import Sample, growing_samples
 
 _LINES_ENDINGS = (".jsonl", ".ndjson", ".sse")
 _LOG_STARTS = (b"{", b"[", b"data:", b"event:", b"id:", b"retry:", b":", b"\0")
-_COMPRESSORS = {b"\x28\xb5\x2f\xfd": "zstd", b"\xfd7zXZ\0": "xz", b"BZh91AY&SY": "bzip2"}
 
 
 class NotALog(SourceError):
@@ -23,12 +24,6 @@ class NotALog(SourceError):
         self.hopeless = hopeless
 
 
-class Compressed(NotALog):
-    def __init__(self, program: str) -> None:
-        advice = f"pipe it in: {program} -dc FILE | unspool -"
-        super().__init__(f"it is compressed with {program}; {advice}", hopeless=True)
-
-
 class Detected(NamedTuple):
     format: Format
     access: Access
@@ -37,11 +32,10 @@ class Detected(NamedTuple):
 
 def detect(sample: Sample, forced: Format | None, *, settle: bool = False) -> Detected | None:
     """The format that takes this sample. With `settle`, do not wait for more of it."""
-    for magic, program in _COMPRESSORS.items():
-        # Short texts are stored as they are, and must not pass for the whole log.
-        if sample.head.startswith(magic):
-            raise Compressed(program)
     settle = settle or sample.complete
+    if sample.prefixed and not sample.records:
+        # Every record stands behind a prefix, as in the output of `docker compose logs`.
+        return detect(replace(sample, records=sample.prefixed), forced, settle=settle)
     if not (settle or sample.records) and sample.head.lstrip().startswith((b"{", b"[")):
         return None  # The first record is still coming; asking now would import every format.
     for candidate in (forced,) if forced else all_formats():
@@ -67,6 +61,7 @@ def detect(sample: Sample, forced: Format | None, *, settle: bool = False) -> De
 def detect_file(file: OpenFile, forced: Format | None, *, named: bool) -> Detected:
     """Raises `NotALog` with the cause."""
     sample = Sample(file.path, named)
+    check_expansion(file.read)
     for sample in growing_samples(file, named=named):
         if found := detect(sample, forced):
             return found
@@ -77,7 +72,7 @@ def detect_file(file: OpenFile, forced: Format | None, *, named: bool) -> Detect
 
 def _may_be_log(sample: Sample) -> bool:
     start = sample.head.lstrip()
-    named_as_lines = sample.path.name.removesuffix(".gz").endswith(_LINES_ENDINGS)
+    named_as_lines = uncompressed_name(sample.path.name).endswith(_LINES_ENDINGS)
     return named_as_lines or not start or start.startswith(_LOG_STARTS)
 
 

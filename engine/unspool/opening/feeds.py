@@ -10,6 +10,7 @@ from unspool.formats.reader import Work
 from unspool.model.problem import Problem
 from unspool.opening.catalog import Place
 from unspool.opening.delivery import Delivery
+from unspool.replay.timeline import Timeline
 from unspool.sources.appended import AppendedFile, Turnover
 from unspool.sources.decoding import decode_whole
 from unspool.sources.framing import Batch, is_whole_record
@@ -58,6 +59,8 @@ class FileFeed(Feed):
         self.source = source
         # A file that is held open can be drained after a rotation.
         self.hold = named
+        # For each rotation, the step that marks it in each thread.
+        self._rotation_markers: list[dict[Timeline, int]] = []
         self._stream = RecordStream()
 
     def read(self, delivery: Delivery, *, follow: bool) -> Work:
@@ -72,11 +75,12 @@ class FileFeed(Feed):
             yield from self._deliver(delivery, source.file, self._stream.push(chunk))
         yield from self._deliver(delivery, source.file, self._stream.pause(final=not follow))
         self.unfinished_line = self._stream.unfinished_line
-        if missed := source.take_missed_bytes():
+        for rotations_ago, missed in source.take_late_writes():
             cause = f"{missed:,} bytes were written to the old file after it was rotated"
             delivery.context.report(None, f"{cause}, and are not shown")
+            markers = self._rotation_markers[-rotations_ago]
             for timeline in delivery.context.threads.values():
-                timeline.history.doubt_next_step(cause)
+                timeline.history.doubt_steps_after(markers.get(timeline, 0), cause)
         if not (follow and self.hold) and source.offset <= SMALL_FILE_BYTES:
             source.file.release()
 
@@ -101,9 +105,19 @@ class FileFeed(Feed):
         ):
             self.source = None
             raise NewRun(source, turnover)
-        handle = delivery.context.keep(None)
-        for timeline in delivery.context.threads.values():
+        context = delivery.context
+        handle = context.keep(None)
+        for timeline in context.threads.values():
             timeline.history.add_marker(handle, turnover.value)
+        if turnover is Turnover.ROTATED:
+            self._rotation_markers.append(
+                {each: each.last_step for each in context.threads.values()}
+            )
+        if skipped := source.skipped_file():
+            cause = f"{skipped.name} seems to have been written and rotated between two looks"
+            context.report(None, f"{cause}, and is not shown")
+            for timeline in context.threads.values():
+                timeline.history.doubt_next_step(cause)
 
     def _opens_run(self, delivery: Delivery, file: OpenFile) -> bool:
         sample = next(

@@ -7,11 +7,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from unspool.opening.feeds import PipeFeed
+from unspool.opening.feeds import DatabaseFeed, PipeFeed
 from unspool.opening.loader import Loader
-from unspool.opening.roots import Root
+from unspool.opening.roots import Root, Signature
 from unspool.replay.timeline import Timeline
 from unspool.sources.watching import Watcher
+from unspool.sources.writers import has_writer
 
 POLL_SECONDS = 0.25
 # Each file of a folder puts its next full search off by this long, to keep idle CPU low.
@@ -36,6 +37,8 @@ class Follower:
         self._events: queue.SimpleQueue[set[str]] = queue.SimpleQueue()
         self._watcher = Watcher(self._note_events)
         self._polled_at = self._searched_at = time.monotonic()
+        # The files as they were when the first search was over.
+        self._first_seen: dict[Path, Signature | None] | None = None
         self._sightings: dict[Timeline, _Sighting] = {}
 
     def look(self, watched: Timeline | None = None, *, thorough: bool = False) -> None:
@@ -44,6 +47,8 @@ class Follower:
         for root in loader.roots[self._roots_watched :]:
             self._watch(root)
         self._roots_watched = len(loader.roots)
+        if self._first_seen is None and not loader.scanning:
+            self._first_seen = dict(loader.reading.signatures)
         while not self._events.empty():
             for changed in self._events.get():
                 self._look_at_event(Path(changed))
@@ -69,7 +74,7 @@ class Follower:
         self._woken.clear()
 
     def is_live(self, timeline: Timeline) -> bool:
-        """Whether the thread's pipe is open, or its file was written a moment ago."""
+        """Whether the thread's pipe is open, or its file was seen to grow a moment ago."""
         path = Path(timeline.file)
         if timeline.retired or path not in self.loader.reading.feeds:
             return False
@@ -85,13 +90,26 @@ class Follower:
         seen = self._sightings.get(timeline, _Sighting(None, 0.0, caught_up=False))
         grew_at = seen.grew_at
         if steps != seen.steps:
-            # Steps that were only waiting to be read are as old as their file. For the others
-            # our own clock counts, since a database or a network mount keeps no useful time.
+            # A fresh file may be only a fresh copy, so steps that were waiting to be read count
+            # only while it has a writer. For the others our own clock counts, since a database or
+            # a network mount keeps no useful time.
             written_at = (reading.signatures.get(Path(timeline.file)) or (0, 0, 0))[2] / 1e9
-            grew_at = time.time() if seen.caught_up else max(grew_at, written_at)
+            if seen.caught_up:
+                grew_at = time.time()
+            elif time.time() - written_at < _LIVE_SECONDS and self._is_being_written(timeline):
+                grew_at = max(grew_at, written_at)
         caught_up = timeline.load is None and not reading.is_behind_on(timeline)
         self._sightings[timeline] = _Sighting(steps, grew_at, caught_up)
         return grew_at
+
+    def _is_being_written(self, timeline: Timeline) -> bool:
+        path = Path(timeline.file)
+        if self._first_seen is not None:
+            first, now = self._first_seen.get(path), self.loader.reading.signatures.get(path)
+            if first != now:
+                return True
+        is_database = isinstance(self.loader.reading.feeds[path][1], DatabaseFeed)
+        return has_writer(Path(f"{path}-wal") if is_database else path)
 
     def is_gone(self, timeline: Timeline) -> bool:
         """Whether the thread's file has been deleted, or renamed with no successor."""

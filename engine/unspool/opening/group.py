@@ -55,15 +55,30 @@ class Group:
         yield from self.delivery.reader.caught_up()
         for timeline in list(self.context.listed.values()):
             self.context.drop(timeline)
-        for timeline in self.context.threads.values() if self.origin else ():
+        if self.origin is None:
+            return
+        threads = self.context.threads.values()
+        was_cut_below = any(
+            each.parent and each.origin and each.origin.brief() == self.origin.brief()
+            for each in threads
+        )
+        for timeline in threads:
             if timeline.parent is None and (not timeline.origin or timeline.origin.step is None):
-                timeline.origin = self.origin
+                # A fork of a subgraph also copies the thread around it, which has its own origin.
+                around = Origin(self.origin.thread.partition("~")[0], None, path=self.origin.path)
+                timeline.origin = around if was_cut_below else self.origin
 
     def take_news(self) -> bool:
         """Whether anything has been read since the last call. Most polls find nothing."""
         histories = [each.history_so_far for each in self.timelines]
         feeds = [(each.bytes_read, each.failure) for each in self.feeds.values()]
-        seen = (sum(each.last + each.revision for each in histories), len(histories), feeds)
+        reported = sum(map(len, self.context.problems.values()))
+        seen = (
+            sum(each.last + each.revision for each in histories),
+            len(histories),
+            feeds,
+            reported,
+        )
         news, self._last_seen = seen != self._last_seen, seen
         return news
 

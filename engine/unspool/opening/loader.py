@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable
 from pathlib import Path
 
-from unspool.errors import SourceError
+from unspool.errors import OverLimit, SourceError
 from unspool.formats import format_named
 from unspool.formats.base import Access
 from unspool.formats.reader import Work
@@ -179,4 +179,4 @@ class Loader:
 
 def _says_why(error: SourceError) -> bool:
     """Other faults, such as a file that cannot be opened, do not show that it was ever a log."""
-    return isinstance(error, NotALog) or "limit" in str(error)
+    return isinstance(error, NotALog | OverLimit)

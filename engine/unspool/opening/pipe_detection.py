@@ -33,7 +33,7 @@ class UndetectedPipe:
             detected = detect(self._sampler.push(chunk), forced)
         if detected is None:
             self._sampler.pause(final=self._pipe.ended)
-            detected = detect(sample, forced, settle=bool(sample.records))
+            detected = detect(sample, forced, settle=bool(sample.records or sample.prefixed[1:]))
         if detected is None:
             if sample.complete:
                 raise NotALog(why_not_a_log(sample))

@@ -7,10 +7,11 @@ from pathlib import Path
 from unspool.errors import SourceError
 from unspool.model.problem import Problem
 from unspool.opening.catalog import Catalog
-from unspool.opening.detection import Compressed, NotALog
+from unspool.opening.detection import NotALog
 from unspool.opening.group import Group
 from unspool.replay.step import fingerprint
 from unspool.replay.timeline import Timeline
+from unspool.storage.folders import real
 
 
 def gather_problems(
@@ -18,11 +19,6 @@ def gather_problems(
 ) -> list[Problem]:
     unopened = ((path, error) for path, error in refusals.items() if not isinstance(error, NotALog))
     found = [Problem(str(path), None, str(error)) for path, error in unopened]
-    found += [
-        Problem(str(path), None, str(error), "warning")
-        for path, error in refusals.items()
-        if isinstance(error, Compressed) and ".jsonl" in path.suffixes
-    ]
     found += [problem for group in groups for problem in group.problems()]
     found += [problem for timeline in catalog.timelines.values() for problem in timeline.damage()]
     found += _lineage_problems(catalog)
@@ -39,11 +35,12 @@ def _lineage_problems(catalog: Catalog) -> Iterator[Problem]:
 
 
 def outdated_origin(fork: Timeline, source: Timeline) -> str | None:
-    """Says so if `source` has the id of the fork's origin, but has been rewritten or run again."""
+    """Says so if `source` is where the fork came from, but has been rewritten or run again."""
     origin = fork.origin
     if not origin or not origin.fingerprint or origin.step is None:
         return None
-    if origin.thread != source.source_id or fork is source:
+    is_its_file = str(real(source.file)) == origin.path or source.file == fork.file
+    if origin.thread != source.source_id or fork is source or not is_its_file:
         return None
     with contextlib.suppress(SourceError):
         history = source.history

@@ -124,6 +124,14 @@ class Reading:
         if not group.dormant:
             self._reads.setdefault(group, group.read(follow=self._follow))
 
+    def reopen(self, path: Path) -> list[Timeline]:
+        """Read a file and those that belong with it afresh. Returns the threads so retired."""
+        group, _ = self.feeds[path]
+        retired = group.timelines
+        group.close()
+        self._start_again(group, "start", None)
+        return retired
+
     def held_files(self) -> Iterator[OpenFile]:
         for _, feed in self.feeds.values() if self._follow else ():
             if isinstance(feed, FileFeed) and feed.source:
@@ -145,7 +153,7 @@ class Reading:
                 del self._reads[group]
                 self.changes += group.take_news()
         except NewRun as new_run:
-            self._start_new_run(group, new_run)
+            self._start_again(group, f"a new run: {new_run.turnover.value}", new_run.source)
 
     def _rouse(self, group: Group) -> None:
         group.dormant = False
@@ -172,14 +180,14 @@ class Reading:
             timeline.title, timeline.parent = listing.title, listing.parent
             timeline.origin, timeline.load = listing.origin, partial(self._load_now, group)
 
-    def _start_new_run(self, old: Group, new_run: NewRun) -> None:
-        del self._reads[old]
+    def _start_again(self, old: Group, start_summary: str, changed: AppendedFile | None) -> None:
+        self._reads.pop(old, None)
         self.groups = {key: group for key, group in self.groups.items() if group is not old}
         for timeline in old.timelines:
             self._catalog.retire(timeline)
         old.delivery.reader.close()
         for path, feed in old.feeds.items():
-            source = new_run.source if path == new_run.source.path else None
+            source = changed if changed and path == changed.path else None
             try:
                 file = source.file if source else OpenFile(path)
                 detected = _detect_again(file, self._forced, old.format, named=feed.named)
@@ -188,7 +196,7 @@ class Reading:
                 self.real_paths.discard(real(path))
                 continue
             group = self.attach(detected, self.new_feed(detected, feed.place, source))
-            group.context.start_summary = f"a new run: {new_run.turnover.value}"
+            group.context.start_summary, group.origin = start_summary, old.origin
 
 
 def _detect_again(

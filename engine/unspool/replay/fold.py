@@ -1,5 +1,6 @@
 """What replay asks of a format: how a record edits the document, and how to describe it."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -19,6 +20,14 @@ RECORD_FAULTS = (
     AttributeError,
     ArithmeticError,
     RecursionError,
+)
+
+_TYPE_KEYS = ("type", "kind", "subtype", "entry_type", "event", "op")
+_HOLD_CHANGES = ("ops", "edits", "patch", "state", "snapshot", "changes", "replacement_history")
+_SPEAKS_OF_CHANGE = re.compile(
+    "state|patch|snapshot|roll(ed)?.?back|revert|rewind|restore|undo|compact|truncat|reset|"
+    "clear|delet|remov|replac|edit|file|todo|plan",
+    re.IGNORECASE,
 )
 
 # The actor of the steps that unspool adds itself: a fork's edits, a restore, the end of a run.
@@ -90,6 +99,17 @@ class Fold(ABC):
 
     @abstractmethod
     def describe(self, record: Json, note: Any) -> Description: ...
+
+    def may_change_state(self, record: Json) -> bool:
+        """For a record that `fold` did not know: whether frames from here on may lack its effect.
+
+        By default that goes by the words in its type and in its keys.
+        """
+        holders = [record, *record.values()] if type(record) is dict else []
+        members = [pair for each in holders if type(each) is dict for pair in each.items()]
+        names = [value for key, value in members if key in _TYPE_KEYS and type(value) is str]
+        is_named_so = any(_SPEAKS_OF_CHANGE.search(name[:200]) for name in names)
+        return is_named_so or any(key in _HOLD_CHANGES for key, _ in members)
 
     def redact(self, record: Json) -> Json:
         """The record as it may be shown or written: with its secrets masked."""

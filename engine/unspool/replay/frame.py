@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from unspool.errors import MissingValue
 from unspool.model.detached import Shared
-from unspool.model.message import Message
+from unspool.model.message import Message, count_replies
 from unspool.model.run_state import RunState
 from unspool.replay.doc import Snapshot
 from unspool.replay.index import Trust
@@ -60,10 +60,9 @@ class Frame:
         run = RunState(**clone(vars(self._snapshot.run)))
         if not self.timeline.history.fold.folds_whole_run_state:
             steps = range(1, min(self.step, self.timeline.history.last) + 1)
-            replies = (message.role == "assistant" for message in self._snapshot.messages.value)
             run.run_id = run.run_id or self.timeline.id
             run.event_count = self.step
-            run.iteration = run.iteration or sum(replies)
+            run.iteration = run.iteration or count_replies(self._snapshot.messages.value)
             run.created_at = run.created_at or self._first_time(steps)
             run.updated_at = self._first_time(steps[::-1]) or run.updated_at or run.created_at
         return run

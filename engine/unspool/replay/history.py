@@ -12,7 +12,7 @@ from unspool.errors import PatchError
 from unspool.replay import kinds
 from unspool.replay.doc import EMPTY, Doc, Snapshot
 from unspool.replay.fold import RECORD_FAULTS, Fold, Interruption, explain_fault
-from unspool.replay.index import Index
+from unspool.replay.index import Index, TrustChange, up_to
 from unspool.sources.store import RecordStore
 from unspool.values.editor import Write, roll_back
 from unspool.values.limits import MEBIBYTE
@@ -27,6 +27,8 @@ _RETAINED_BYTES_PER_STEP = 400
 _CACHED_SNAPSHOTS = 24
 # A request this close behind the last one is taken for stepping backwards.
 _STEPPING_DISTANCE = 3
+_UNKNOWN = kinds.UNKNOWN
+_REPLACE_THE_STATE = (kinds.SNAPSHOT, kinds.RESTORE)
 
 
 class History:
@@ -80,6 +82,9 @@ class History:
             self.notes[step] = note
         try:
             kind = self._fold_record(doc, record, note)
+            if kind == _UNKNOWN and self.fold.may_change_state(record):
+                cause = "is of a kind that is not known, and may have changed the state"
+                doc.set_trust("partial", f"the record at step {step} {cause}")
         except RECORD_FAULTS as error:
             kind = self._fail(error)
         self.handles.append(handle)
@@ -109,6 +114,20 @@ class History:
     def doubt_next_step(self, reason: str) -> None:
         """A record that may have been this thread's was lost: later frames are uncertain."""
         self._doubt, self._next_check = reason, 0
+
+    def doubt_steps_after(self, step: int, reason: str) -> None:
+        """A record was lost that may belong anywhere after `step`. Only snapshots stay exact."""
+        index = self.index
+        changes = index.trust[: up_to(index.trust, step)]
+        for later in range(step + 1, self.last + 1):
+            known = index.trust_at(later)
+            if known.trust != "uncertain" and self.kinds[later] not in _REPLACE_THE_STATE:
+                known = TrustChange(later, "uncertain", reason)
+            if known[1:] != (changes[-1][1:] if changes else ("exact", None)):
+                changes.append(known._replace(step=later))
+        index.trust[:] = changes
+        self.revision += 1
+        self.doubt_next_step(reason)
 
     def revise(self, step: int) -> list[tuple[int, Any]]:
         """Take back every step after `step`. Returns their handles and notes, for `add_again`."""
@@ -220,7 +239,7 @@ class History:
         step, interval = self.last, self.fold.keyframe_interval
         self._next_check = step + min(_STEPS_BETWEEN_CHECKS, interval)
         if self._doubt is not None:
-            if self.kinds[step] not in (kinds.SNAPSHOT, kinds.RESTORE):
+            if self.kinds[step] not in _REPLACE_THE_STATE:
                 self.head.set_trust("uncertain", self._doubt)
                 self.head.undo.clear()
             self._doubt = None

@@ -1,12 +1,15 @@
 """A file that is appended to, and now and then rotated, replaced or overwritten."""
 
+import contextlib
+import re
 import zlib
 from collections import deque
 from enum import Enum
 from pathlib import Path
 
 from unspool.errors import SourceError
-from unspool.sources.decoding import CHUNK_BYTES
+from unspool.sources.decoding import CHUNK_BYTES, COMPRESSED_ENDINGS, Decoder
+from unspool.sources.folder import files_in
 from unspool.sources.framing import is_whole_record
 from unspool.sources.open_file import OpenFile, identity_of
 
@@ -29,12 +32,14 @@ class Turnover(Enum):
 class AppendedFile:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.file = self._checked = OpenFile(path)
+        self.file = self._checked = OpenFile(path, is_log=True)
         self._successors: deque[OpenFile] = deque()
         self._rotated: deque[tuple[OpenFile, int]] = deque(maxlen=_ROTATED_FILES_KNOWN)
         self.offset, self._start_sums = 0, [0, 0]
-        self._start = self._end = b""
+        self._start = self._end = self._earlier_start = b""
         self._paused = False
+        # The file's time when it was last read to its end, with no successor in sight.
+        self._written_at = self.file.status().st_mtime_ns
 
     @property
     def has_successor(self) -> bool:
@@ -53,7 +58,10 @@ class AppendedFile:
         fresh = data[len(self._end) :]
         self._paused = not fresh
         if not fresh:
-            return self._move_on() if self._successors else b""
+            if self._successors:
+                return self._move_on()
+            self._written_at = self.file.status().st_mtime_ns
+            return b""
         for which, size in enumerate(_CHECKED_STARTS):
             if self.offset < size:
                 start = fresh[: size - self.offset]
@@ -68,18 +76,43 @@ class AppendedFile:
         newest = self._successors[-1] if self._successors else self.file
         try:
             if identity_of(self.path.stat()) != newest.identity:
-                self._successors.append(OpenFile(self.path))
+                self._successors.append(OpenFile(self.path, is_log=True))
         except (OSError, SourceError):
             return  # The name is absent for now; the old file may still grow.
 
-    def take_missed_bytes(self) -> int:
-        """How much has been written to rotated files since they were drained."""
-        missed = 0
+    def take_late_writes(self) -> list[tuple[int, int]]:
+        """For each rotated file that grew after it was drained: how many rotations ago that was,
+        and by how many bytes.
+        """
+        late = []
         for position, (file, drained) in enumerate(list(self._rotated)):
             size = file.status().st_size if file.held else drained
-            missed += max(0, size - drained)
+            if size > drained:
+                late.append((len(self._rotated) - position, size - drained))
             self._rotated[position] = (file, size)
-        return missed
+        return late
+
+    def skipped_file(self) -> Path | None:
+        """After a turnover: a file that seems to have had the name in between, unseen."""
+        known = {file.identity for file in (*self.held_files(), self.file)}
+        stem, name = re.escape(self.path.stem), re.escape(self.path.name)
+        rotated_name = re.compile(rf"{name}[._-].+|{stem}[._-]\d.*")
+        period = range(self._written_at, self.file.status().st_mtime_ns + 1)
+        for path in files_in(self.path.parent, 0):
+            with contextlib.suppress(OSError):
+                if rotated_name.fullmatch(path.name) and (status := path.stat()).st_size:
+                    is_ours = identity_of(status) in known or self._is_compressed_copy(path)
+                    if status.st_mtime_ns in period and not is_ours:
+                        return path
+        return None
+
+    def _is_compressed_copy(self, path: Path) -> bool:
+        if path.suffix not in COMPRESSED_ENDINGS or not self._earlier_start:
+            return False
+        with path.open("rb") as file, contextlib.suppress(SourceError):
+            start = next(Decoder().push(file.read(CHUNK_BYTES)), b"")
+            return start.startswith(self._earlier_start)
+        return False
 
     def held_files(self) -> list[OpenFile]:
         """This file's past, present and future holders of the name that are still open."""
@@ -128,6 +161,7 @@ class AppendedFile:
         return zlib.crc32(start) == self._start_sums[thorough]
 
     def _rewind(self) -> None:
+        self._earlier_start = self._start
         self.offset, self._start_sums = 0, [0, 0]
         self._start = self._end = b""
         self._paused = False

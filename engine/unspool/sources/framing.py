@@ -119,8 +119,13 @@ class EventFramer(Framer):
         self._data: list[bytes] = []
         self._size = 0
         self._first_line = 0
+        # A line may end with either of CR and LF, or with both, which two reads can part.
+        self._after_return = False
 
     def push(self, data: bytes) -> Batch | None:
+        joined = self._after_return and data.startswith(b"\n")
+        self._after_return = data.endswith(b"\r")
+        data = data[joined:].replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         return self._batch(self._lines.push(data), flush=False)
 
     def pause(self, *, final: bool) -> Batch | None:

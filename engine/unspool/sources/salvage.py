@@ -12,6 +12,8 @@ from unspool.values.types import Json
 
 _RECORD_START = re.compile(r'\{(?=\s*")|\[(?=\s*\{\s*")')
 _FILLER = re.compile(r"[\0\s\ufeff]*")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
+_NOT_PLAIN_TEXT = re.compile(r'\0|"\s*[:,\]}]|^[\s\[{,:]*[\[{,:]\s*$')
 # Each try may skim the rest of the line, so the tries together get a fixed amount of text.
 _SKIM_BUDGET = 8_000_000
 
@@ -41,6 +43,19 @@ def salvage(line: bytes, recognises: Callable[[Json], bool]) -> list[Piece]:
         if budget < 0:
             break
     return [*pieces, _piece(text[at:], whole=False)]
+
+
+def behind_prefix(line: bytes) -> bytes | None:
+    """The record that ends a line of text: a print, a logger's prefix or a container's name.
+
+    Text with a piece of JSON in it is a torn record, and what follows that is left to `salvage`.
+    """
+    text = _COLOUR.sub("", line.decode("utf-8", "surrogateescape")).rstrip()
+    start = _RECORD_START.search(text)
+    if start is None or _NOT_PLAIN_TEXT.search(text, 0, start.start()):
+        return None
+    pieces, end = _leading_records(text, start.start())
+    return pieces[0].data if len(pieces) == 1 and end == len(text) else None
 
 
 def _stands_alone(before: str, pieces: list[Piece], recognises: Callable[[Json], bool]) -> bool:

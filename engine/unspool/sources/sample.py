@@ -8,7 +8,7 @@ from pathlib import Path
 from unspool.errors import BadRecord
 from unspool.sources.framing import Batch
 from unspool.sources.open_file import OpenFile
-from unspool.sources.salvage import salvage
+from unspool.sources.salvage import behind_prefix, salvage
 from unspool.sources.stream import RecordStream
 from unspool.values.codec import loads
 from unspool.values.types import Json
@@ -29,6 +29,8 @@ class Sample:
     named: bool
     head: bytes = b""
     records: list[Json] = field(default_factory=list)
+    # Those that stand behind other text on their lines, and so may be no records at all.
+    prefixed: list[Json] = field(default_factory=list)
     # The line and cause of the first thing that was not a record.
     first_fault: tuple[int, str] | None = None
     # There is nothing more to look at, or no point in looking further.
@@ -59,7 +61,8 @@ class Sampler:
         for batch in batches:
             for index, line in enumerate(batch.data.split(b"\n")):
                 self._lines += 1
-                if len(sample.records) >= ENOUGH_RECORDS or self._lines > _ENOUGH_LINES:
+                found = len(sample.records) + len(sample.prefixed)
+                if found >= ENOUGH_RECORDS or self._lines > _ENOUGH_LINES:
                     sample.complete = True
                     break
                 if line.strip():
@@ -79,6 +82,10 @@ class Sampler:
             number = batch.lines[index] if batch.lines else batch.first_line + index
             sample.first_fault = sample.first_fault or (number, batch.faults.get(index, str(error)))
             found = []
+            if index not in batch.faults and (inner := behind_prefix(line)):
+                with contextlib.suppress(BadRecord):
+                    sample.prefixed.append(loads(inner))
+                return
             for piece in salvage(line, lambda _: False) if index not in batch.faults else ():
                 with contextlib.suppress(BadRecord):
                     found.append(loads(piece.data))

@@ -9,7 +9,7 @@ from unspool.sources.framing import Batch, EventFramer, Framer, LineFramer, is_w
 from unspool.sources.value_framing import SKIMMER, ValueFramer, is_record_item, needs_more
 
 _EVENT_FIELD = re.compile(rb"(?:data|event|id|retry|):")
-_EVENT_DATA = re.compile(rb"^ *data: ?\s*[{\[]", re.MULTILINE)
+_EVENT_DATA = re.compile(rb"(?:^|[\r\n]) *data: ?\s*[{\[]")
 _ARRAY_OF_CONTAINERS = re.compile(rb"\[\s*[{\[]")
 
 
@@ -62,7 +62,7 @@ def _choose_framer(head: bytes, *, final: bool) -> Framer | None:
     text = head.lstrip()
     first_line, line_feed, _ = text.partition(b"\n")
     seen_enough = final or len(head) >= CHUNK_BYTES
-    if not (line_feed or seen_enough):
+    if not (line_feed or seen_enough or (b"\r" in text and _EVENT_FIELD.match(text))):
         return None
     first_line = first_line.strip()
     if _EVENT_FIELD.match(text):

@@ -57,6 +57,7 @@ class Watcher:
                 recursive=recursive,
                 raise_interrupt=False,
                 ignore_permission_denied=True,
+                force_polling=False,  # Under WSL it would poll, on top of our own polling.
             ):
                 self._changed({path for _, path in changes})
         except (OSError, RuntimeError, UnicodeError):

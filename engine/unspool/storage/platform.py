@@ -13,6 +13,7 @@ if sys.platform != "win32":
     import termios
 
 HANG_UP: signal.Signals | None = getattr(signal, "SIGHUP", None)
+CAN_REPLACE_OPEN_FILES = sys.platform != "win32"
 _FLOCK = "hhqqi4x"
 _BEYOND_ANY_FILE = 1 << 60
 
@@ -68,18 +69,16 @@ def _slot_lock(kind: int, slot: int) -> bytes:
     return struct.pack(_FLOCK, kind, os.SEEK_SET, _BEYOND_ANY_FILE + slot, 1, 0)
 
 
-def is_open_for_writing(descriptor: int) -> bool:
-    """Whether any process has this file, which we hold read-only, open to write. Linux only."""
-    if sys.platform != "linux":
-        return False
+def read_at(descriptor: int, size: int, offset: int) -> bytes:
+    """Read without moving the descriptor."""
+    if sys.platform != "win32":
+        return os.pread(descriptor, size, offset)
+    position = os.lseek(descriptor, 0, os.SEEK_CUR)
     try:
-        # A lease that is broken raises a signal; this one is ignored unless handled.
-        fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGURG)
-        fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_RDLCK)
-        fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_UNLCK)
-    except OSError as error:
-        return isinstance(error, BlockingIOError)
-    return False
+        os.lseek(descriptor, offset, os.SEEK_SET)
+        return os.read(descriptor, size)
+    finally:
+        os.lseek(descriptor, position, os.SEEK_SET)
 
 
 def is_ours_alone(status: os.stat_result) -> bool:

@@ -18,6 +18,11 @@ _EXPECTED: dict[type, str] = {
 }
 
 
+def whole_number(value: Json) -> Json:
+    """12 for 12.0, as languages with one type of number write it. Other values are unchanged."""
+    return int(value) if type(value) is float and value.is_integer() else value
+
+
 def as_object(value: Json, what: str = "a record") -> JsonObject:
     if type(value) is not dict:
         raise BadRecord(f"{what} must be an object, not {preview(value, 40)}")
@@ -51,6 +56,8 @@ def lenient(record: Json, key: str, kind: type[T]) -> T | None:
     value = record.get(key) if type(record) is dict else None
     if type(value) is kind or (kind is float and type(value) is int):
         return value  # type: ignore[return-value]
+    if kind is int and type(whole := whole_number(value)) is int:
+        return whole  # type: ignore[return-value]
     return None
 
 

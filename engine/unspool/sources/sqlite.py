@@ -1,0 +1,180 @@
+"""Read-only access to an SQLite file that another program, or this one, may be writing.
+
+Two things would harm the writer, so neither is done. Closing a plain descriptor drops every POSIX
+lock that the process has on the file, so only SQLite itself ever opens a database. And a writer
+folds its `-wal` file into the database only if no other connection is open when it closes, so a
+connection lasts for one read.
+"""
+
+import os
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from unspool.errors import SourceError
+from unspool.sources import writers
+from unspool.sources.decoding import decode_whole
+from unspool.sources.open_file import describe_os_error
+
+_FIRST_TIMEOUT_SECONDS = 1.0
+# Later polls run between key presses, and there is always a next one.
+_POLL_TIMEOUT_SECONDS = 0.01
+_JOURNAL_FLAGS = slice(18, 20)
+_FIRST_RECHECK_SECONDS = 0.25
+
+Signature = tuple[int, ...]
+
+
+def uri_of(path: Path, options: str = "") -> str:
+    """SQLite takes no host in a URI, so the server of a UNC path goes into the path."""
+    uri = path.as_uri()
+    if not uri.startswith("file:///"):
+        uri = "file:////" + uri.removeprefix("file://")
+    return f"{uri}?mode=ro{options}"
+
+
+def _error_of_probe(path: Path, options: str) -> str | None:
+    """The name of the error that reading the file's header gives, with no lock taken."""
+    try:
+        with closing(
+            sqlite3.connect(uri_of(Path(os.path.realpath(path)), options), uri=True)
+        ) as connection:
+            connection.execute("PRAGMA schema_version")
+    except sqlite3.Error as error:
+        return getattr(error, "sqlite_errorname", None) or "SQLITE_ERROR"
+    return None
+
+
+def is_database(path: Path) -> bool:
+    """Whether SQLite takes a file that is not empty for a database, sound or not."""
+    return _error_of_probe(path, "&immutable=1") in (None, "SQLITE_CORRUPT")
+
+
+class SqliteFile:
+    """All reading happens inside `reading()`, which sees one committed version of the file."""
+
+    def __init__(self, path: Path, timeout: float = _FIRST_TIMEOUT_SECONDS) -> None:
+        self.path = Path(os.path.realpath(path))
+        self._wal = Path(f"{self.path}-wal")
+        self._timeout = timeout
+        self._connection: sqlite3.Connection | None = None
+        self._had_writer = False
+        # The last read took no lock, so it stands only if `signature` is still what it was.
+        self.read_unlocked = False
+
+    @property
+    def has_wal(self) -> bool:
+        return os.path.lexists(self._wal)
+
+    def signature(self) -> Signature:
+        """The inode, then the time and size of the database and of its `-wal` file."""
+        with self._explained():
+            status = self.path.stat()
+        try:
+            wal = self._wal.stat()
+        except OSError:
+            return status.st_ino, status.st_mtime_ns, status.st_size, 0, 0
+        return status.st_ino, status.st_mtime_ns, status.st_size, wal.st_mtime_ns, wal.st_size
+
+    def version(self) -> Signature:
+        """Differs whenever the file is worth reading again. It starts with `signature`.
+
+        A commit becomes visible some time after its last write, and two writes can share a file
+        time. So the version also changes at doubling intervals after each write.
+        """
+        signature = self.signature()
+        age = abs(time.time() - max(signature[1], signature[3]) / 1e9)
+        return *signature, int(age / _FIRST_RECHECK_SECONDS).bit_length()
+
+    def wal_was_left(self) -> bool:
+        """Whether a writer that an earlier call saw has gone, and left rows in its `-wal` file."""
+        has_writer = writers.has_writer(self._wal)
+        self._had_writer |= has_writer
+        return self._had_writer and not has_writer and self.signature()[4] > 0
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        try:
+            with self._explained(), closing(self._connect()) as self._connection:
+                self._connection.execute("BEGIN")
+                yield
+        finally:
+            self._connection, self._timeout = None, min(self._timeout, _POLL_TIMEOUT_SECONDS)
+
+    def schema_text(self) -> str:
+        """As much of the schema as can be had from a file that is locked or corrupt."""
+        uri = uri_of(self.path, "&immutable=1")
+        with suppress(sqlite3.Error), closing(sqlite3.connect(uri, uri=True)) as connection:
+            connection.text_factory = lambda text: text.decode(errors="replace")
+            connection.execute("PRAGMA writable_schema = ON")  # It overlooks damage, too.
+            return str(connection.execute("SELECT sql FROM sqlite_master").fetchall())
+        return ""
+
+    def tables(self) -> list[str]:
+        listed = "SELECT name FROM sqlite_master WHERE type = 'table' AND rootpage > 0"
+        return sorted(name for (name,) in self.rows(listed))
+
+    def columns(self, table: str) -> set[str]:
+        return {name for (name,) in self.rows("SELECT name FROM pragma_table_info(?)", table)}
+
+    def row(self, query: str, *parameters: object) -> Any:
+        """The first row of a query, or None."""
+        assert self._connection is not None
+        try:
+            return self._connection.execute(query, parameters).fetchone()
+        except sqlite3.Error as error:
+            raise SourceError(_cause(error)) from None
+
+    def rows(self, query: str, *parameters: object) -> Iterator[Any]:
+        assert self._connection is not None
+        with self._explained():
+            # Not `yield from`, which would close the cursor after its connection.
+            for row in self._connection.execute(query, parameters):  # noqa: UP028
+                yield row
+
+    def _connect(self) -> sqlite3.Connection:
+        # SQLite opens a database in WAL mode only with locks. With no -wal file it has no writer,
+        # and an ordinary connection would leave -wal and -shm files beside it.
+        probed = None if self.has_wal else _error_of_probe(self.path, "&nolock=1")
+        self.read_unlocked = probed == "SQLITE_CANTOPEN"
+        uri, image = uri_of(self.path, "&immutable=1" if self.read_unlocked else ""), None
+        if probed == "SQLITE_NOTADB":
+            uri, image = ":memory:", bytearray(decode_whole(self.path.read_bytes()))
+            image[_JOURNAL_FLAGS] = b"\1\1"  # A compressed copy; SQLite has no WAL mode in memory.
+        connection = sqlite3.connect(
+            uri, timeout=self._timeout, isolation_level=None, check_same_thread=False, uri=True
+        )
+        if image is not None:
+            connection.deserialize(image)
+        connection.text_factory = lambda text: text.decode(errors="backslashreplace")
+        return connection
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.Error as error:
+            raise SourceError(_cause(error)) from None
+        except UnicodeDecodeError:
+            raise SourceError("the database is corrupt (its schema is not text)") from None
+        except OSError as error:
+            raise SourceError(describe_os_error(error)) from None
+
+
+def _cause(error: sqlite3.Error) -> str:
+    name = getattr(error, "sqlite_errorname", None) or ""
+    if name.startswith(("SQLITE_BUSY", "SQLITE_LOCKED")):
+        return "the database is locked by another program"
+    if name.startswith("SQLITE_NOTADB"):
+        return "it is not an SQLite database, or its header is corrupt"
+    if name.startswith("SQLITE_CORRUPT"):
+        return f"the database is corrupt ({error})"
+    if name.startswith(("SQLITE_CANTOPEN", "SQLITE_READONLY")):
+        return (
+            f"the database cannot be opened for reading ({error}); "
+            "try a copy of it, with its -wal or -journal file, in a folder that you can write to"
+        )
+    return f"the database cannot be read ({error})"
