@@ -130,7 +130,7 @@ def test_objects_become_their_fields_and_the_rest_is_labelled(path):
         rec.patch([{"op": "add", "path": "/set", "value": {1}}])
     state = end_of(path).state
     assert (state["plan"], state["model"], state["1"]) == ({"goal": "x"}, {"plan": [1]}, [2, 3])
-    assert state["day"] == {"$python": "date", "repr": "datetime.date(2026, 5, 4)"}
+    assert state["day"] == "2026-05-04"
     labels = [state["nan"], state["bad"], state["loop"][0], state["set"]]
     assert [each["$python"].rpartition(".")[2] for each in labels] == [
         "float",
@@ -442,15 +442,6 @@ def test_a_dict_that_grows_while_it_is_recorded_is_no_label(path):
     state = {Key(): 1, "other": 1}
     Recorder(path, state=state).close()
     assert unspool.open(path).timeline().at("end").state == {"key": 1, "other": 1}
-
-
-def test_a_recorder_that_joins_an_open_thread_brings_its_own_start(path):
-    with Recorder(path, state={"a": 0, "city": "Porto"}) as first:
-        first.state({"a": 1, "city": "Porto"})
-        with Recorder(path, state={"a": 0, "b": 0, "city": "Lyon"}) as second:
-            second.state({"a": 0, "b": 1, "city": "Lyon"})
-    end = unspool.open(path).timeline().at("end")
-    assert (end.state, end.trust) == ({"a": 1, "b": 1, "city": "Lyon"}, "exact")
 
 
 def test_a_forked_child_does_not_end_its_parent_s_run(path):

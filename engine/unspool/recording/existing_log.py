@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from unspool.errors import BadRecord, Refusal, SourceError
+from unspool.replay import kinds
+from unspool.sources.open_file import SQLITE_HEADER, is_database
 from unspool.values.codec import dumps, loads
 from unspool.values.fields import lenient
 from unspool.values.types import Json
@@ -29,7 +31,9 @@ def _is_our_step(record: Json) -> bool:
     """A model API's reply is a `message` too, but its content is a list."""
     kind = lenient(record, "type", str)
     is_message = kind == "message" and type(record.get("content", "")) is str
-    return (is_message or (kind == "patch" and "ops" in record)) and "unspool" not in record
+    is_recorders = kind in ("snapshot", "event", "checkpoint") and "thread" in record
+    is_step = is_message or is_recorders or (kind == "patch" and "ops" in record)
+    return is_step and "unspool" not in record
 
 
 def require_log_or_nothing(path: Path) -> None:
@@ -37,8 +41,10 @@ def require_log_or_nothing(path: Path) -> None:
     if not path.is_file():
         return
     try:
-        with path.open("rb") as file:
-            first = next((line.strip() for line in file if line.strip()), b"")
+        first = SQLITE_HEADER
+        if not is_database(path):
+            with path.open("rb") as file:
+                first = next((line.strip() for line in file if line.strip()), b"")
     except OSError:
         return  # Writing will fail too, and warn.
     record = _parsed(first)
@@ -72,6 +78,9 @@ class ThreadList:
         self._ids: set[str] = set()
         self._named: set[bytes] = set()
         self._offset = 0
+
+    def forget(self) -> None:
+        self._ids, self._named, self._offset = set(), set(), 0
 
     def add(self, thread: str) -> None:
         self._ids.add(thread)
@@ -113,3 +122,10 @@ def end_of_log(path: Path, thread: str | None) -> "tuple[Frame, bool]":
         timeline = log.timeline(thread)
         own = (each for each in log.problems if each.file == timeline.file)
         return timeline.at("end"), any(each.message.startswith(TORN) for each in own)
+
+
+def start_of_run(end: "Frame") -> tuple[Json, str | None]:
+    """The state that the thread's latest snapshot or its header gave it, and the reason."""
+    timeline = end.timeline
+    step = max(0, timeline.history.kinds.rfind(kinds.SNAPSHOT))
+    return timeline.at(step).state, lenient(timeline.step(step).record, "reason", str)

@@ -13,6 +13,13 @@ MASKED = "[masked]"
 _REPR_TOKEN = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|.""", re.DOTALL)
 _REST_OF_STRING = re.compile(r'(?:[^"\\\n]|\\.)*')
 _REST_OF_LINE = re.compile(".*")
+_REST_OF_FOLDED_LINE = re.compile(r"[|>][-+]?(?:\n[ \t]+.*)+|.*")
+_ENCLOSED = re.compile(r"""b?["']|[\[{]""")
+_GOES_ON = re.compile(r"""[^\s,;&)\]}<]""")
+_SCHEME = re.compile(
+    r"(?:bearer|basic|digest|token|negotiate|ntlm|oauth|api-?key|key|bot|dpop|aws[\w-]*) +\S",
+    re.IGNORECASE,
+)
 # The parts of a line that hold the agent's own data. The rest is the log's structure.
 _PAYLOADS = (
     "state",
@@ -22,6 +29,7 @@ _PAYLOADS = (
     "error",
     "text",
     "traceback",
+    "event",
     "system_prompt",
 )
 
@@ -32,9 +40,15 @@ class Mask:
     def __init__(self, keys: Iterable[str]) -> None:
         self.keys = frozenset(key.casefold() for key in ([keys] if isinstance(keys, str) else keys))
         names = "|".join(map(re.escape, self.keys))
-        self._named = re.compile(rf"""(["'])(?:{names})\1\s*:\s*|\b(?:{names})=""", re.IGNORECASE)
+        # A quoted key and what leads to its value: in JSON, in a pair, or after a subscript.
+        quoted = rf"""(["'])(?:{names})\1\s*(?::|,(?=\s*b?["'])|\]?\s*=>?)\s*"""
+        bare = rf"\b(?:{names})(?:[ \t]*=>?[ \t]*|(?P<header>[ \t]*:\s*))"
+        self._named = re.compile(f"{quoted}|{bare}", re.IGNORECASE)
         quote = r"""(?<!\\)(\\++["'])"""
-        self._escaped = re.compile(rf"{quote}(?:{names})\1 *:", re.IGNORECASE)
+        self._escaped = re.compile(rf"{quote}(?:{names})\1 *[:,]", re.IGNORECASE)
+
+    def hides(self, key: object) -> bool:
+        return type(key) is str and _untyped(key).casefold() in self.keys
 
     def line(self, line: JsonObject) -> JsonObject:
         if not self.keys:
@@ -59,8 +73,9 @@ class Mask:
         pending: list[Json] = [box]
         while pending:
             container = pending.pop()
+            named = self._member_named_beside(container) if container is not box else None
             for key, item in container.items() if type(container) is dict else enumerate(container):
-                if type(key) is str and _untyped(key).casefold() in self.keys:
+                if key == named or self.hides(key):
                     container[key] = MASKED
                 elif type(item) is str:
                     container[key] = self._text(item)
@@ -69,18 +84,19 @@ class Mask:
                     pending.append(container[key])
         return box[0]
 
+    def _member_named_beside(self, container: Json) -> str | int | None:
+        """Headers often come as `[name, value]`, or as `{"name": …, "value": …}`."""
+        if type(container) is list:
+            return 1 if len(container) == 2 and self.hides(container[0]) else None
+        return "value" if any(self.hides(container.get(key)) for key in ("name", "key")) else None
+
     def _text(self, text: str) -> str:
         if (inner := parse_embedded(text)) is not text:
             hidden = self.value(inner)
             return text if equal(hidden, inner) else dumps(hidden)
         text, kept, at = self._within_quoted_json(text), [], 0
         while named := self._named.search(text, at):
-            try:
-                end = EXACT_DECODER.raw_decode(text, named.end())[1]
-                if text[end : end + 1].isalnum():
-                    raise json.JSONDecodeError("only the start of a word", text, end)
-            except (ValueError, RecursionError):
-                end = _end_of_repr(text, named.end())
+            end = _end_of_value(text, named)
             kept += [text[at : named.end()], f'"{MASKED}"']
             at = end
         return "".join([*kept, text[at:]])
@@ -135,6 +151,20 @@ _WITHOUT_TOKENS = Mask(["logprobs"])
 def _untyped(key: str) -> str:
     """Keys that spell the same are recorded as `key (type)`."""
     return key.rpartition(" (")[0] or key if key.endswith(")") else key
+
+
+def _end_of_value(text: str, named: re.Match[str]) -> int:
+    start = named.end()
+    is_enclosed = _ENCLOSED.match(text, start)
+    if not is_enclosed and (named["header"] is not None or _SCHEME.match(text, start)):
+        # Nothing marks the end of `Authorization: Bearer …` but the end of its lines.
+        rest = _REST_OF_FOLDED_LINE.match(text, start)
+        return rest.end() if rest else len(text)
+    try:
+        end: int = EXACT_DECODER.raw_decode(text, start)[1]
+    except (ValueError, RecursionError):
+        return _end_of_repr(text, start)
+    return _end_of_repr(text, start) if _GOES_ON.match(text, end) else end
 
 
 def _end_of_repr(text: str, start: int) -> int:

@@ -14,6 +14,15 @@ _PLAIN_KEYS = {
 }
 
 
+def is_known_shape(given: Json) -> bool:
+    """Whether `message_lines` would find what the message says."""
+    if type(given) is not dict:
+        return False
+    has_words = any(key in given for key in ("content", "tool_calls", "thinking"))
+    is_bare = "role" in given and given.keys() <= _PLAIN_KEYS
+    return has_words or is_bare or bool(_parts_of_response(given) or _in_common_shape(given))
+
+
 def message_lines(given: JsonObject) -> list[JsonObject]:
     """Usually one line; Anthropic puts several tool results in one user message."""
     if parts := _parts_of_response(given):
@@ -113,7 +122,7 @@ def usage_counts(usage: Json) -> JsonObject | None:
         return None
 
     def count(*keys: str) -> int | None:
-        return next((usage[key] for key in keys if _is_count(usage.get(key))), None)
+        return next(filter(_is_count, (lenient(usage, key, int) for key in keys)), None)
 
     details = usage.get("prompt_tokens_details") or usage.get("input_tokens_details")
     counts = {

@@ -14,12 +14,13 @@ from unspool.model.run_state import STATUSES
 from unspool.recording.existing_log import ThreadList, end_of_log, require_log_or_nothing
 from unspool.recording.log_file import LogFile, warn
 from unspool.recording.masking import MASKED, Mask
-from unspool.recording.message_shapes import message_lines, usage_counts
+from unspool.recording.message_shapes import is_known_shape, message_lines, usage_counts
 from unspool.recording.plain import LABEL_KEY
 from unspool.recording.thread_writer import ThreadWriter
 from unspool.replay.fold import OWN_ACTOR
+from unspool.values.codec import dumps
 from unspool.values.equality import clone, leaves
-from unspool.values.fields import without_nulls
+from unspool.values.fields import lenient, without_nulls
 from unspool.values.types import Json, JsonObject
 
 if TYPE_CHECKING:
@@ -53,6 +54,7 @@ class Recorder:
     _context: Sequence[Message] = ()
     _wait_for_debugger = False
     _owns_file = True
+    _warned_of_shape = False
     _entered_by: int | None = None
 
     def __init__(
@@ -95,10 +97,13 @@ class Recorder:
         recorder._writer = writer = _writer_for(Path(source.file), source.source_id, mask)
         recorder.system_prompt, recorder.model = run.system_prompt, run.model
         recorder._context, recorder._wait_for_debugger = frame.timeline.context, wait_for_debugger
-        writer.know_state(frame.state)
         _warn_of_placeholders(frame.state)
+        if frame.trust != "exact":
+            warn(f"{source.file}: the state to resume from is {frame.trust}: {frame.reason}")
+        elif torn:
+            warn(f"{source.file}: its last record is torn, so the state may lack a change")
         with writer.file.opening():
-            writer.file.join_thread(writer.thread)
+            writer.resume(frame.state)
             if torn or frame.trust != "exact":
                 # The agent goes on from exactly this, so the doubt ends here.
                 writer.write("snapshot", OWN_ACTOR, reason="resumed", state=frame.state)
@@ -128,13 +133,18 @@ class Recorder:
             warn("message() takes a role and then the text; this one is recorded as the user's")
             role, content = "user", role
         whole = role.to_json() if isinstance(role, Message) else role
-        given = writer.plain({"role": role, "content": content} if isinstance(role, str) else whole)
-        if type(given) is not dict:
-            given = {"role": "custom", "content": given}
-        elif not (isinstance(content, str) and not content):
-            given["content"] = writer.plain(content)
-        if tool_calls is not None:
-            given["tool_calls"] = writer.plain(list(tool_calls))
+        given = writer.plain({"role": role} if isinstance(role, str) else whole, wire=True)
+        if type(given) is dict:
+            if isinstance(role, str) or not (isinstance(content, str) and not content):
+                given["content"] = writer.plain(content, wire=True)
+            if tool_calls is not None:
+                given["tool_calls"] = writer.plain(list(tool_calls), wire=True)
+        if not is_known_shape(given):
+            if not self._warned_of_shape:
+                warn("message() was given a shape that it does not know, and keeps that as JSON")
+            self._warned_of_shape = True
+            name = lenient(given, "role", str) or lenient(given, "type", str) or "custom"
+            given = {"role": "custom", "name": name, "content": dumps(given), "native": given}
         lines = message_lines(given)
         stated = {"is_error": bool(is_error) or None, "usage": usage_counts(writer.plain(usage))}
         lines[-1] |= without_nulls(stated | {"cost": _number(cost)})
@@ -157,7 +167,11 @@ class Recorder:
         self, state: object, *, source: str | None = None, tool_call_id: str | None = None
     ) -> None:
         """Record what has changed in `state` since it was last recorded, if anything."""
-        self._writer.write_state(state, source, tool_call_id and str(tool_call_id))
+        try:
+            self._writer.write_state(state, source, tool_call_id and str(tool_call_id))
+        except BaseException:
+            self._writer.note_interrupt()
+            raise
 
     def patch(
         self,
@@ -167,10 +181,18 @@ class Recorder:
         tool_call_id: str | None = None,
     ) -> None:
         """Record RFC 6902 operations on the state, or one `TrackedPatch` or several."""
+        try:
+            self._patch(ops, source, tool_call_id and str(tool_call_id))
+        except BaseException:
+            self._writer.note_interrupt()
+            raise
+
+    def _patch(
+        self, ops: Iterable[object] | TrackedPatch, source: str | None, call_id: str | None
+    ) -> None:
         # What is no list of operations is recorded too, and shows as a patch that fails.
         is_one = isinstance(ops, dict | str) or not isinstance(ops, Iterable)
         listed: list[object] = [ops] if is_one else list(ops)  # type: ignore[arg-type]
-        call_id = tool_call_id and str(tool_call_id)
         if not (listed and isinstance(listed[0], TrackedPatch)):
             self._writer.write_patch(listed, source, call_id)
             return
@@ -264,9 +286,7 @@ class Recorder:
     def _restore(self, line: JsonObject) -> Restored:
         writer = self._writer
         keys = {key: value for key, value in line.items() if key not in ("type", "source", "time")}
-        with writer.file.lock:
-            writer.know_state(writer.mask.value(line["state"]))
-            writer.write("restore", OWN_ACTOR, **keys)
+        writer.write("restore", OWN_ACTOR, **keys)
         self.system_prompt, self.model = line.get("system_prompt"), line.get("model")
         _warn_of_placeholders(line["state"])
         messages = map(Message.from_json, line["messages"])

@@ -1,153 +1,339 @@
 """The lines of one recorded thread, and what they have made of its state so far."""
 
 import json
+import os
 import time
-from typing import Any
+import weakref
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from unspool.errors import PatchError, UnspoolError
 from unspool.model.patch import TrackedPatch, replay_patches
-from unspool.recording.existing_log import ThreadList, end_of_log
-from unspool.recording.log_file import LogFile, warn
+from unspool.recording.existing_log import ThreadList, end_of_log, start_of_run
+from unspool.recording.log_file import Line, LogFile, warn
 from unspool.recording.masking import Mask
 from unspool.recording.plain import plain
 from unspool.replay.fold import OWN_ACTOR
+from unspool.storage import platform
 from unspool.values.codec import dumps, loads
-from unspool.values.diff import diff_ops
+from unspool.values.diff import diff, diff_ops
 from unspool.values.editor import Editor, Frozen
 from unspool.values.equality import equal
 from unspool.values.fields import without_nulls
+from unspool.values.pointer import lookup
 from unspool.values.rfc6902 import apply_patch
 from unspool.values.types import MISSING, Json, JsonObject
+
+if TYPE_CHECKING:
+    from unspool.replay.frame import Frame
 
 _STRICT_JSON = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 # Past this many patches with no call of `state`, remembering them would be a leak.
 _PATCHES_REMEMBERED = 10_000
+_TRUNCATED = "the log was truncated"
+_CHANGE_THE_STATE = ("patch", "snapshot", "restore")
+
+
+class _Recorded(NamedTuple):
+    """What the log holds of the state. It is replaced in one step, which Ctrl+C cannot split."""
+
+    # The state as last recorded, or MISSING.
+    state: Json
+    # The patch lines since: the number of them, the newest, and the same triple for the rest.
+    patches: tuple[Any, ...] = (0,)
+    # The line that brings the log up to this, if it may not have reached the file.
+    line: Line | None = None
+
+
+@dataclass
+class _Displaced:
+    """A new run has taken the thread. `frame` is where this writer's run had got to."""
+
+    frame: "Frame | None"
 
 
 class ThreadWriter:
     def __init__(self, file: LogFile, threads: ThreadList, mask: Mask, thread: str) -> None:
         self.file, self.threads, self.mask, self.thread = file, threads, mask, thread
-        # The state as last recorded, or MISSING; and the patch lines written since.
-        self._known_state: Json = MISSING
-        self._unapplied: list[bytes] = []
-        self._losses = file.losses
         self.closed = False
+        # The keys of the header, for when it has to be written again.
+        self.header: JsonObject = {}
+        self._recorded = _Recorded(MISSING)
+        self._losses, self._truncations = file.losses, file.truncations
+        # Names this writer on its lines, once it has joined a thread that another writes too.
+        self._name: str | None = None
+        self._displaced: _Displaced | None = None
+        self._is_forked = False
+        # Ctrl+C cut a change short. `write_state` makes up for that, and a patch cannot.
+        self._may_lack_change = False
+        _WRITERS.add(self)
 
-    def plain(self, value: object) -> Json:
-        return plain(value, discreet=bool(self.mask.keys))
+    def plain(self, value: object, *, wire: bool = False) -> Json:
+        return plain(value, self.mask, wire=wire)
+
+    # Opening
 
     def open(self, state: object, lineage: JsonObject, settings: JsonObject) -> None:
         """Write the header, or if the file has the thread already, join it or start it anew."""
         start = self.mask.value({} if state is None else self.plain(state))
-        has_other_writer = self.file.join_thread(self.thread)
-        self.know_state(start)
+        self.header = without_nulls({**lineage, **settings})
+        self._recorded = _Recorded(start)
+        is_shared = self.file.join_thread(self.thread)
         if self.thread not in self.threads:
-            self.threads.add(self.thread)
-            keys = without_nulls({"time": time.time(), **lineage, **settings})
-            header = {"unspool": 1, "type": "thread", "id": self.thread, "state": start, **keys}
-            self._send(dumps(self.mask.line(header)).encode() + b"\n")
-        elif not has_other_writer:
-            if state is None:
-                self.know_state(MISSING)
-            elif not self._ends_with_state(start):
-                self.write("snapshot", OWN_ACTOR, reason="a new run", state=start, messages=[])
-            self.write("event", OWN_ACTOR, event="run started", status="SessionLoaded", **settings)
-        elif ops := self._ops_to_join_with(start):
-            self.write("patch", OWN_ACTOR, ops=ops)
+            self._write_header(state=start)
+            return
+        end = None if state is None else self._end()
+        goes_on = end is not None and end.trust == "exact" and equal(end.state, start)
+        if state is not None and not goes_on and (others := self._others_in_process()):
+            for other in others:
+                other._displace(end)
+            is_shared = self.file.shares_thread(self.thread)
+            if is_shared:
+                self._announce()
+        elif is_shared or self._others_in_process():
+            self.join()
+            return
+        if state is None:
+            self._recorded = _Recorded(MISSING)
+        elif not goes_on:
+            self.write("snapshot", OWN_ACTOR, reason="a new run", state=start, messages=[])
+        self.write("event", OWN_ACTOR, event="run started", status="SessionLoaded", **settings)
 
-    def know_state(self, state: Json) -> None:
-        self._known_state, self._unapplied = state, []
+    def resume(self, state: Json) -> None:
+        """Go on from `state`, which the thread ends with."""
+        self._recorded = _Recorded(state)
+        if self.file.join_thread(self.thread):
+            self._announce()
+
+    def join(self) -> None:
+        """Write beside another recorder. Whatever this one has not seen, it must not overwrite."""
+        self._announce()
+        own, end = self._state(), self._end()
+        if end is None or own is MISSING:
+            return
+        first = start_of_run(end)[0]
+        unseen, brought = [], []
+        for change in diff(end.state, own):
+            is_own = change.after is not MISSING and not equal(
+                change.after, lookup(first, change.path)
+            )
+            if is_own and not self._is_forked:
+                brought.append(change.as_op())
+            if not is_own or change.before is not MISSING or self._is_forked:
+                unseen.append(change.pointer)
+        if unseen:
+            self._announce(unseen=unseen)
+        if brought:
+            self.file.write(self._line("patch", OWN_ACTOR, {"ops": brought}))
+
+    def close(self) -> None:
+        if not self.closed:
+            with self.file.lock:
+                self._finish_line()
+            self.closed = True
+            if self._displaced is None:
+                self.file.leave_thread(self.thread)
+
+    # Writing
 
     def write(self, kind: str, source: object, /, **keys: Any) -> None:
-        """`keys` must be JSON already."""
-        line = {"type": kind, "thread": self.thread, "time": time.time()}
-        line |= {} if source is None else {"source": str(source)}
-        line |= {
-            key: value for key, value in keys.items() if value is not None or kind == "restore"
-        }
-        if "state" in keys:
-            line["state"] = keys["state"]
-        self._send(dumps(self.mask.line(line)).encode() + b"\n")
+        """`keys` must be JSON already. A `state` among them is the thread's from now on."""
+        with self.file.lock:
+            if self._is_ready(changes_state=kind in _CHANGE_THE_STATE):
+                line = self._line(kind, source, keys)
+                if "state" in keys:
+                    self._commit(_Recorded(self.mask.value(keys["state"]), line=line))
+                else:
+                    self.file.write(line)
 
     def write_state(self, state: object, source: object, call_id: str | None) -> None:
         with self.file.lock:
-            new, old = self.mask.value(self.plain(state)), self._caught_up_state()
-            self.know_state(new)
-            if old is MISSING:
-                self.write("snapshot", source, state=new)
+            new = self.mask.value(self.plain(state))
+            if not self._is_ready(changes_state=True):
+                return
+            if (old := self._state()) is MISSING:
+                self._commit(_Recorded(new, line=self._line("snapshot", source, {"state": new})))
             elif ops := diff_ops(old, new):
-                self.write("patch", source, ops=ops, tool_call_id=call_id)
+                line = self._line("patch", source, {"ops": ops, "tool_call_id": call_id})
+                self._commit(_Recorded(new, line=line))
+            else:
+                self._recorded = _Recorded(new)
+            self._may_lack_change = False
 
     def write_effect(self, patch: TrackedPatch, source: object, call_id: str | None) -> None:
         """The log holds RFC 6902 alone, so a patch in another dialect is written as what it did."""
         with self.file.lock:
             try:
-                if (old := self._caught_up_state()) is MISSING:
+                if (old := self._state()) is MISSING or self._may_lack_change:
                     raise PatchError("the state is not known; call state() first", "parse")
                 self.write_state(replay_patches(old, (patch,)), source, call_id)
             except PatchError as error:
                 warn(f"{self.file.path}: a patch was left out: {error}")
 
-    def write_patch(self, ops: list[object], source: object, call_id: str | None) -> None:
-        line: JsonObject = {"type": "patch", "thread": self.thread, "time": time.time(), "ops": ops}
-        if source is not None:
-            line["source"] = str(source)
-        if call_id is not None:
-            line["tool_call_id"] = call_id
-        try:
-            text = None if self.mask.keys else _STRICT_JSON(line)
-        except (TypeError, ValueError, RecursionError):
-            text = None
-        data = (text or dumps(self.mask.line(self.plain(line)))).encode() + b"\n"
-        with self.file.lock:
-            self._unapplied.append(data)
-            if len(self._unapplied) > _PATCHES_REMEMBERED:
-                self.know_state(MISSING)
-            self._send(data)
+    def note_interrupt(self) -> None:
+        """A call that was to record a change was cut short, perhaps before it got here."""
+        self._may_lack_change = True
 
-    def close(self) -> None:
-        if not self.closed:
-            self.closed = True
+    def write_patch(self, ops: list[object], source: object, call_id: str | None) -> None:
+        with self.file.lock:
+            if not self._is_ready(changes_state=True):
+                return
+            if self._may_lack_change:
+                self._doubt("a change was interrupted, and may not have been recorded")
+                self._may_lack_change = False
+            keys = {"ops": ops, "source": None if source is None else str(source)}
+            keys |= {"tool_call_id": call_id, "writer": self._name}
+            record = {"type": "patch", "thread": self.thread, "time": time.time()}
+            record |= without_nulls(keys)
+            try:
+                text = None if self.mask.keys else _STRICT_JSON(record)
+            except (TypeError, ValueError, RecursionError):
+                text = None
+            line = Line((text or dumps(self.mask.line(self.plain(record)))).encode() + b"\n")
+            state, patches, _ = self._recorded
+            if state is MISSING or patches[0] >= _PATCHES_REMEMBERED:
+                self._commit(_Recorded(MISSING, line=line))
+            else:
+                self._commit(_Recorded(state, (patches[0] + 1, line.data, patches), line))
+
+    def _line(self, kind: str, source: object, keys: JsonObject) -> Line:
+        record = {"type": kind, "thread": self.thread, "time": time.time()}
+        record |= {} if source is None else {"source": str(source)}
+        record |= keys if kind == "restore" else without_nulls(keys)
+        record |= {"state": keys["state"]} if "state" in keys else {}
+        record |= {"writer": self._name} if self._name and kind in _CHANGE_THE_STATE else {}
+        return Line(dumps(self.mask.line(record)).encode() + b"\n")
+
+    def _commit(self, recorded: _Recorded) -> None:
+        self._recorded = recorded
+        self._finish_line()
+
+    def _finish_line(self) -> None:
+        if (recorded := self._recorded).line is not None:
+            self.file.write(recorded.line)
+            self._recorded = _Recorded(recorded.state, recorded.patches)
+
+    def _write_header(self, **keys: Json) -> None:
+        header = {"unspool": 1, "type": "thread", "id": self.thread, "time": time.time()}
+        self.file.write(Line(dumps(self.mask.line(header | self.header | keys)).encode() + b"\n"))
+        self.threads.add(self.thread)
+
+    def _announce(self, **keys: Json) -> None:
+        """A header with no state is no step. This one tells readers to watch for collisions."""
+        self._name = self._name or os.urandom(4).hex()
+        header = {"unspool": 1, "type": "thread", "id": self.thread, "writer": self._name}
+        self.file.write(Line(dumps(header | keys).encode() + b"\n"))
+
+    def _doubt(self, reason: str) -> None:
+        keys = {"event": "records lost", "copied": {"trust": "uncertain", "reason": reason}}
+        self._commit(_Recorded(MISSING, line=self._line("event", OWN_ACTOR, keys)))
+
+    # What may have happened since the last line
+
+    def _is_ready(self, *, changes_state: bool) -> bool:
+        file = self.file
+        if self.closed:
+            warn(f"{file.path}: thread '{self.thread}' is closed, so a record was left out")
+            return False
+        file.inspect()
+        if self._truncations == file.truncations:
+            self._finish_line()
+        if self._displaced is not None:
+            self._move_to_own_thread(self._displaced.frame)
+        while (truncations := file.truncations) != self._truncations:
+            self._start_again()
+            self._truncations = truncations
+        if (losses := file.losses) != self._losses:
+            self._doubt("records could not be written and were lost")
+            self._losses = losses
+        if self._is_forked and changes_state:
+            self.join()
+            self._is_forked = False
+        return True
+
+    def _start_again(self) -> None:
+        """The file was truncated, and with it went the header and the state."""
+        self.threads.forget()
+        self._recorded = _Recorded(state := self._state())
+        is_shared = self.file.shares_thread(self.thread)
+        if self.thread not in self.threads:
+            self._write_header(**self._start_keys(state))
+        elif is_shared and state is not MISSING and self._was_begun_again():
+            self.join()
+            return
+        if is_shared:
+            self._announce()
+        if state is MISSING:
+            self._doubt("the log was truncated, and the state has not been recorded since")
+        else:
+            keys = {"reason": _TRUNCATED, "state": state}
+            self.file.write(self._line("snapshot", OWN_ACTOR, keys))
+
+    def _was_begun_again(self) -> bool:
+        """Whether another writer has put the thread on its feet since the truncation."""
+        end = self._end()
+        return end is not None and end.trust == "exact" and start_of_run(end)[1] == _TRUNCATED
+
+    def _start_keys(self, state: Json) -> JsonObject:
+        if state is MISSING:
+            return {"copied": {"trust": "partial", "reason": "the state here was not recorded"}}
+        return {"state": state}
+
+    def _others_in_process(self) -> list["ThreadWriter"]:
+        place = (self.file.identity, self.thread)
+        same = (each for each in list(_WRITERS) if (each.file.identity, each.thread) == place)
+        return [each for each in same if not (each is self or each.closed or each._displaced)]
+
+    def _displace(self, frame: "Frame | None") -> None:
+        with self.file.lock:
+            self._finish_line()
+            self._displaced = _Displaced(frame)
             self.file.leave_thread(self.thread)
 
-    def _ops_to_join_with(self, start: Json) -> list[JsonObject]:
-        """Keys that start as the thread did are left alone: its other writer may have moved on."""
-        try:
-            first = end_of_log(self.file.path, self.thread)[0].timeline.at(0).state if start else {}
-        except UnspoolError:
-            return []
-        if type(start) is not dict or type(first) is not dict:
-            return []
-        own = {
-            key: value for key, value in start.items() if not equal(value, first.get(key, MISSING))
-        }
-        return diff_ops({}, own)
+    def _move_to_own_thread(self, frame: "Frame | None") -> None:
+        """This run was not over after all. It must not write into the one that took its thread."""
+        state = self._state()
+        keys = self._start_keys(state)
+        origin = {"thread": self.thread, "step": frame and frame.step, "kind": "fork"}
+        if frame is not None:
+            keys["messages"] = [message.to_json() for message in frame.messages]
+        self.header.setdefault("origin", origin)
+        self.thread = f"{self.header['origin']['thread']}~{os.urandom(3).hex()}"
+        self._name = None
+        self.file.join_thread(self.thread)
+        self._write_header(**keys)
+        self._displaced, self._truncations = None, self.file.truncations
+        warn(f"{self.file.path}: a new run took its thread, so it goes on as '{self.thread}'")
 
-    def _ends_with_state(self, state: Json) -> bool:
+    def _end(self) -> "Frame | None":
         try:
             frame, torn = end_of_log(self.file.path, self.thread)
         except UnspoolError:
-            return False
-        return frame.trust == "exact" and not torn and equal(frame.state, state)
+            return None
+        return None if torn else frame
 
-    def _caught_up_state(self) -> Json:
-        if self._known_state is MISSING:
+    def _state(self) -> Json:
+        state, patches, _ = self._recorded
+        if state is MISSING:
             return MISSING
-        editor = Editor(Frozen(self._known_state))
+        lines = []
+        while patches[0]:
+            _, data, patches = patches
+            lines.append(data)
+        editor = Editor(Frozen(state))
         try:
-            for data in self._unapplied:
+            for data in reversed(lines):
                 apply_patch(editor, loads(data)["ops"])
         except PatchError:
             return MISSING
         return editor.value
 
-    def _send(self, data: bytes) -> None:
-        if self.closed:
-            warn(f"{self.file.path}: thread '{self.thread}' is closed, so a record was left out")
-            return
-        self.file.write(data)
-        if self._losses != self.file.losses:
-            self._losses = self.file.losses
-            self.know_state(MISSING)
-            doubt = {"trust": "uncertain", "reason": "records could not be written and were lost"}
-            self.write("event", OWN_ACTOR, event="records lost", copied=doubt)
+
+def _mark_all_as_forked() -> None:
+    for writer in _WRITERS:
+        writer._recorded = writer._recorded._replace(line=None)
+        writer._is_forked, writer._name = True, None
+
+
+_WRITERS = weakref.WeakSet[ThreadWriter]()
+platform.after_each_fork(_mark_all_as_forked)

@@ -58,6 +58,10 @@ class UnspoolLog(Format):
             return kinds.PATCH
         return lines.fold_line(doc, record)
 
+    def may_change_state(self, record: Json) -> bool:
+        """A copied step brings its own trust."""
+        return "copied" not in record and super().may_change_state(record)
+
     def describe(self, record: Json, note: Any) -> Description:
         return describe_line(record)
 

@@ -138,6 +138,14 @@ def _settings(doc: Doc, line: JsonObject) -> None:
 
 
 def _usage(doc: Doc, line: JsonObject) -> None:
+    """A bad figure costs only itself, and not the message that it came with."""
+    try:
+        _add_usage(doc, line)
+    except BadRecord as error:
+        doc.remark(f"its tokens and cost are not counted: {error}", "error")
+
+
+def _add_usage(doc: Doc, line: JsonObject) -> None:
     reported, cost = optional(line, "usage", dict), line.get("cost")
     if reported is not None:
         counts = (reported.get(f"{side}_tokens") for side in ("input", "output", "total"))

@@ -2,14 +2,17 @@
 
 import re
 from collections.abc import Callable
+from functools import partial
 
 from unspool.errors import BadRecord, UnreadableLine
 from unspool.formats.reader import Context, Reader
 from unspool.formats.unspool_log import lines
+from unspool.formats.unspool_log.collisions import SharedThread
 from unspool.model.origin import Origin
 from unspool.replay.timeline import Timeline
 from unspool.values.equality import equal
 from unspool.values.fields import as_object, lenient, optional, required
+from unspool.values.pointer import format_pointer
 from unspool.values.preview import clip, preview
 from unspool.values.types import Json, JsonObject
 
@@ -27,6 +30,7 @@ class UnspoolReader(Reader):
         super().__init__(context)
         self._current: Timeline | None = None
         self._adders: dict[str | None, Callable[[int, Json], None]] = {}
+        self._shared: dict[Timeline, SharedThread] = {}
         # Threads whose header is of a later version; None stands for "the latest header's".
         self._refused: set[str | None] = set()
 
@@ -43,8 +47,21 @@ class UnspoolReader(Reader):
         else:
             name = optional(as_object(record, "a line"), "thread", str)
             if name not in self._refused:
-                add = self._adders[name] = self._thread_named(name).history.add
+                timeline = self._thread_named(name)
+                add = timeline.history.add
+                if timeline in self._shared:
+                    add = partial(self._add_shared, timeline)
+                self._adders[name] = add
                 add(handle, record)
+
+    def _add_shared(self, timeline: Timeline, handle: int, record: Json) -> None:
+        history = timeline.history
+        place = self._shared[timeline].collision(record, history.head.state.value)
+        if place is not None:
+            where = clip(format_pointer(place), 80) or "the state"
+            cause = f"two recorders wrote {where}, each unaware of the other"
+            history.doubt_next_step(f"at step {history.last + 1}, {cause}")
+        history.add(handle, record)
 
     def damaged(self, text: str, line: int | None, cause: str) -> None:
         if _HEADER_START.match(text):
@@ -91,6 +108,10 @@ class UnspoolReader(Reader):
         self._refused -= {None, thread_id}
         history = timeline.history
         if known:
+            if "writer" in header:
+                shared = self._shared.setdefault(timeline, SharedThread())
+                shared.join(header, history.head.state.value)
+                self._adders.clear()
             # A repeated header only switches threads, unless it says that the state is another.
             if "state" in header and not equal(header["state"], history.head.state.value):
                 history.add(handle, header)
@@ -105,6 +126,8 @@ class UnspoolReader(Reader):
                 optional(header, "id", str)
                 timeline.context = tuple(lines.read_messages(header, "context"))
                 lines.fold_header(doc, header)
+                if "writer" in header and "state" not in header:
+                    doc.set_trust("partial", "the thread's first header is missing")
         except BadRecord as error:
             with history.starting(handle) as doc:
                 doc.state.set((), header.get("state", {}))
