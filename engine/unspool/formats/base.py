@@ -91,6 +91,17 @@ class Format(Fold):
     # Whether the runtime can continue from a fork in this format.
     resumes = False
 
+    # Whether a fork in this format can have another state than its source.
+    edits_state = True
+    # What the runtime does with a tool call that a fork leaves without a result.
+    unanswered_call = (
+        "It stays pending for your agent to run; a model may refuse to go on without it"
+    )
+
+    def fork_point(self, source: Timeline, step: int) -> tuple[Timeline, int]:
+        """Where a fork at this step must be cut, if the step only reports another thread's work."""
+        return source, step
+
     def fork_refusal(self, source: Timeline) -> str | None:
         """Why `source` cannot be forked to this format; None if it can."""
         return f"unspool does not write {self.name} forks"

@@ -1,11 +1,12 @@
 """A reader routes the records of one group of files to their threads."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Protocol
 
 from unspool.errors import BadRecord
-from unspool.model.problem import Severity
+from unspool.model.problem import Problem, Severity
 from unspool.replay.timeline import Timeline
 from unspool.sources.store import RecordStore
 from unspool.values.preview import clip
@@ -24,6 +25,8 @@ class Context(Protocol):
     file: str
     # This reader's threads, by their ids in the source.
     threads: dict[str, Timeline]
+    # What `report` was given, by file.
+    problems: defaultdict[str, list[Problem]]
 
     @property
     def stem(self) -> str:
@@ -82,6 +85,10 @@ class Reader:
 
     def close(self) -> None:
         """Release whatever the reader holds open."""
+
+    def takes_prefixed(self, record: Json) -> bool:
+        """Whether a value behind other text on its line is a record, given what has been read."""
+        return False
 
     def unparsed(self, text: str, line: int | None, cause: str) -> bool:
         """A line that is not JSON. Returns whether it was dealt with; if not, it is damage."""

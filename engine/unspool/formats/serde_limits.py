@@ -1,4 +1,4 @@
-"""The JSON that tirea's parser takes, which is less than unspool's."""
+"""The JSON that Rust's serde_json takes, as in tirea and swink, which is less than unspool's."""
 
 import math
 import re
@@ -14,21 +14,21 @@ _EXACT_INTEGERS = range(-(2**63), 2**64)
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
-def check_loadable(thread: JsonObject) -> list[str]:
-    """Raises `Refusal` for a value that tirea cannot load. Returns what it would round."""
+def check_loadable(thread: JsonObject, runtime: str) -> list[str]:
+    """Raises `Refusal` for a value that the runtime cannot load. Returns what it would round."""
     rounded: list[KeyPath] = []
     pending: list[tuple[KeyPath, Json]] = [((), thread)]
     while pending:
         path, value = pending.pop()
         if fault := _fault(value, len(path)):
-            raise Refusal(f"tirea cannot load {fault}, as at {_shown(path)} of the thread")
+            raise Refusal(f"{runtime} cannot load {fault}, as at {_shown(path)} of the file")
         if type(value) is int and value not in _EXACT_INTEGERS:
             rounded.append(path)
         elif type(value) in (dict, list):
             members = value.items() if type(value) is dict else enumerate(value)
             pending += [((*path, key), member) for key, member in members]
     return [
-        f"tirea reads integers beyond 64 bits as floats, and so rounds {_shown(path)}."
+        f"{runtime} reads integers beyond 64 bits as floats, and so rounds {_shown(path)}."
         for path in rounded[:3]
     ]
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from unspool.errors import Refusal, SourceError
 from unspool.formats.base import Format
 from unspool.formats.writing import Draft
-from unspool.model.message import Message
+from unspool.model.message import Message, ToolCall
 from unspool.replay.doc import Doc, Splice
 from unspool.replay.fold import Description
 from unspool.replay.frame import snapshot_of
@@ -33,6 +33,7 @@ class Transcript(Format):
     """A log of messages with no state of its own, which only its own tool can continue."""
 
     resumes = True
+    edits_state = False
     turns_start_at_user_messages = False
 
     def fork_refusal(self, source: Timeline) -> str | None:
@@ -106,11 +107,15 @@ def take_result(doc: Doc, call_id: str, *, failed: bool, change: str | None = No
     tool, edits = doc.scratch.get(("waiting", call_id), (None, ()))
     doc.scratch.delete(("waiting", call_id))
     for path, expected in () if failed else edits:
-        count = doc.state.get(("files", path, "edits"), 0) + 1
-        doc.state.set(("files", path), {"last_change": change or expected, "edits": count})
+        touch_file(doc, FileEdit(path, change or expected))
     if tool is not None:
         set_status(doc, "WaitingForTools" if doc.scratch.get(("waiting",)) else "CallingModel")
     return None if tool is None else str(tool)
+
+
+def touch_file(doc: Doc, edit: FileEdit) -> None:
+    count = doc.state.get(("files", edit.path, "edits"), 0) + 1
+    doc.state.set(("files", edit.path), {"last_change": edit.change, "edits": count})
 
 
 def add_result(doc: Doc, result: Message, in_short: Callable[[str], str]) -> None:
@@ -174,6 +179,8 @@ class ForkedMessages(NamedTuple):
     # New texts, by position in `kept`.
     edits: dict[int, str]
     added: Sequence[Message]
+    # The calls that have new arguments, by the position of their message.
+    calls: dict[int, list[ToolCall]]
 
     @classmethod
     def of(cls, draft: Draft, tool: str) -> "ForkedMessages":
@@ -188,7 +195,7 @@ class ForkedMessages(NamedTuple):
         wanted = [*draft.context[len(draft.source.context) :], *draft.messages]
         kept, added = wanted[: len(before)], wanted[len(before) :]
         if len(kept) < len(before) or not all(
-            old is new or old.with_content(new.content).says_the_same(new)
+            old is new or _place_of(old) == _place_of(new)
             for old, new in zip(before, kept, strict=True)
         ):
             raise Refusal(f"a {tool} fork can change the text of messages, but not their order")
@@ -200,7 +207,16 @@ class ForkedMessages(NamedTuple):
         for at, text in edits.items():
             if not (text.strip() or kept[at].role == "tool" or (kept[at].tool_calls and not text)):
                 raise Refusal(f"message {at} cannot be left blank in a {tool} fork")
-        return cls(kept, edits, added)
+        changed = (
+            (at, [call for call in new.tool_calls if call not in before[at].tool_calls])
+            for at, new in enumerate(kept)
+            if new is not before[at]
+        )
+        return cls(kept, edits, added, {at: calls for at, calls in changed if calls})
+
+
+def _place_of(message: Message) -> object:
+    return message.role, message.tool_call_id, [call.id for call in message.tool_calls]
 
 
 def steps_behind_messages(history: History, last: int) -> list[list[int]]:

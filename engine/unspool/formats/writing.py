@@ -17,7 +17,7 @@ from unspool.values.types import Json, JsonObject
 class Draft:
     """The thread as it should go on: `frame` with the user's edits. Treat the values as read only.
 
-    Edited and added messages have no native form. `run` has the system prompt and model to use.
+    Added messages have no native form. `run` has the system prompt and model to use.
     """
 
     frame: Frame

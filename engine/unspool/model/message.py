@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from unspool.errors import BadRecord
 from unspool.model.detached import Detached, Shared, evolve, peek
+from unspool.model.native import block_text, own_text, with_arguments, with_text
 from unspool.values.codec import dumps, parse_embedded
 from unspool.values.equality import clone, equal
 from unspool.values.fields import as_object, lenient, optional, required, without_nulls
@@ -100,8 +101,21 @@ class Message:
         return {**self.extra, "role": self.role, "content": self.content, **without_nulls(fields)}
 
     def with_content(self, content: str) -> Self:
-        """The same message with other text. Its native form would be stale, so it is dropped."""
-        edited: Self = evolve(self, content=content, native=Shared(None), dialect=None)
+        """The same message with other text, in its native form too; the rest of that stays."""
+        is_data = self.role == "custom" and self.dialect is None
+        native = None if is_data else with_text(peek(self, "native"), content)
+        dialect = None if native is None else self.dialect
+        edited: Self = evolve(self, content=content, native=Shared(native), dialect=dialect)
+        return edited
+
+    def with_arguments(self, call_id: str, arguments: Json) -> Self:
+        """The same message with other arguments for one of its calls."""
+        calls = tuple(
+            ToolCall(call.id, call.name, arguments) if call.id == call_id else call
+            for call in self.tool_calls
+        )
+        native = with_arguments(peek(self, "native"), call_id, clone(arguments))
+        edited: Self = evolve(self, tool_calls=calls, native=Shared(native))
         return edited
 
     def summary(self) -> str:
@@ -118,9 +132,13 @@ class Message:
     def says_the_same(self, other: "Message") -> bool:
         """Whether the two agree in role, text and calls, whatever their ids and native forms."""
         return self is other or (
-            (self.role, self.content, self.tool_call_id, self.tool_calls)
-            == (other.role, other.content, other.tool_call_id, other.tool_calls)
+            (self.role, self.tool_call_id, self.tool_calls)
+            == (other.role, other.tool_call_id, other.tool_calls)
+            and (self.content == other.content or self._own_text() == other._own_text())
         )
+
+    def _own_text(self) -> str:
+        return own_text(self.content, peek(self, "native"))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Message) and equal(vars(self), vars(other))
@@ -140,11 +158,7 @@ def content_text(content: Json) -> str:
     if content is None or type(content) is str:
         return content or ""
     if type(content) is list and all(lenient(block, "type", str) for block in content):
-        texts = (lenient(block, "text", str) for block in content)
-        return "\n".join(
-            f"[{block['type']}]" if text is None else text
-            for block, text in zip(content, texts, strict=True)
-        )
+        return "\n".join(map(block_text, content))
     return dumps(content)
 
 
@@ -162,3 +176,19 @@ def unanswered_calls(messages: Sequence[Message]) -> list[ToolCall]:
         for call in message.tool_calls:
             waiting[call.id] = call
     return list(waiting.values())
+
+
+def count_replies(messages: Sequence[Message]) -> int:
+    """How many model calls a conversation shows.
+
+    One reply may be recorded in pieces: its reasoning, then its text, then each of its calls.
+    """
+    count, before = 0, None
+    for message in messages:
+        if message.role == "assistant":
+            is_bare_call = message.tool_calls and not (message.content or message.thinking)
+            follows_thought = before is not None and not (before.content or before.tool_calls)
+            count += before is None or not (is_bare_call or follows_thought)
+        if message.role != "custom":
+            before = message if message.role == "assistant" else None
+    return count

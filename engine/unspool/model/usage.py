@@ -1,6 +1,7 @@
 """Token counts, under behest's key names."""
 
 from unspool.errors import BadRecord
+from unspool.values.fields import whole_number
 from unspool.values.preview import preview
 from unspool.values.types import Json, JsonObject
 
@@ -21,12 +22,12 @@ def token_usage(
     """Checked counts. The total defaults to input plus output; anything unreported stays None."""
     counts = (input_tokens, output_tokens, total_tokens)
     cache = (cache_creation_input_tokens, cache_read_input_tokens, cached_input_tokens)
-    usage = dict(zip(USAGE_KEYS, counts + cache, strict=True))
+    usage = dict(zip(USAGE_KEYS, map(whole_number, counts + cache), strict=True))
     for key, count in usage.items():
         if count is not None and (type(count) is not int or abs(count) >= _LARGEST_COUNT):
             raise BadRecord(f"'{key}' must be a whole number, not {preview(count, 40)}")
     if total_tokens is None:
-        usage["total_tokens"] = add_known(input_tokens, output_tokens)
+        usage["total_tokens"] = add_known(usage["input_tokens"], usage["output_tokens"])
     return usage
 
 

@@ -46,11 +46,17 @@ def test_every_reducer_case(upstream, tmp_path, version, prepare):
             script.send({**script.envelope("case:/", ""), "action": action})
         with script.open(tmp_path) as log:
             frame = log.timeline("case:/").at()
-            assert (frame.trust, log.problems) == ("exact", []), case["name"]
+            trust = "partial" if "unknown" in [s.kind for s in frame.timeline.steps()] else "exact"
+            assert (frame.trust, log.problems) == (trust, []), case["name"]
             got, expected = drop_nulls(frame.state), drop_nulls(case["expected"])
             assert canonical(got) == canonical(expected), case["name"]
             assert_messages_are_those_of_the_state(frame.timeline)
             assert all(step.summary for step in frame.timeline.steps())
+
+
+def is_whole(frame):
+    """Upstream's reducers pass over an action that they do not know."""
+    return frame.trust == "exact" or "not known" in frame.reason
 
 
 @pytest.mark.parametrize("name", SAMPLES)
@@ -63,7 +69,7 @@ def test_final_states_and_checkpoints(upstream, name):
     assert len(expected) > 1 and log.problems == []
     for at, states in expected.items():
         frames = {uri: timeline.at(at) for uri, timeline in log.timelines.items()}
-        exact = {uri: frame.state for uri, frame in frames.items() if frame.trust == "exact"}
+        exact = {uri: frame.state for uri, frame in frames.items() if is_whole(frame)}
         assert canonical(exact) == canonical(states), at
     for timeline in log.timelines.values():
         assert_messages_are_those_of_the_state(timeline)

@@ -151,3 +151,29 @@ def test_following_a_line_at_a_time_gives_what_opening_gives(tmp_path, follow):
 
     assert everything(following.log) == everything(unspool.open(path))
     assert following.log.timeline() is held
+
+
+@pytest.mark.parametrize("marks", [[{}, {}, {}], [{"requestId": each} for each in "abc"]])
+def test_replies_that_share_an_id_are_counted_apart(tmp_path, marks):
+    use = {"type": "tool_use", "id": "t", "name": "Bash", "input": {}}
+    answer = {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "t"}]}
+    lines = [
+        prompt("u", None),
+        reply("a", "u", use, id="same", stop="tool_use", **marks[0]),
+        prompt("r", "a") | {"message": answer},
+        reply("b", "r", id="same", **marks[1]),
+        prompt("v", "b"),
+        reply("c", "v", id="same", **marks[2]),
+    ]
+    end = opened(tmp_path, lines).timeline().at("end")
+    assert (len(end.messages), end.run.iteration, end.run.total_usage["output_tokens"]) == (
+        6,
+        3,
+        30,
+    )
+
+
+def test_a_reply_that_was_copied_from_another_session_is_not_counted(tmp_path):
+    lines = [prompt("u", None), reply("a", "u", requestSessionId="earlier"), prompt("v", "a")]
+    end = opened(tmp_path, [*lines, reply("b", "v", out=7)]).timeline().at("end")
+    assert end.run.total_usage["output_tokens"] == 7

@@ -24,6 +24,9 @@ def test_a_fork_is_the_tree_lines_of_its_path_under_a_new_id():
     plan, lines = forked()
     source = [json.loads(line) for line in FIXTURE.read_text().splitlines()]
     on_path = [line for line in source if line.get("uuid") not in (None, "u2", "a7")]
+    copied = [line.pop("forkedFrom") for line in lines if line["type"] == "assistant"]
+    assert {each["sessionId"] for each in copied} == {FIXTURE.stem}
+    assert unspool.open(plan.path).timeline().at("end").run.total_tokens is None
     assert lines == [{**line, "sessionId": plan.written.id} for line in on_path]
     assert plan.path.name == f"{plan.written.id}.jsonl" != FIXTURE.name
 

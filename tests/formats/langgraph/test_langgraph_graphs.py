@@ -203,7 +203,7 @@ def test_a_second_question_from_one_node_is_open(path):
     assert timeline.at("end").run.status == "Waiting"
 
 
-def test_usage_counts_once_for_each_message_id_and_not_again_in_a_subgraph(path):
+def test_usage_counts_once_and_in_the_graph_that_made_the_call(path):
     def reword(state):
         return {"messages": [state["messages"][-1].model_copy(update={"content": "reworded"})]}
 
@@ -215,7 +215,7 @@ def test_usage_counts_once_for_each_message_id_and_not_again_in_a_subgraph(path)
         graph.invoke({"messages": [SystemMessage("Be brief"), HumanMessage("Hi")]}, thread("t"))
     log = unspool.open(path)
     outer, inner = log.timeline().at("end").run, log.timeline("t~inner").at("end").run
-    assert (outer.prompt_tokens, outer.iteration, outer.system_prompt) == (120, 2, "Be brief")
+    assert (outer.prompt_tokens, outer.iteration, outer.system_prompt) == (20, 1, "Be brief")
     assert (inner.prompt_tokens, inner.iteration) == (100, 1)
     assert rows(log.timeline("t~inner"))[1] == ("patch", "__start__", "received 3 messages")
 

@@ -149,7 +149,7 @@ def test_what_swink_would_refuse_is_repaired(tmp_path):
         ("a-turn-3.json", {}, "policies overwrite"),
         ("rolling.json", {}, "policies overwrite"),
         ("f.json", [1], "only a state that is an object"),
-        ("f.json", {"x": [float("inf")]}, "'state' holds Infinity"),
+        ("f.json", {"x": [float("inf")]}, "Infinity, as at /state/x/0"),
     ],
 )
 def test_a_refusal_names_its_rule(tmp_path, name, state, rule):

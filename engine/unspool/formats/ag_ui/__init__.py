@@ -23,6 +23,10 @@ class AgUi(Format):
     turns_start_at_user_messages = False
     resumes = True
 
+    unanswered_call = (
+        "It is sent with no result, and AG-UI leaves it to the agent whether to run it"
+    )
+
     def detect(self, sample: Sample) -> Access | None:
         return Access.RECORDS if any(map(events.is_event, sample.objects)) else None
 

@@ -22,6 +22,8 @@ from unspool.values.types import Json
 
 class Ahp(Format):
     name = "ahp"
+    edits_state = False
+    unanswered_call = "A host works in whole turns, so it does not run the call again"
     reserved_keys = ("_meta",)
     turns_start_at_user_messages = False
 
@@ -30,6 +32,9 @@ class Ahp(Format):
 
     def recognises(self, record: Json) -> bool:
         return lenient(record, LOG_KEY, dict) is not None
+
+    def may_change_state(self, record: Json) -> bool:
+        return True  # Changing the state is what an action is for.
 
     def reader(self, context: Context) -> Reader:
         from unspool.formats.ahp.reading import AhpReader

@@ -31,7 +31,7 @@ def describe(record: JsonObject, note: Note | None) -> Description:
     note = note or NO_NOTE
     if record.get("method") == "action":
         about = _describe_envelope(record["params"], note)
-    elif wire.is_response(record):
+    elif wire.is_response(record) or note.is_snapshot or note.unapplied:
         about = _describe_response(record, note)
     else:
         about = _describe_call(record, note)
@@ -117,7 +117,8 @@ def _params_words(method: str, params: JsonObject) -> str:
 
 
 def _describe_response(record: JsonObject, note: Note) -> Description:
-    result, error = record.get("result"), record.get("error")
+    result = record.get("result", record.get("params") if note.is_snapshot else None)
+    error = record.get("error")
     latency = _latency(note)
     asked = (note.method or "a request that is not in the log") + (
         f" ({latency})" if latency else ""

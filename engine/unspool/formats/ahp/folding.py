@@ -51,6 +51,8 @@ def fold(doc: Doc, record: JsonObject, note: Note | None) -> int:
             doc.set_trust("exact")
     if record.get("method") == "action":
         return _fold_envelope(doc, record)
+    if record.get("method") == "channel/frame":
+        doc.set_trust("partial", f"the logger redacted the frame at step {doc.step}")
     if record.get("error") is not None:
         doc.mark_failed(failure_text(note and note.method, record["error"]))
         return kinds.ERROR
@@ -80,7 +82,7 @@ def _fold_envelope(doc: Doc, record: JsonObject) -> int:
 
 
 def _fold_snapshot(doc: Doc, record: JsonObject, note: Note) -> int:
-    state = required(wire.snapshot_in(record["result"]), "state", dict)
+    state = required(wire.snapshot_of(record), "state", dict)
     turns, active = optional(state, "turns", list) or [], optional(state, "activeTurn", dict)
     doc.state.set((), state)
     doc.scratch.set(("has_snapshot",), True)
@@ -89,7 +91,7 @@ def _fold_snapshot(doc: Doc, record: JsonObject, note: Note) -> int:
         doc.scratch.set(("version",), note.version)
     turn_marks.mark_snapshot(doc, turns, conversation.show_snapshot(doc, turns, active), active)
     doc.update_run(**without_nulls({"session_id": note.session, "provider": note.provider}))
-    progress.note_snapshot(doc, turns, active)
+    progress.note_snapshot(doc, turns, active, note.copied_turns)
     progress.update_status(doc)
     doc.set_trust("exact")
     _note_cut(doc, record)

@@ -49,6 +49,10 @@ class Lineage:
     def session_of(self, uri: str) -> str | None:
         return self._about(uri).session
 
+    def origin_of(self, uri: str, state: JsonObject) -> Origin | None:
+        self._read_origin(uri, state.get("origin"), is_new=False)
+        return self._about(uri).origin
+
     def opened(self, uri: str) -> None:
         self._show(uri)
 

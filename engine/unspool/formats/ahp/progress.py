@@ -12,14 +12,16 @@ from unspool.values.types import Json
 _OUTCOMES = {"complete": "Completed", "cancelled": "Cancelled", "error": "Failed"}
 # By a chat's activity bits. A session takes the first that any of its chats has.
 _ACTIVITIES = {24: "Waiting", 8: "CallingModel", 2: "Failed"}
+_UNREPORTED = (None, None, None)
 _USAGE_FIELDS = ("inputTokens", "outputTokens", "cacheReadTokens")
 
 
-def note_snapshot(doc: Doc, turns: Sequence[Json], active: Json) -> None:
+def note_snapshot(doc: Doc, turns: Sequence[Json], active: Json, copied: int) -> None:
+    """The first `copied` turns are a fork's copies of its origin's."""
     note_settings(doc)
-    for turn in (*turns, active):
+    for number, turn in enumerate((*turns, active)):
         note_model(doc, turn)
-        count_usage(doc, turn)
+        count_usage(doc, turn, is_copy=number < copied)
         note_outcome(doc, turn)
     doc.scratch.set(("busy_chats",), no_busy_chats())
     for chat in objects_in(doc.state.value, "chats"):
@@ -41,19 +43,32 @@ def note_model(doc: Doc, turn: Json) -> None:
         doc.update_run(model=model)
 
 
-def count_usage(doc: Doc, turn: Json) -> None:
-    """Each report replaces the turn's earlier one. A truncation gives no tokens back."""
+def is_fork(state: Json) -> bool:
+    return lenient(state.get("origin"), "kind", str) == "fork"
+
+
+def count_usage(doc: Doc, turn: Json, *, is_report: bool = False, is_copy: bool = False) -> None:
+    """A report replaces the turn's earlier one, except that Codex reports each call by itself.
+
+    A truncation gives no tokens back.
+    """
     usage, path = lenient(turn, "usage", dict), ("counted", lenient(turn, "id", str) or "")
-    earlier = doc.scratch.get(path, (None, None, None))
+    is_codex = "codex" in (doc.run.provider, (doc.run.session_id or "").partition(":")[0])
+    earlier = _UNREPORTED if is_codex and is_report else doc.scratch.get(path, _UNREPORTED)
     reported = (lenient(usage, field, int) for field in _USAGE_FIELDS)
     counts = tuple(old if new is None else new for old, new in zip(earlier, reported, strict=True))
-    if counts != earlier:
-        sent, received, cached = (
-            None if new is None else new - (old or 0)
-            for old, new in zip(earlier, counts, strict=True)
-        )
-        doc.add_usage(token_usage(sent, received, cache_read_input_tokens=cached))
-        doc.scratch.set(path, counts)
+    if counts == earlier:
+        return
+    doc.scratch.set(path, counts)
+    if is_copy:
+        return
+    if is_codex:
+        doc.add_usage(token_usage(*counts[:2], cached_input_tokens=counts[2]))
+        return
+    sent, received, cached = (
+        None if new is None else new - (old or 0) for old, new in zip(earlier, counts, strict=True)
+    )
+    doc.add_usage(token_usage(sent, received, cache_read_input_tokens=cached))
 
 
 def note_outcome(doc: Doc, turn: Json) -> None:

@@ -12,6 +12,7 @@ from unspool.formats.ahp.messages import call_in
 from unspool.formats.ahp.wire import LOG_KEY, NO_NOTE, Note
 from unspool.formats.reader import Context, Reader, Work
 from unspool.replay.fold import explain_fault
+from unspool.replay.index import Trust
 from unspool.values.codec import dumps
 from unspool.values.fields import as_object, lenient, optional, required
 from unspool.values.preview import clip, preview, type_name
@@ -48,6 +49,10 @@ class AhpReader(Reader):
             handle = self._keep(record, handle)
         if method == "action":
             self._envelope(record, handle, None)
+        elif method == "channel/snapshot":
+            self._snapshot(record, handle, Note(arrival="from the host"))
+        elif method is None and (count := wire.dropped_entries(record)):
+            self._dropped(record, handle, count)
         elif wire.is_response(record):
             self._response(record, handle)
         else:
@@ -71,6 +76,18 @@ class AhpReader(Reader):
             if other.timeline is not owner:
                 other.doubt = ("uncertain", f"line {line} is damaged and may be this channel's")
         owner.history.add_damage(self.context.keep(text, line), cause)
+
+    def _dropped(self, record: JsonObject, handle: int, count: int) -> None:
+        """The logger fell behind, and says only how many entries it left out, not whose."""
+        cause = f"The logger dropped {count:,} {'entry' if count == 1 else 'entries'}"
+        self.context.report(self._line_of(handle), cause, "warning")
+        doubt: tuple[Trust, str] = ("uncertain", f"{cause} at line {self._line_of(handle)}")
+        for channel in list(self._channels.values()):
+            # What a client sends changes nothing until the host echoes it.
+            is_state_lost = wire.direction_of(record) != "c2s"
+            channel.add(
+                handle, record, Note(unapplied=cause, doubt=doubt if is_state_lost else None)
+            )
 
     # Calls and their answers
 
@@ -107,7 +124,8 @@ class AhpReader(Reader):
             self._unpack(record, handle, note.method or "a response")
         else:
             home = home or self._channel(None)
-            home.add(handle, record, note._replace(is_stateless=note.method == "subscribe"))
+            is_stateless = note.method == "subscribe" and not lenient(result, "flowControl", dict)
+            home.add(handle, record, note._replace(is_stateless=is_stateless))
             if request is not None:
                 self._lineage.read_success(request.method, home.timeline.source_id, request.params)
 
@@ -138,7 +156,7 @@ class AhpReader(Reader):
     # State
 
     def _snapshot(self, record: JsonObject, handle: int, note: Note) -> None:
-        snapshot = as_object(wire.snapshot_in(record["result"]), "a snapshot")
+        snapshot = as_object(wire.snapshot_of(record), "a snapshot")
         uri = wire.uri_text(snapshot.get("resource")) or required(snapshot, "resource", str)
         state, seq = required(snapshot, "state", dict), required(snapshot, "fromSeq", int)
         if self._version.notice(versions.shown_by_state(state)):
@@ -147,6 +165,7 @@ class AhpReader(Reader):
         owner = self._channels.get(session or "")
         provider = owner and owner.history.head.run.provider
         facts = {"version": self._version.declared, "session": session, "provider": provider}
+        note = note._replace(copied_turns=self._copied_turns(uri, state))
         note = note._replace(is_snapshot=True, **facts)  # type: ignore[arg-type]
         held = channel.add_snapshot(handle, record, seq, note)
         for call in map(call_in, wire.objects_in(state.get("activeTurn"), "responseParts")):
@@ -154,6 +173,17 @@ class AhpReader(Reader):
         self._lineage.read_snapshot(uri, state)
         for envelope in held:
             self._envelope(envelope, self._keep(envelope, handle), Note(arrival="held until now"))
+
+    def _copied_turns(self, uri: str, state: JsonObject) -> int:
+        """A host may give the copies new ids, so they are counted in the origin if it is known."""
+        origin, turns = self._lineage.origin_of(uri, state), wire.objects_in(state, "turns")
+        if origin is None or origin.kind != "fork":
+            return 0
+        source = self._channels.get(origin.thread)
+        for held in (turns, wire.objects_in(source and source.history.head.state.value, "turns")):
+            if origin.turn in (ids := [turn.get("id") for turn in held]):
+                return min(ids.index(origin.turn) + 1, len(turns))
+        return len(turns)
 
     def _envelope(self, record: JsonObject, handle: int, note: Note | None) -> None:
         envelope = required(record, "params", dict)

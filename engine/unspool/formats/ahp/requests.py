@@ -17,6 +17,7 @@ from unspool.replay.timeline import Timeline
 from unspool.values.codec import dumps
 from unspool.values.fields import lenient, without_nulls
 from unspool.values.preview import counted
+from unspool.values.times import now
 from unspool.values.types import MISSING, Json, JsonObject
 
 _CHAT_ID = re.compile(r"[A-Za-z0-9._~-]+")
@@ -86,6 +87,15 @@ def create_chat_request(draft: Draft) -> Written:
         "Send this request on a connection to the host, with an id of that connection's, "
         f"then subscribe to {params.chat}"
     )
+    if added is not None:
+        message = params.to_json()["initialMessage"]
+        action = {"type": "chat/turnStarted", "turnId": str(uuid.uuid4()), "startedAt": now()}
+        dispatch = {"channel": params.chat, "clientSeq": 1, "action": action | {"message": message}}
+        notification = {"jsonrpc": "2.0", "method": "dispatchAction", "params": dispatch}
+        resume += (
+            "\nVS Code's host ignores initialMessage. If the chat has no turn of that message, "
+            f"send this too, with that connection's next clientSeq:\n{dumps(notification)}"
+        )
     return Written((dumps(request, 2) + "\n").encode(), params.chat, resume, MISSING, None)
 
 

@@ -4,24 +4,26 @@ import os
 import re
 from pathlib import Path
 
-_NAME = re.compile(r"(.+?)(?:\.([0-9]{1,9}))?(\.jsonl(?:\.gz)?)", re.DOTALL)
-_NUMBERS_AT_END = re.compile(r"(?:\.[0-9]{1,9})*\.jsonl(?:\.gz)?$")
+from unspool.sources.decoding import uncompressed_name
+
+_NAME = re.compile(r"(.+?)(?:\.([0-9]{1,9}))?(\.jsonl)", re.DOTALL)
+_NUMBERS_AT_END = re.compile(r"(?:\.[0-9]{1,9})*\.jsonl$")
 
 
 def family_of(path: Path) -> str:
     """A connection id may end in numbers too, as an IP address does, so all of them are dropped."""
-    return _NUMBERS_AT_END.sub(".jsonl", path.name)
+    return _NUMBERS_AT_END.sub(".jsonl", uncompressed_name(path.name))
 
 
 def order_of(path: Path) -> tuple[int, str]:
     """Within a family the unnumbered name is the shortest, and longer numbers are larger."""
-    name = path.name.removesuffix(".gz")
+    name = uncompressed_name(path.name)
     return len(name), name
 
 
 def next_names(name: str) -> list[str]:
     """What the file after this one may be called."""
-    parts = _NAME.fullmatch(name.removesuffix(".gz"))
+    parts = _NAME.fullmatch(uncompressed_name(name))
     if parts is None:
         return []
     base, number, ending = parts.groups()
@@ -31,12 +33,12 @@ def next_names(name: str) -> list[str]:
 
 
 def is_next(earlier: str, later: str) -> bool:
-    return Path(later).name.removesuffix(".gz") in next_names(Path(earlier).name)
+    return uncompressed_name(Path(later).name) in next_names(Path(earlier).name)
 
 
 def companions_of(path: Path) -> list[Path]:
     """The other files of the family, and the one that rotation will start next."""
-    if not _NAME.fullmatch(path.name):
+    if not _NAME.fullmatch(uncompressed_name(path.name)):
         return []
     try:
         names = os.listdir(path.parent)

@@ -13,6 +13,7 @@ QUESTIONS_IN_STATE = (0, 5)
 SINGLE_DIRECTORY = (0, 6)
 DEFAULT = (0, 8)
 NO_CLOCK = (0, 9)
+STEERING_IN_QUEUE = (1, 0)
 
 _NUMBERS = re.compile(r"v?([0-9]{1,4})\.([0-9]{1,4})")
 _ACTION_SIGNS = {
@@ -36,6 +37,8 @@ _ACTION_SIGNS = {
             "chat/isArchivedChanged",
             "chat/backgroundWorkSet",
             "chat/backgroundWorkRemoved",
+            "chat/configChanged",
+            "chat/moved",
             "chat/movableChanged",
             "chat/changesetsChanged",
             "chat/canvasesChanged",
@@ -69,6 +72,8 @@ def shown_by_state(state: Json) -> Version | None:
         return QUESTIONS_IN_STATE
     if state.get("workingDirectory") is not None:
         return SINGLE_DIRECTORY
+    if any("kind" in each for each in objects_in(state, "queuedMessages")):
+        return STEERING_IN_QUEUE
     lifecycle = state.get("lifecycle")
     failed = (turn for turn in objects_in(state, "turns") if turn.get("state") == "error")
     parts = (part for turn in failed for part in objects_in(turn, "responseParts"))
@@ -101,7 +106,7 @@ class VersionInUse:
         if shown is None or self.declared is not None:
             return False
         # An older shape only says "this version at the latest", so another can narrow it down.
-        if self._shown is None or shown < self._shown < DEFAULT:
+        if self._shown is None or shown < self._shown < DEFAULT or shown > self._shown > DEFAULT:
             self._shown = shown
             return True
         return False

@@ -34,6 +34,8 @@ class Note(NamedTuple):
     version: Version | None = None
     session: str | None = None
     provider: str | None = None
+    # For a fork's snapshot: how many of its turns are copies of its origin's.
+    copied_turns: int = 0
     # Something was lost before this step.
     doubt: tuple[Trust, str] | None = None
 
@@ -120,6 +122,15 @@ def snapshot_in(result: Json) -> Json:
     if type(result) is not dict:
         return None
     return result if "state" in result and "fromSeq" in result else result.get("snapshot")
+
+
+def snapshot_of(record: JsonObject) -> Json:
+    """With flow control, a snapshot comes in a notification of its own and not in a result."""
+    return snapshot_in(record.get("result") or record.get("params"))
+
+
+def dropped_entries(record: JsonObject) -> int | None:
+    return lenient(record.get(LOG_KEY), "droppedEntries", int)
 
 
 def header_of(state: Json) -> Json:

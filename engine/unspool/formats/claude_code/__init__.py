@@ -20,6 +20,7 @@ from unspool.values.types import Json
 
 class ClaudeCode(Transcript):
     name = "claude-code"
+    unanswered_call = "Claude Code does not run it, and tells the model that it was interrupted"
 
     def detect(self, sample: Sample) -> Access | None:
         in_tree = next(filter(lines.is_tree_line, sample.objects), None)
@@ -39,6 +40,9 @@ class ClaudeCode(Transcript):
 
     def fold(self, doc: Doc, record: Json, note: Any) -> int:
         return fold_line(doc, record, note or PLAIN)
+
+    def may_change_state(self, record: Json) -> bool:
+        return record["type"] not in lines.HARMLESS and super().may_change_state(record)
 
     def describe(self, record: Json, note: Any) -> Description:
         return describe_line(record, note or PLAIN)

@@ -30,6 +30,10 @@ _USAGE_LABELS = {
     "cache_creation_input_tokens": "into cache",
     "output_tokens": "out",
 }
+_ENVELOPE_KEYS = (
+    *("type", "subtype", "content", "uuid", "parentUuid", "logicalParentUuid", "sessionId"),
+    *("timestamp", "cwd", "version", "gitBranch", "userType", "isSidechain", "entrypoint", "slug"),
+)
 # Where attachments and progress lines of various types keep what is worth reading.
 _GIST_KEYS = (
     *("date", "displayPath", "filename", "prompt", "hookName", "source", "query"),
@@ -58,7 +62,8 @@ def _by_type(line: JsonObject) -> Description:
         case "system":
             return _system(line)
         case "attachment":
-            return _attachment(line["attachment"])
+            prompt = lines.queued_prompt(line)
+            return describe_message(prompt) if prompt else _attachment(line["attachment"])
         case "progress":
             return _progress(line)
         case "cost-state":
@@ -105,8 +110,9 @@ def _add_result(about: Description, message: Message, result: Json) -> None:
 
 
 def _assistant(line: JsonObject) -> Description:
-    message = lines.reply(line)
+    message, *others = lines.replies(line)
     about = describe_message(message)
+    about.content = [each for one in (message, *others) for each in one.searchable()]
     if line.get("isApiErrorMessage"):
         about.actor = "system"
     elif message.tool_calls:
@@ -153,7 +159,8 @@ def _system(line: JsonObject) -> Description:
         summary = (
             f"stop hooks failed: {one_line(content_text(errors))}" if errors else "stop hooks ran"
         )
-    return Description(summary, actor="system", content=[text])
+    own = (value for key, value in line.items() if key not in _ENVELOPE_KEYS)
+    return Description(summary, actor="system", content=[text, *own])
 
 
 def _attachment(attachment: JsonObject) -> Description:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from unspool.errors import BadRecord
 from unspool.formats import transcripts
-from unspool.formats.claude_code import lines
+from unspool.formats.claude_code import lines, tasks
 from unspool.formats.claude_code.file_edits import edited_path
 from unspool.formats.claude_code.spending import Spent
 from unspool.formats.transcripts import FileEdit, set_fact, set_status
@@ -14,7 +14,7 @@ from unspool.replay import kinds
 from unspool.replay.doc import Doc, kind_of_message
 from unspool.values.fields import lenient, required
 from unspool.values.preview import one_line
-from unspool.values.types import JsonObject
+from unspool.values.types import Json, JsonObject
 
 _FINAL_STOPS = ("end_turn", "stop_sequence", "max_tokens", "refusal")
 _TURN_ENDINGS = ("turn_duration", "stop_hook_summary")
@@ -33,6 +33,10 @@ class Note(NamedTuple):
     preserved: frozenset[str] = frozenset()
     # What is wrong with the line's tokens or cost, which only the reader looks at.
     bad_figure: str | None = None
+    # The line starts a reply, although the reply before it had the same id.
+    reuses_id: bool = False
+    # For a compaction: the messages that stay come before the summary, and not after it.
+    summary_is_last: bool = False
 
 
 PLAIN = Note()
@@ -53,10 +57,14 @@ def fold_line(doc: Doc, line: JsonObject, note: Note) -> int:
         case "user":
             return _user(doc, line)
         case "assistant":
-            return _api_error(doc, line) if line.get("isApiErrorMessage") else _reply(doc, line)
+            return (
+                _api_error(doc, line) if line.get("isApiErrorMessage") else _reply(doc, line, note)
+            )
         case "system":
             return _system(doc, line, note)
         case "attachment":
+            if prompt := lines.queued_prompt(line):
+                return doc.add_message(prompt)
             return _attachment(doc, required(line, "attachment", dict))
         case "progress":
             is_hook = lenient(line.get("data"), "type", str) == "hook_progress"
@@ -70,12 +78,7 @@ def _user(doc: Doc, line: JsonObject) -> int:
     messages = lines.user_messages(line)
     for message in messages:
         if message.tool_call_id is not None:
-            created = lenient(line.get("toolUseResult"), "type", str) == "create"
-            change = "created" if created else None
-            tool = transcripts.take_result(
-                doc, message.tool_call_id, failed=message.is_error, change=change
-            )
-            transcripts.add_result(doc, evolve(message, name=tool), transcripts.plain_line)
+            _result(doc, message, line.get("toolUseResult"))
         elif message.name == "summary" and doc.scratch.get(("compacting",)):
             doc.scratch.delete(("compacting",))
             doc.splice_messages(0, 0, [message])
@@ -89,43 +92,63 @@ def _user(doc: Doc, line: JsonObject) -> int:
     return kind_of_message(messages[0])
 
 
-def _reply(doc: Doc, line: JsonObject) -> int:
-    reply_id, position = doc.scratch.get(("reply",), (None, 0))
-    if reply_id is not None and reply_id == lines.reply_id(line):
-        so_far = doc.messages[position]
-        message = lines.reply(line, so_far)
-        doc.replace_message(position, message)
-        calls = message.tool_calls[len(so_far.tool_calls) :]
-    else:
-        message = lines.reply(line)
-        _begin_reply(doc, message, lenient(line, "uuid", str))
-        calls = message.tool_calls
+def _result(doc: Doc, message: Message, details: Json) -> None:
+    call_id = message.tool_call_id or ""
+    change = "created" if lenient(details, "type", str) == "create" else None
+    tool = transcripts.take_result(doc, call_id, failed=message.is_error, change=change)
+    transcripts.add_result(doc, evolve(message, name=tool), transcripts.plain_line)
+    if tool is not None and tool in tasks.TOOLS:
+        if not message.is_error:
+            tasks.apply_task_call(
+                doc, tool, doc.scratch.get((f"task {call_id}",)), message, details
+            )
+        doc.scratch.delete((f"task {call_id}",))
+
+
+def _reply(doc: Doc, line: JsonObject, note: Note) -> int:
+    reply_id, position = doc.scratch.get(("reply",), (None, None))
+    if reply_id is None or reply_id != lines.reply_id(line) or note.reuses_id:
+        _begin_reply(doc, lenient(line, "uuid", str))
+        position = None
+    so_far = None if position is None else doc.messages[position]
+    kind = kinds.MESSAGE
+    for message in lines.replies(line, so_far):
+        if message.role == "tool":
+            _result(doc, message, None)
+            position, kind = None, kinds.RESULT
+            continue
+        calls = message.tool_calls[len(so_far.tool_calls) if so_far else 0 :]
+        if position is None:
+            position = doc.message_count
+            doc.add_message(message)
+        else:
+            doc.replace_message(position, message)
+        for call in calls:
+            _call(doc, call)
+        so_far, kind = None, kinds.CALL if calls else kind
+    doc.scratch.set(("reply",), [lines.reply_id(line), position])
     model = lenient(line["message"], "model", str)
     if model and model not in (_NO_MODEL, doc.run.model):
         transcripts.set_model(doc, model)
         doc.update_run(provider="anthropic" if "claude" in model else None)
-    for call in calls:
-        _call(doc, call)
     stop = lenient(line["message"], "stop_reason", str)
     if stop is not None and stop != doc.run.last_finish:
         doc.update_run(last_finish=stop)
-    if not message.tool_calls:
+    if message.role == "assistant" and not message.tool_calls:
         # All lines of a reply may carry its stop reason, the thinking before its text too.
         if message.content and stop in _FINAL_STOPS:
             _end_turn(doc, "Completed")
         else:
             set_status(doc, "Unknown" if message.content and stop is None else "CallingModel")
-    return kinds.CALL if calls else kinds.MESSAGE
+    return kind
 
 
-def _begin_reply(doc: Doc, message: Message, uuid: str | None) -> None:
+def _begin_reply(doc: Doc, uuid: str | None) -> None:
     # A slash command, a hook or a notification can set the model going with no prompt.
     if not doc.scratch.get(("in_turn",)):
         _begin_turn(doc, uuid)
     transcripts.stop_waiting(doc)
-    doc.scratch.set(("reply",), [message.id, doc.message_count])
     doc.update_run(iteration=doc.run.iteration + 1)
-    doc.add_message(message)
 
 
 def _call(doc: Doc, call: ToolCall) -> None:
@@ -135,10 +158,12 @@ def _call(doc: Doc, call: ToolCall) -> None:
     transcripts.await_result(doc, call.id, call.name, edits)
     if call.name == "TodoWrite":
         set_fact(doc, "todos", lenient(arguments, "todos", list))
+    elif call.name in tasks.TOOLS:
+        doc.scratch.set((f"task {call.id}",), arguments)
 
 
 def _api_error(doc: Doc, line: JsonObject) -> int:
-    text, uuid = lines.reply(line).content, lenient(line, "uuid", str)
+    text, uuid = lines.replies(line)[0].content, lenient(line, "uuid", str)
     doc.add_message(Message("system", text, id=uuid, name="error", is_error=True))
     doc.update_run(last_error=one_line(text, 400))
     _end_turn(doc, "Failed")
@@ -151,7 +176,7 @@ def _system(doc: Doc, line: JsonObject, note: Note) -> int:
         kept = [message for message in doc.messages if message.id in note.preserved]
         doc.splice_messages(0, doc.message_count, kept)
         doc.scratch.delete(("reply",))
-        doc.scratch.set(("compacting",), True)
+        doc.scratch.set(("compacting",), not note.summary_is_last)
     elif subtype == "api_error":
         doc.mark_failed(error := api_error_text(line))
         doc.update_run(last_error=error)

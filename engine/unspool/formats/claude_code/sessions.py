@@ -9,6 +9,7 @@ from unspool.formats.base import Listing
 from unspool.formats.claude_code import lines
 from unspool.formats.claude_code.describing import untyped_words
 from unspool.formats.transcripts import TITLE_WIDTH, UUID, first_records
+from unspool.sources.decoding import uncompressed_name
 from unspool.sources.folder import files_in
 from unspool.sources.sample import Sample
 from unspool.values.fields import lenient
@@ -65,7 +66,7 @@ def _command_in(line: JsonObject) -> str | None:
 
 
 def stem_of(path: Path) -> str:
-    return Path(path.name.removesuffix(".gz")).stem
+    return Path(uncompressed_name(path.name)).stem
 
 
 def session_id(stem: str, line: JsonObject) -> str:

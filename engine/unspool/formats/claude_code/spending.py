@@ -1,10 +1,11 @@
 """What a transcript has spent, over all of its branches."""
 
+from collections.abc import Hashable
 from typing import NamedTuple
 
 from unspool.model.usage import add_known, checked_cost, prompt_tokens, token_usage
 from unspool.replay.doc import Doc
-from unspool.values.fields import lenient, optional, required
+from unspool.values.fields import as_object, lenient, optional, required
 from unspool.values.types import JsonObject
 
 _KEYS = ("input_tokens", "output_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
@@ -33,9 +34,9 @@ class Spending:
 
     def __init__(self) -> None:
         self.total = Spent()
-        self._by_reply: dict[str | None, tuple[Counts, bool]] = {}
+        self._by_reply: dict[Hashable, tuple[Counts, bool]] = {}
 
-    def take(self, line: JsonObject, reply_id: str | None) -> bool:
+    def take(self, line: JsonObject, reply_id: Hashable) -> bool:
         """Returns whether the total changed. Raises `BadRecord`."""
         before = self.total
         if line.get("type") == "cost-state":
@@ -44,9 +45,14 @@ class Spending:
             self._count(reply_id, usage, call_in(line).get("stop_reason") is None)
         return self.total != before
 
-    def _count(self, reply_id: str | None, usage: JsonObject, unfinished: bool) -> None:
-        counts = tuple(usage.get(key) for key in _KEYS)
-        token_usage(**dict(zip(_KEYS, counts, strict=True)))
+    def _count(self, reply_id: Hashable, usage: JsonObject, unfinished: bool) -> None:
+        # With an advisor or a compaction inside a reply, only its iterations have all the tokens.
+        counts = _UNREPORTED
+        for part in optional(usage, "iterations", list) or [usage]:
+            checked = token_usage(
+                **{key: as_object(part, "an iteration").get(key) for key in _KEYS}
+            )
+            counts = tuple(map(add_known, counts, (checked[key] for key in _KEYS)))
         earlier, was_unfinished = self._by_reply.get(reply_id, (_UNREPORTED, False))
         summed = tuple(
             add_known(total if old is None else add_known(total, -old), new)

@@ -4,7 +4,7 @@ Two lines under one parent are seldom a branch. So lines are grouped into exchan
 or a reply with all its blocks and results, and only a new exchange under an earlier one branches.
 """
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 
 from unspool.errors import BadRecord
@@ -19,6 +19,8 @@ from unspool.values.fields import lenient
 from unspool.values.preview import clip, one_line
 from unspool.values.types import Json, JsonObject
 
+_ENDS = ("head", "tail")
+
 
 @dataclass(slots=True, eq=False)
 class Exchange:
@@ -26,6 +28,19 @@ class Exchange:
 
     last: int
     reply_id: str | None = None
+    request: str | None = None
+    has_result: bool = False
+    is_compaction: bool = False
+
+    def is_continued_by(self, line: JsonObject) -> bool:
+        """Some gateways give every reply the same id, so that alone does not show it."""
+        if line.get("type") != "assistant" or lines.reply_id(line) != self.reply_id:
+            return False
+        if self.request != lines.request_of(line) or line.get("apiBlockIndex") == 0:
+            return False
+        # A tool may start while its reply still streams, but only further calls come after it.
+        has_marks = self.request is not None or "apiBlockIndex" in line
+        return has_marks or not self.has_result or bool(lines.blocks_in(line, "tool_use"))
 
 
 @dataclass(slots=True, eq=False)
@@ -71,13 +86,16 @@ class Tree:
         self._abandoned: list[Branch] = []
         self._root = self._latest = Node("", 0, None, self._live.exchange, self._live, 0)
         self._live.nodes.append(self._root)
+        self._last_reply_id: str | None = None
         self._waiting_calls: dict[str, Node] = {}
         self._by_parent_and_time: dict[tuple[Node, str | None], Node] = {}
         self._totals_are_behind = self.names_are_stale = False
+        # Earlier lines that a compaction has written again or kept: what hangs from them is new.
+        self._carried_over: set[Node] = set()
 
     def add_outside(self, handle: int, line: JsonObject) -> None:
         """A step for a line that has no place in the tree."""
-        note = self._note(line, self._live, PLAIN)
+        note = self._note(line, self._live, PLAIN, lines.reply_id(line))
         if line.get("type") != "cost-state" or note is not None:
             self.timeline.history.add(handle, line, note)
 
@@ -85,12 +103,28 @@ class Tree:
         parent, broken_link = self._parent(line, in_loop)
         if self._is_replay(line, parent):
             return
+        # A new prompt under an earlier line is a rewind, unless it follows a summary.
+        may_rewind = lines.typed_prompt(line) and not self._live.exchange.is_compaction
+        if parent in self._carried_over and not may_rewind:
+            parent = self._latest
         results = lines.blocks_in(line, "tool_result")
         calls = [self._waiting_calls.pop(_id(block, "tool_use_id"), None) for block in results]
         call = next(filter(None, calls), None)
+        before = self._live.exchange
         branch, exchange = self._place(line, parent, call)
-        note = Note(broken_link=broken_link, preserved=self._preserved(line))
-        node = self._append(branch, handle, line, self._note(line, branch, note), parent, exchange)
+        note = Note(broken_link=broken_link)
+        if exchange is not before and exchange.reply_id is not None:
+            note = note._replace(reuses_id=exchange.reply_id == self._last_reply_id)
+            self._last_reply_id = exchange.reply_id
+        if lines.is_boundary(line):
+            note = self._compaction(line, note)
+        elif _is_spoken(line) and not exchange.is_compaction:
+            self._carried_over.clear()
+        exchange.has_result |= call is not None
+        reply = exchange if line.get("type") == "assistant" else line["uuid"]
+        node = self._append(
+            branch, handle, line, self._note(line, branch, note, reply), parent, exchange
+        )
         node.answers = call.step if call else None
         if _is_spoken(line) and exchange is branch.exchange:
             exchange.last = node.step
@@ -120,12 +154,13 @@ class Tree:
         if not twin or _substance(self._context.store.record(twin.handle)) != _substance(line):
             return False
         self.nodes[line["uuid"]] = twin
+        self._carried_over.add(twin)
         return True
 
     def _place(self, line: JsonObject, parent: Node, call: Node | None) -> tuple[Branch, Exchange]:
         live = self._live
         reply_id = lines.reply_id(line) if line.get("type") == "assistant" else None
-        if reply_id is not None and reply_id == live.exchange.reply_id:
+        if live.exchange.is_continued_by(line):
             return live, live.exchange
         if call is not None or not _is_spoken(line):
             anchor = call or parent
@@ -135,7 +170,8 @@ class Tree:
             return anchor.branch, anchor.exchange
         if parent.exchange is not live.exchange or not live.holds(parent):
             self._go_back_to(parent)
-        self._live.exchange = Exchange(0, reply_id)
+        is_compaction = lines.is_boundary(line) or bool(line.get("isCompactSummary"))
+        self._live.exchange = Exchange(0, reply_id, lines.request_of(line), False, is_compaction)
         return self._live, self._live.exchange
 
     def _append(
@@ -154,23 +190,35 @@ class Tree:
         self.nodes[node.uuid] = node
         return node
 
-    def _note(self, line: JsonObject, branch: Branch, note: Note) -> Note | None:
+    def _note(self, line: JsonObject, branch: Branch, note: Note, reply: Hashable) -> Note | None:
+        is_copy = lines.is_copied(line, branch.timeline.history.head.run.session_id)
         try:
-            changed = self._spending.take(line, lines.reply_id(line))
+            changed = not is_copy and self._spending.take(line, reply)
         except BadRecord as error:
             return note._replace(bad_figure=str(error))
         if branch is self._live and (changed or self._totals_are_behind):
             note, self._totals_are_behind = note._replace(spent=self._spending.total), False
         return None if note == PLAIN else note
 
-    def _preserved(self, line: JsonObject) -> frozenset[str]:
-        kept = lenient(line.get("compactMetadata"), "preservedMessages", dict)
-        if kept is None:
-            return PLAIN.preserved
-        uuids = (uuid for uuid in lenient(kept, "uuids", list) or [] if type(uuid) is str)
+    def _compaction(self, line: JsonObject, note: Note) -> Note:
+        """What stays is named line by line, or as a stretch from its head to its tail."""
+        facts = line.get("compactMetadata")
+        listed, segment = (
+            lenient(facts, f"preserved{key}", dict) for key in ("Messages", "Segment")
+        )
+        uuids = (uuid for uuid in lenient(listed, "uuids", list) or [] if type(uuid) is str)
         nodes = [self.nodes[uuid] for uuid in uuids if uuid in self.nodes]
+        head, tail = (self.nodes.get(lenient(segment, f"{end}Uuid", str) or "") for end in _ENDS)
+        if listed is None and head and tail:
+            nodes = list(filter(None, self._live.nodes[head.step : tail.step + 1]))
+        elif listed is None and segment is not None:
+            return note._replace(broken_link="the messages that it preserves are not in the file")
+        self._carried_over.update(nodes)
         records = self._context.store.records(node.handle for node in nodes)
-        return frozenset(filter(None, map(lines.reply_id, records)))
+        return note._replace(
+            preserved=frozenset(filter(None, map(lines.reply_id, records))),
+            summary_is_last=lenient(listed or segment, "anchorUuid", str) == line["uuid"],
+        )
 
     # Rewinds
 

@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Iterator, Sequence
+from itertools import product
 from pathlib import Path
 
 from unspool.errors import Refusal
@@ -9,7 +10,9 @@ from unspool.formats import transcripts
 from unspool.formats.claude_code import lines
 from unspool.formats.transcripts import UUID, ForkedMessages, fresh_id
 from unspool.formats.writing import Draft, Written
+from unspool.model.detached import peek
 from unspool.model.message import Message
+from unspool.model.native import blocks_with_text, own_text, with_arguments
 from unspool.replay import kinds
 from unspool.replay.frame import snapshot_of
 from unspool.values.fields import lenient
@@ -18,8 +21,6 @@ from unspool.values.types import MISSING, JsonObject
 
 # What a new line takes over from the one before it.
 _SETTING_KEYS = ("userType", "cwd", "version", "gitBranch")
-# The API checks signatures and pairs calls with results, so an edit leaves these as they are.
-_KEPT_BLOCKS = ("thinking", "redacted_thinking", "tool_use", "tool_result")
 
 
 def write_fork(draft: Draft, path: Path) -> Written:
@@ -28,16 +29,22 @@ def write_fork(draft: Draft, path: Path) -> Written:
     session_id = transcripts.id_for_fork(draft, named, lines.TOOL)
     losses = transcripts.shared_losses(draft, lines.TOOL)
     by_step = dict(_path_lines(draft, losses))
-    if wanted.edits:
+    if wanted.edits or wanted.calls:
         sources = transcripts.steps_behind_messages(draft.source.history, draft.frame.step)
         for position in wanted.edits:
             edited = [by_step[step] for step in sources[position]]
-            _edit(edited, wanted.kept[position], position, losses)
+            _edit(edited, wanted.kept[position], position)
+        for position, calls in wanted.calls.items():
+            for line, call in product((by_step[step] for step in sources[position]), calls):
+                line["message"] = with_arguments(line["message"], call.id, call.arguments)
     written = _linked(list(by_step.values()))
     _add(written, wanted.added)
     if not any(line.get("type") in ("user", "assistant") for line in written):
         raise Refusal(f"{lines.TOOL} cannot resume a session with no messages: add one")
     for line in written:
+        if line["type"] == "assistant":
+            # As Claude Code marks its own branches, so that these tokens are not counted twice.
+            line["forkedFrom"] = {"sessionId": draft.source.source_id, "messageUuid": line["uuid"]}
         line.update(sessionId=session_id, isSidechain=False)
         line.pop("agentId", None)
     if prompt := draft.run_changes.get("system_prompt"):
@@ -60,34 +67,36 @@ def _path_lines(draft: Draft, losses: list[str]) -> Iterator[tuple[int, JsonObje
                 yield step, {**line, "uuid": line.get("uuid") or fresh_id()}
 
 
-def _edit(sources: list[JsonObject], message: Message, position: int, losses: list[str]) -> None:
-    if message.role == "tool":
-        _edit_result(sources[0], message)
+def _edit(sources: list[JsonObject], message: Message, position: int) -> None:
+    """The API checks signatures and pairs calls with results, so only text blocks change."""
+    first = sources[0]
+    if first["type"] == "attachment":
+        first["attachment"] = {**first["attachment"], "prompt": peek(message, "native")["content"]}
         return
-    if message.role == "system" and sources[0]["type"] == "user" and message.name != "summary":
+    held = [block for line in sources for block in lines.blocks_of(line["message"])]
+    if any(map(lines.is_server_result, held)):
+        raise Refusal(f"message {position} is part of a tool's work that the provider did itself")
+    if message.role == "tool":
+        _edit_result(first, message)
+        return
+    if message.role == "system" and first["type"] == "user" and message.name != "summary":
         # Its old text may have been all that showed that nobody typed it.
-        sources[0]["isMeta"] = True
-    text: list[JsonObject] = [{"type": "text", "text": message.content}] if message.content else []
-    dropped = set()
+        first["isMeta"] = True
+    if type(first["message"]["content"]) is str and len(sources) == 1 and message.content:
+        first["message"] = {**first["message"], "content": message.content}
+        return
+    text = own_text(message.content, {"content": held})
+    spoken = [line for line in sources if lines.blocks_in(line, "text")]
+    calling = [line for line in sources if lines.blocks_in(line, "tool_use")]
+    home = [*spoken, *calling, sources[-1]][0]
     for line in sources:
-        blocks: list[JsonObject] = []
-        for block in lines.blocks_of(line["message"]):
-            # The new text takes the place of the first old one, and goes before any call.
-            if block["type"] == "tool_use" or block["type"] not in _KEPT_BLOCKS:
-                blocks, text = [*blocks, *text], []
-            if block["type"] in _KEPT_BLOCKS:
-                blocks.append(block)
-            elif block["type"] != "text":
-                dropped.add(block["type"])
-        blocks += text if line is sources[-1] else ()
-        was_plain = type(line["message"]["content"]) is str and blocks
-        line["message"] = {**line["message"], "content": message.content if was_plain else blocks}
-    losses += [f"Editing message {position} drops its {name} block." for name in sorted(dropped)]
+        blocks = blocks_with_text(lines.blocks_of(line["message"]), text if line is home else "")
+        line["message"] = {**line["message"], "content": blocks}
 
 
 def _edit_result(line: JsonObject, message: Message) -> None:
     blocks = [
-        {**block, "content": message.content}
+        peek(message, "native") or {**block, "content": message.content}
         if block.get("tool_use_id") == message.tool_call_id
         else block
         for block in line["message"]["content"]

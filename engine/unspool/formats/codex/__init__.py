@@ -1,7 +1,7 @@
 """The rollouts of OpenAI's Codex CLI. docs/formats/codex.md describes them."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from unspool.values.types import Json
 
 class Codex(Transcript):
     name = "codex"
+    unanswered_call = "Codex does not run it, and tells the model that it was aborted"
 
     def detect(self, sample: Sample) -> Access | None:
         records = sample.objects
@@ -35,9 +36,9 @@ class Codex(Transcript):
         return not lines.is_known(first_record) or first_record["type"] == "session_meta"
 
     def reader(self, context: Context) -> Reader:
-        from unspool.formats.codex.reading import RolloutReader
+        from unspool.formats.codex.reading import ThreadReader
 
-        return RolloutReader(context)
+        return ThreadReader(context)
 
     def fold(self, doc: Doc, record: Json, note: Any) -> int:
         return fold_line(doc, record, note or PLAIN)
@@ -46,7 +47,13 @@ class Codex(Transcript):
         return describe_line(record, note or PLAIN)
 
     def companions(self, path: Path) -> Iterable[Path]:
-        return sessions.sub_agent_paths(path)
+        return [*sessions.other_rollouts_of_thread(path), *sessions.sub_agent_paths(path)]
+
+    def group(self, sample: Sample) -> Hashable:
+        return sessions.group_of(sample.path)
+
+    def order(self, path: Path) -> tuple[int | str, ...]:
+        return sessions.order_of(path)
 
     def listing(self, sample: Sample) -> Listing | None:
         return sessions.listing_of(sample)

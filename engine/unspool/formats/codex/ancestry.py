@@ -71,6 +71,8 @@ class CopiedPrefix:
         self._made_at = to_unix(made)
         self._parent_lines: set[int] = set()
         self._ended = False
+        # A sub-agent may have copied nothing, and still write lines just like its parent's.
+        self._may_be_fresh = "forked_from_id" not in meta
 
     def predates_fork(self, record: Json) -> bool:
         written_at = to_unix(lenient(record, "timestamp", str))
@@ -95,6 +97,8 @@ class CopiedPrefix:
             return True
         # A copy may have been edited, or have lines added, without the copying being over.
         self._ended = line.is_event("token_count") and line.payload.get("info") is not None
+        is_own_turn = line.is_event("task_started", "turn_started") or line.announces_prompt
+        self._ended |= self._may_be_fresh and (is_own_turn or line.is_from_model)
         return False
 
 

@@ -7,7 +7,8 @@ from unspool.formats.codex import lines
 from unspool.formats.codex.folding import Note
 from unspool.formats.codex.lines import Line, read_line
 from unspool.model.detached import peek
-from unspool.model.message import Message
+from unspool.model.message import Message, ToolCall
+from unspool.model.native import with_arguments, with_text
 from unspool.replay import kinds
 from unspool.replay.history import History
 from unspool.values.equality import clone
@@ -35,7 +36,6 @@ def message_item(role: str, text: str) -> JsonObject:
 
 class Copy:
     def __init__(self, history: History, last: int, losses: list[str]) -> None:
-        self._losses = losses
         self._records: list[JsonObject] = []
         self._position_of_step: dict[int, int] = {}
         # New lines, by the position of the line that they go before.
@@ -80,7 +80,7 @@ class Copy:
         found = [(at, read_line(self._records[at])) for at in places]
         for at, line in found:
             if line.is_item("message", *lines.OUTPUTS):
-                self._set_text(line.payload, position, text)
+                self._set_text(line.payload, text)
                 self._edit_echoes(at, line, message.content, text)
                 return
         at = next((at for at, line in found if line.is_item(*lines.CALLS)), places[-1] + 1)
@@ -98,15 +98,16 @@ class Copy:
         start = sum(len(_items_of(each)) for each in messages[:position])
         at = start + sum(each.get("type") == "reasoning" for each in _items_of(messages[position]))
         if at < len(replacement) and replacement[at]["type"] in ("message", *lines.OUTPUTS):
-            self._set_text(replacement[at], position, text)
+            self._set_text(replacement[at], text)
         else:
             replacement.insert(at, message_item("assistant", text))
 
-    def _set_text(self, item: JsonObject, position: int, text: str) -> None:
-        key = "content" if item["type"] == "message" else "output"
-        if any(lenient(block, "text", str) is None for block in lenient(item, key, list) or []):
-            self._losses.append(f"Editing message {position} drops what in it is not text.")
-        item[key] = message_item(item["role"], text)["content"] if key == "content" else text
+    def _set_text(self, item: JsonObject, text: str) -> None:
+        item.update(with_text(item, text) or {})
+
+    def edit_arguments(self, steps: list[int], call: ToolCall) -> None:
+        for at in (self._position_of_step[step] for step in steps):
+            self._records[at] = with_arguments(self._records[at], call.id, call.arguments)
 
     def _edit_echoes(self, at: int, item: Line, old: str, new: str) -> None:
         """Codex shows its history from these events, and gives the model the items."""

@@ -5,7 +5,14 @@ import re
 from unspool.formats.codex import items, lines
 from unspool.formats.codex.folding import Note, late_failure_text, usage_in
 from unspool.formats.codex.lines import Line
-from unspool.formats.codex.patches import as_diff, command_of, files_in_patch, patch_in
+from unspool.formats.codex.patches import (
+    applied_changes,
+    applied_diff,
+    as_diff,
+    command_of,
+    files_in_patch,
+    patch_in,
+)
 from unspool.formats.describing import describe_message
 from unspool.formats.transcripts import (
     describe_unknown,
@@ -103,7 +110,7 @@ def _call(call: ToolCall, about: Description) -> str:
         return f"apply_patch {one_line(paths, 160)} ({diff_size(diff)})"
     if call.name == "update_plan":
         return f"update_plan: {plan_summary(lenient(arguments, 'plan', list), 'step')}"
-    command = command_of(arguments)
+    command = lenient(arguments, "input", str) if call.name == "exec" else command_of(arguments)
     return one_line(f"{call.name}: {command}" if command else call_preview(call.name, arguments))
 
 
@@ -123,6 +130,8 @@ def _other_item(line: Line, message: Message) -> Description:
         return Description(summary, actor="assistant", tools=["web_search"], content=[action])
     if line.name == "compaction":
         return Description("summary of the earlier context (encrypted)")
+    if line.name == "agent_message":
+        return describe_message(message)
     return describe_unknown(message.name, line.payload)
 
 
@@ -141,6 +150,15 @@ def _event(line: Line) -> Description:
             return Description(one_line(line.text) or "error", content=[line.text])
         case "thread_rolled_back":
             return Description(f"rolled back {counted(payload['num_turns'], 'turn')}")
+        case "stream_error":
+            return Description(one_line(line.text) or "the stream failed", content=[line.text])
+        case _ if line.name in lines.PATCH_ENDINGS and not lines.reports_failure(line):
+            diff, paths = applied_diff(payload), ", ".join(applied_changes(payload))
+            summary = f"patched {one_line(paths, 160)} ({diff_size(diff)})"
+            content = [payload.get("changes"), *applied_changes(payload)]
+            return Description(
+                summary, actor="apply_patch", content=content, details={"diff": diff}
+            )
         case _ if line.name in lines.CALL_ENDINGS:
             return Description(late_failure_text(line), call_id=lines.call_id_of(line))
     return describe_unknown(line.name, {key: payload[key] for key in payload if key != "type"})

@@ -6,7 +6,7 @@ from unspool.errors import BadRecord
 from unspool.formats import transcripts
 from unspool.formats.codex import items, lines
 from unspool.formats.codex.lines import Line
-from unspool.formats.codex.patches import files_in_patch, patch_in
+from unspool.formats.codex.patches import files_changed, files_in_patch, patch_in
 from unspool.formats.transcripts import set_fact, set_status
 from unspool.model.detached import evolve, peek
 from unspool.model.message import Message, ToolCall
@@ -57,6 +57,8 @@ def fold_line(doc: Doc, record: Json, note: Note) -> int:
     if (usage := usage_in(line)) is not None:
         _count(doc, usage, note)
         return kinds.EVENT
+    if line.is_notice:
+        return kinds.NOTE
     match line.type:
         case "response_item":
             return _item(doc, line, note)
@@ -83,12 +85,16 @@ def usage_in(line: Line) -> JsonObject | None:
 
 def _count(doc: Doc, usage: JsonObject, note: Note) -> None:
     counts = (usage.get(key) for key in ("input_tokens", "output_tokens", "total_tokens"))
-    checked = token_usage(*counts, cached_input_tokens=usage.get("cached_input_tokens"))
+    checked = token_usage(
+        *counts,
+        cached_input_tokens=usage.get("cached_input_tokens"),
+        cache_creation_input_tokens=usage.get("cache_write_input_tokens") or None,
+    )
     if note.inherited or note.superseded:
         return
-    doc.add_usage(checked)
+    doc.add_usage(checked, prompt=checked["input_tokens"])
     key = "reasoning_output_tokens"
-    reasoning = add_known(lenient(doc.run.metadata, key, int), optional(usage, key, int))
+    reasoning = add_known(lenient(doc.run.metadata, key, int), lenient(usage, key, int))
     metadata = None if reasoning is None else {key: reasoning}
     doc.update_run(iteration=doc.run.iteration + 1, metadata=metadata)
 
@@ -111,7 +117,8 @@ def _item(doc: Doc, line: Line, note: Note) -> int:
     else:
         doc.add_message(message)
     if message.role == "custom":
-        return kinds.EVENT if line.name in (*lines.OTHER_ITEMS, *lines.CALLS) else kinds.UNKNOWN
+        known = (*lines.OTHER_ITEMS, *lines.CONTROL_ITEMS, *lines.CALLS, *lines.OUTPUTS)
+        return kinds.EVENT if line.name in known else kinds.UNKNOWN
     return kind_of_message(message)
 
 
@@ -156,6 +163,8 @@ def _event(doc: Doc, line: Line) -> int:
                 _fail(doc, error)
             _end_task(doc, "Failed" if doc.run.status == "Failed" else "Completed", "completed")
         case "turn_aborted":
+            if error := lenient(line.payload.get("error"), "message", str):
+                _fail(doc, error)
             _end_task(doc, "Cancelled", lenient(line.payload, "reason", str) or "aborted")
         case "error":
             _fail(doc, line.text or "error")
@@ -163,12 +172,31 @@ def _event(doc: Doc, line: Line) -> int:
         case "thread_rolled_back":
             _roll_back(doc, required(line.payload, "num_turns", int))
             return kinds.RESTORE
+        case "stream_error":
+            doc.mark_failed(line.text or "the stream failed")
+            return kinds.ERROR
+        case "model_reroute":
+            transcripts.set_model(doc, optional(line.payload, "to_model", str))
+        case "plan_update":
+            set_fact(doc, "plan", optional(line.payload, "plan", list))
+        case _ if line.name in lines.PATCH_ENDINGS and not lines.reports_failure(line):
+            _take_inner_patch(doc, line.payload)
+            return kinds.PATCH
         case _ if line.name in lines.CALL_ENDINGS:
             doc.mark_failed(late_failure_text(line), "tool")
             return kinds.ERROR
         case _:
             return kinds.UNKNOWN
     return kinds.EVENT
+
+
+def _take_inner_patch(doc: Doc, ending: JsonObject) -> None:
+    """A script has applied a patch. That stands, whatever becomes of the rest of the script."""
+    for edit in files_changed(ending):
+        transcripts.touch_file(doc, edit)
+    for call_id, (tool, _) in list(doc.scratch.get(("waiting",)).items()):
+        if tool == "exec":
+            transcripts.await_result(doc, call_id, tool)
 
 
 def late_failure_text(line: Line) -> str:

@@ -7,7 +7,7 @@ from unspool.formats.codex import lines
 from unspool.model.detached import Shared, evolve, peek
 from unspool.model.message import Message, ToolCall, content_text, custom_message
 from unspool.values.codec import parse_embedded
-from unspool.values.fields import as_object, lenient, present, required
+from unspool.values.fields import as_object, lenient, optional, present, required
 from unspool.values.preview import one_line
 from unspool.values.types import Json, JsonObject
 
@@ -15,12 +15,14 @@ DIALECT = "codex"
 _INJECTED = re.compile(r"\s*(# AGENTS\.md|<[a-z]+[_ ][a-z_ ]+>|<skill>)")
 _EXIT_CODE = re.compile(r"^(?:Exit code:|Process exited with code) (-?\d{1,9})$", re.MULTILINE)
 _OUTPUT_HEADING = re.compile(r"^Output:\n?", re.MULTILINE)
-_HEADING_STARTS = ("Exit code:", "Chunk ID:", "Wall time:", "Process exited")
+_HEADING_STARTS = ("Exit code:", "Chunk ID:", "Wall time:", "Process exited", "Script ")
+_OWN_NAMESPACES = ("functions", "multi_agent", "collaboration")
 _FAILURE_STARTS = (
     "apply_patch verification failed",
     "patch rejected",
     "failed to parse function",
     "unsupported call: ",
+    "Script failed",
 )
 
 
@@ -55,8 +57,13 @@ def message_of(item: JsonObject, *, typed: bool | None = None) -> Message:
     if kind in lines.OUTPUTS:
         text = output_text(item)
         failed = bool(exit_code_and_output(text)[0]) or text.startswith(_FAILURE_STARTS)
-        call_id = required(item, "call_id", str)
-        return Message("tool", text, tool_call_id=call_id, is_error=failed, **own)
+        call_id = optional(item, "call_id", str)
+        # An application may hand the model an output that answers no call.
+        name = None if call_id else lenient(item, "name", str)
+        return Message("tool", text, name=name, tool_call_id=call_id, is_error=failed, **own)
+    if kind == "agent_message":
+        text = f"{item.get('author')}: {content_text(item.get('content'))}"
+        return Message("custom", text, name=kind, native=Shared(item))
     return custom_message(kind, item)
 
 
@@ -132,7 +139,8 @@ def _role(item: JsonObject, typed: bool | None) -> tuple[str, str | None]:
 
 
 def _call(item: JsonObject) -> ToolCall:
-    call_id = required(item, "call_id", str)
+    is_local = item["type"] == "local_shell_call" and item.get("call_id") is None
+    call_id = (lenient(item, "id", str) or "") if is_local else required(item, "call_id", str)
     match kind := item["type"]:
         case "function_call":
             name, given = required(item, "name", str), present(item, "arguments")
@@ -142,4 +150,7 @@ def _call(item: JsonObject) -> ToolCall:
             name, arguments = required(item, "name", str), {"input": present(item, "input")}
         case _:
             name, arguments = kind.removesuffix("_call"), item.get("action", item.get("arguments"))
+    namespace = lenient(item, "namespace", str)
+    if namespace and not namespace.startswith(_OWN_NAMESPACES):
+        name = f"{namespace.removesuffix('__')}__{name}"
     return ToolCall(call_id, name, Shared(arguments))

@@ -13,6 +13,7 @@ _BEGIN, _END = "*** Begin Patch", "*** End Patch"
 _FILE_HEADING = re.compile(
     r"^\*\*\* (Add|Update|Delete) File: (.+?)\r?$(?:\n\*\*\* Move to: (.+?)\r?$)?", re.MULTILINE
 )
+_ESCAPE = re.compile(r"\\(.)")
 _CHANGES = {"Add": "created", "Update": "updated", "Delete": "deleted"}
 
 
@@ -29,11 +30,50 @@ def patch_in(call: ToolCall) -> str | None:
     arguments = peek(call, "arguments")
     if call.name == "apply_patch":
         text = arguments if type(arguments) is str else lenient(arguments, "input", str) or ""
+    elif call.name == "exec":
+        return _patch_in_script(lenient(arguments, "input", str) or "")
     else:
         text = command_of(arguments) or ""
     before, begin, body = text.partition(_BEGIN)
     is_applied = call.name == "apply_patch" or "apply_patch" in before or "applypatch" in before
     return body.partition(f"\n{_END}")[0] if begin and is_applied else None
+
+
+def _patch_in_script(script: str) -> str | None:
+    """In code mode the model writes JavaScript, with the patch in a string."""
+    before, begin, body = script.partition(_BEGIN)
+    if not begin or "apply_patch" not in script:
+        return None
+    body = body.partition(_END)[0]
+    if not before.rstrip().endswith("`"):
+        body = _ESCAPE.sub(lambda found: {"n": "\n", "t": "\t"}.get(found[1], found[1]), body)
+    return body.removesuffix("\n")
+
+
+def applied_changes(ending: Json) -> dict[str, Json]:
+    """What an event says that a patch did, by path."""
+    return lenient(ending, "changes", dict) or {}
+
+
+def files_changed(ending: Json) -> list[FileEdit]:
+    edits = []
+    for path, change in applied_changes(ending).items():
+        moved_to = lenient(change, "move_path", str)
+        action = (lenient(change, "type", str) or "").capitalize()
+        edits.append(FileEdit(path, "deleted" if moved_to else _CHANGES.get(action, "updated")))
+        edits += [FileEdit(moved_to, "created")] if moved_to else []
+    return edits
+
+
+def applied_diff(ending: Json) -> str:
+    rows = []
+    for path, change in applied_changes(ending).items():
+        kind, content = lenient(change, "type", str), lenient(change, "content", str) or ""
+        new = "/dev/null" if kind == "delete" else lenient(change, "move_path", str) or path
+        rows += [f"--- {'/dev/null' if kind == 'add' else path}", f"+++ {new}"]
+        whole = [f"{'+' if kind == 'add' else '-'}{row}" for row in content.splitlines()]
+        rows += (lenient(change, "unified_diff", str) or "").splitlines() or ["@@", *whole]
+    return "\n".join(rows)
 
 
 def files_in_patch(patch: str, folder: str | None = None) -> list[FileEdit]:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 from unspool.errors import BadRecord, SourceError
@@ -13,6 +14,7 @@ from unspool.formats.codex.ancestry import CopiedPrefix, Prefix, prefixes_of
 from unspool.formats.codex.folding import PLAIN, fold_header, fold_line
 from unspool.formats.codex.steps import Steps
 from unspool.formats.reader import Context, Reader, Work
+from unspool.model.origin import Origin
 from unspool.replay.doc import EMPTY, Doc
 from unspool.replay.fold import RECORD_FAULTS, explain_fault
 from unspool.replay.history import NO_RECORD
@@ -23,39 +25,87 @@ from unspool.values.types import Json, JsonObject
 _THREAD_FACTS = ("cwd", "cli_version", "originator", "source", "git")
 
 
+class ThreadReader(Reader):
+    """The rollouts of one thread. The newest has its id, and what a revert undid is a branch."""
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._rollouts: dict[str, RolloutReader] = {}
+        self._shared_steps: dict[str, int] = {}
+
+    def record(self, record: Json, handle: int) -> None:
+        self._rollout().record(record, handle)
+
+    def damaged(self, text: str, line: int | None, cause: str) -> None:
+        self._rollout().damaged(text, line, cause)
+
+    def caught_up(self) -> Work:
+        current = self.context.file
+        for file, rollout in self._rollouts.items():
+            self.context.file = file
+            yield from rollout.caught_up()
+        self.context.file = current
+        files = sorted(self._rollouts, key=lambda file: sessions.order_of(Path(file)))
+        threads = [thread for file in files if (thread := self._rollouts[file].thread)]
+        if len(threads) > 1:
+            self._hang_branches(threads)
+
+    def _rollout(self) -> "RolloutReader":
+        if self.context.file not in self._rollouts:
+            self._rollouts[self.context.file] = RolloutReader(self.context)
+        return self._rollouts[self.context.file]
+
+    def _hang_branches(self, threads: list["_Thread"]) -> None:
+        thread_id = threads[0].id
+        for thread in threads:
+            rollout_id = (sessions.ids_in_name(Path(thread.timeline.file)) or ("", ""))[1]
+            name = thread_id if thread is threads[-1] else f"{thread_id}~{rollout_id}"
+            if thread.timeline.source_id != name and name not in self.context.threads:
+                self.context.rename(thread.timeline, name)
+        for thread, successor in pairwise(threads):
+            shared = min(successor.inherited_steps, thread.timeline.history.last)
+            thread.timeline.origin = Origin(successor.timeline.source_id, shared, "branch")
+            if self._shared_steps.get(thread.timeline.file) != shared:
+                self._shared_steps[thread.timeline.file] = shared
+                thread.steps.disown(shared)
+
+
 class RolloutReader(Reader):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._thread: _Thread | None = None
+        self.thread: _Thread | None = None
         # A fork's own lines wait here until its parent has been read.
         self._deferred: deque[Callable[[], None]] | None = None
 
     def record(self, record: Json, handle: int) -> None:
         line = lines.read_line(record)
-        if self._thread is None:
+        if self.thread is None:
             has_header = line.type == "session_meta"
             context = self.context
-            self._thread = _Thread(context, record, handle) if has_header else _Thread(context)
-            if self._thread.is_fork:
+            self.thread = _Thread(context, record, handle) if has_header else _Thread(context)
+            if self.thread.is_fork:
                 self._deferred = deque()
             if has_header:
                 return
         if self._deferred is None:
-            self._thread.take_own(handle, record)
+            self.thread.take_own(handle, record)
         else:
-            self._thread.second_record = self._thread.second_record or record
-            self._deferred.append(partial(self._thread.take_own_again, handle))
+            self.thread.second_record = self.thread.second_record or record
+            self._deferred.append(partial(self.thread.take_own_again, handle))
 
     def damaged(self, text: str, line: int | None, cause: str) -> None:
         if self._deferred is not None:
             self._deferred.append(partial(self.damaged, text, line, cause))
             return
-        if self._thread is not None:
-            self._thread.steps.flush()
+        if self.thread is not None:
+            self.thread.steps.flush()
         super().damaged(text, line, cause)
 
+    def threads_named_in(self, text: str) -> list[Timeline]:
+        return [self.thread.timeline] if self.thread else []
+
     def caught_up(self) -> Work:
-        thread = self._thread
+        thread = self.thread
         if thread is None:
             return
         if self._deferred is not None and (self._deferred or "history_base" in thread.meta):
@@ -76,6 +126,8 @@ class _Thread:
         self.meta: JsonObject = lines.read_line(header).payload if header else {}
         self.second_record: Json = None
         self._copied: CopiedPrefix | None = None
+        self.inherited_steps = 0
+        self.id = lenient(self.meta, "id", str) or sessions.id_in_name(context.stem)
         self.timeline = self._open(handle)
         self.steps = Steps(self.timeline.history, paginated="ordinal" in (header or ()))
         # What a sub-agent was told of its parent's conversation, which makes no steps.
@@ -84,7 +136,12 @@ class _Thread:
 
     @property
     def is_fork(self) -> bool:
-        return bool(self.meta.get("history_base") or self.meta.get("forked_from_id"))
+        """Whether it may start with another thread's history."""
+        is_paginated = "ordinal" in (self._header or ())
+        may_have_copied = sessions.parent_of(self.meta) and not is_paginated
+        return bool(
+            self.meta.get("history_base") or self.meta.get("forked_from_id") or may_have_copied
+        )
 
     def take_own(self, handle: int, record: Json) -> None:
         self._take(handle, record, self.meta, inherited=False)
@@ -100,9 +157,12 @@ class _Thread:
 
     def _open(self, handle: int) -> Timeline:
         meta = self.meta
-        thread_id = lenient(meta, "id", str) or sessions.id_in_name(self._context.stem)
+        thread_id = self.id
+        while thread_id in self._context.threads:
+            thread_id += "~"
         timeline = self._context.open_thread(thread_id, self_contained=bool(meta))
-        timeline.parent, timeline.origin = sessions.parent_of(meta), sessions.origin_of(meta)
+        timeline.parent = sessions.parent_of(meta)
+        timeline.origin = sessions.origin_of(meta, Path(self._context.file))
         timeline.metadata = {key: meta[key] for key in _THREAD_FACTS if key in meta}
         with timeline.history.starting(handle) as doc:
             fold_header(doc, meta)
@@ -139,8 +199,9 @@ class _Thread:
             except SourceError as error:
                 self._lacks_history(trouble := f"{prefix.path.name}: {error}")
         self.steps.flush()
+        self.inherited_steps = self.timeline.history.last
         if self.timeline.origin is not None and trouble is None:
-            self.timeline.origin = replace(self.timeline.origin, step=self.timeline.history.last)
+            self.timeline.origin = replace(self.timeline.origin, step=self.inherited_steps)
 
     def _read_prefix(self, prefix: Prefix) -> Work:
         for handle, record in prefix.records(self._context):
@@ -148,7 +209,9 @@ class _Thread:
                 if isinstance(record, BadRecord):
                     raise record
                 if lines.read_line(record).type != "session_meta":
-                    self._take(handle, record, prefix.meta, inherited=True)
+                    self._take(
+                        handle, record, prefix.meta, inherited=prefix.meta.get("id") != self.id
+                    )
             except BadRecord as error:
                 self.steps.flush()
                 store = self._context.store
@@ -170,7 +233,8 @@ class _Thread:
         self._copied = copied = CopiedPrefix(self._header)
         if copied.predates_fork(self.second_record):
             return
-        own, parent_id = Path(self._context.file).absolute(), str(self.meta["forked_from_id"])
+        parent_id = str(self.meta.get("forked_from_id") or sessions.parent_of(self.meta))
+        own = Path(self._context.file).absolute()
         if path := sessions.find_rollout(parent_id, own, {own}):
             with suppress(SourceError):
                 yield from copied.read_parent(self._context, path)

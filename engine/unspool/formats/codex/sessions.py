@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
@@ -12,6 +12,7 @@ from unspool.formats.base import Listing
 from unspool.formats.codex import lines
 from unspool.formats.transcripts import TITLE_WIDTH, UUID, first_records
 from unspool.model.origin import Origin
+from unspool.sources.decoding import uncompressed_name
 from unspool.sources.folder import files_in
 from unspool.sources.sample import Sample
 from unspool.values.fields import lenient
@@ -21,6 +22,7 @@ from unspool.values.types import JsonObject
 
 FOLDER_NAMES = ("sessions", "archived_sessions")
 FILE_NAME = re.compile(rf"rollout-\d{{4}}-\d\d-\d\dT\d\d-\d\d-\d\d-{UUID.pattern}\.jsonl", re.ASCII)
+_IDS_IN_NAME = re.compile(rf"rollout-[-\dT]+-({UUID.pattern})(?:_({UUID.pattern}))?\.jsonl")
 _DAY_FOLDER = re.compile(r"\d{4}/\d\d/\d\d")
 _RENAMED_FILES_TRIED = 200
 _DAY_SECONDS = 86_400
@@ -33,6 +35,35 @@ def file_name_for(thread_id: str) -> str:
 def is_found_by_codex(path: Path) -> bool:
     in_place = _is_day_folder(path.parent) and path.parents[3].name == FOLDER_NAMES[0]
     return in_place and bool(FILE_NAME.fullmatch(path.name))
+
+
+def ids_in_name(path: Path) -> tuple[str, str] | None:
+    """The thread and the rollout that a standard name gives. They differ after a revert."""
+    found = _IDS_IN_NAME.fullmatch(uncompressed_name(path.name))
+    return (found[1], found[2] or found[1]) if found else None
+
+
+def group_of(path: Path) -> Hashable:
+    """A reverted thread goes on in a new file, perhaps in the folder of another day."""
+    ids, folder = ids_in_name(path), path.absolute().parent
+    return path if ids is None else (next(iter(_roots_above(folder)), folder), ids[0])
+
+
+def order_of(path: Path) -> tuple[int, str]:
+    """The ids of rollouts rise with time, whereas the times in their names are local."""
+    thread_id, rollout_id = ids_in_name(path) or ("", "")
+    return thread_id != rollout_id, rollout_id
+
+
+def other_rollouts_of_thread(path: Path) -> Iterator[Path]:
+    ids, roots = ids_in_name(path), _roots_above(path.absolute().parent)
+    others = (
+        (each for root in roots for each in files_in(root, 3))
+        if roots
+        else files_in(path.parent, 0)
+    )
+    if ids is not None:
+        yield from (each for each in others if ids[0] in each.name and each.name != path.name)
 
 
 def id_in_name(stem: str) -> str:
@@ -52,9 +83,10 @@ def parent_of(meta: JsonObject) -> str | None:
     )
 
 
-def origin_of(meta: JsonObject) -> Origin | None:
-    base = lenient(meta.get("history_base"), "thread_id", str)
-    thread = lenient(meta, "forked_from_id", str) or base
+def origin_of(meta: JsonObject, path: Path) -> Origin | None:
+    base, is_revert = lenient(meta.get("history_base"), "thread_id", str), order_of(path)[0]
+    # After a revert the base is the thread's own earlier rollout, under that rollout's id.
+    thread = lenient(meta, "forked_from_id", str) or (None if is_revert else base)
     return Origin(thread, None) if thread and thread != parent_of(meta) else None
 
 
@@ -78,7 +110,9 @@ def listing_of(sample: Sample) -> Listing | None:
     if first.type != "session_meta" or not lenient(first.payload, "id", str):
         return None
     meta, prompt = first.payload, first_prompt_in(sample)
-    return Listing(meta["id"], title_of(meta, prompt), parent_of(meta), origin_of(meta))
+    return Listing(
+        meta["id"], title_of(meta, prompt), parent_of(meta), origin_of(meta, sample.path)
+    )
 
 
 def header_of(path: Path) -> JsonObject:
@@ -99,10 +133,14 @@ def find_rollout(thread_id: str, near: Path, besides: set[Path]) -> Path | None:
     renamed = (path for path in beside if not UUID.search(path.name))
     for path in chain(named, islice(renamed, _RENAMED_FILES_TRIED)):
         # A reverted thread goes on in a file that has a second id after its own.
-        is_reverted = path.name.endswith(f"_{thread_id}.jsonl")
+        ids = ids_in_name(path)
         if path.absolute() in besides:
             continue
-        if is_reverted or header_of(path).get("id") == thread_id:
+        if (
+            ids[1] == thread_id
+            if ids and ids[0] != ids[1]
+            else header_of(path).get("id") == thread_id
+        ):
             return path
     return None
 

@@ -32,9 +32,11 @@ class UsageFilter:
         return True
 
     def _is_new_response(self, record: JsonObject) -> bool:
+        # Some gateways give every response the same id; the running total still tells them apart.
         response_id = lenient(record, "response_id", str)
-        is_new, self._has_records = response_id not in self._responses, True
-        self._responses.update(filter(None, [response_id]))
+        response = response_id and f"{response_id} {record.get('thread_token_usage')}"
+        is_new, self._has_records = response not in self._responses, True
+        self._responses.update(filter(None, [response]))
         return is_new
 
     def _is_new_count(self, info: Json) -> bool:
@@ -57,6 +59,7 @@ class Steps:
         self._settings: str | None = None
         self._failed_calls: set[str | None] = set()
         self._waiting_calls: set[str | None] = set()
+        self._calls: set[str | None] = set()
         self._held: list[tuple[int, Json, Note]] = []
         # The user item whose event may still come, and the step that it has or will have.
         self._unsettled: tuple[Line, int] | None = None
@@ -82,6 +85,7 @@ class Steps:
         self._passed_over.clear()
         if line.is_item(*lines.CALLS):
             self._waiting_calls.add(lines.call_id_of(line))
+            self._calls.add(lines.call_id_of(line))
         elif line.is_item(*lines.OUTPUTS):
             self._waiting_calls.discard(call_id := lines.call_id_of(line))
             note = note._replace(failed=call_id in self._failed_calls)
@@ -96,6 +100,14 @@ class Steps:
             self._held.append((handle, record, note))
         else:
             self._add(handle, record, note)
+
+    def disown(self, last: int) -> None:
+        """The steps up to `last` have become another thread's, which counts their tokens."""
+        self.flush()
+        for step, (handle, note) in enumerate(self._history.revise(0), 1):
+            if step <= last and (note is None or type(note) is Note):
+                note = (note or PLAIN)._replace(inherited=True)
+            self._history.add_again(handle, note)
 
     def flush(self) -> None:
         """Add the held steps as they look now. A later event can still correct that."""
@@ -125,14 +137,16 @@ class Steps:
             self._count_step = None
 
     def _is_step(self, line: Line) -> bool:
-        if line.type in ("session_meta", "world_state") or line.is_event(*lines.SILENT_EVENTS):
+        if line.type in ("session_meta", "world_state") or line.is_silent:
             return False
         if line.type == "turn_context":
             before, self._settings = self._settings, settings_of(line.payload)
             return before != self._settings
         if line.is_event(*lines.CALL_ENDINGS):
             if not lines.reports_failure(line):
-                return False
+                # The patches of a script have no call of their own.
+                is_inner = lines.call_id_of(line) not in self._calls
+                return is_inner and line.is_event(*lines.PATCH_ENDINGS)
             # A command that is left running can fail after its output has gone to the model.
             if lines.call_id_of(line) not in self._waiting_calls:
                 return True

@@ -59,7 +59,11 @@ def _body(
 ) -> Iterator[JsonObject]:
     history, last = draft.source.history, draft.frame.step
     copy = Copy(history, last, losses)
-    sources = transcripts.steps_behind_messages(history, last) if wanted.edits else []
+    is_edited = wanted.edits or wanted.calls
+    sources = transcripts.steps_behind_messages(history, last) if is_edited else []
+    for position, calls in wanted.calls.items():
+        for call in calls:
+            copy.edit_arguments(sources[position], call)
     for position, text in reversed(wanted.edits.items()):
         copy.edit(snapshot_of(draft.frame).messages.value, position, sources[position], text)
     records = copy.records()

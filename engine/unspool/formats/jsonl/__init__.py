@@ -10,6 +10,7 @@ from unspool.formats.reader import Context, Reader
 from unspool.replay import kinds
 from unspool.replay.doc import Doc
 from unspool.replay.fold import Description
+from unspool.sources.decoding import uncompressed_name
 from unspool.sources.sample import Sample
 from unspool.values.fields import lenient
 from unspool.values.preview import one_line, preview
@@ -17,7 +18,7 @@ from unspool.values.rfc6902 import apply_patch
 from unspool.values.times import as_time
 from unspool.values.types import MISSING, Json, JsonObject
 
-_ENDINGS = (".jsonl", ".ndjson", ".jsonl.gz", ".ndjson.gz")
+_ENDINGS = (".jsonl", ".ndjson")
 _TIME_KEYS = ("time", "timestamp", "ts")
 # Smaller numbers are more likely a duration or a counter than a time since 1970.
 _EARLIEST_UNIX_TIME = 1e9
@@ -30,7 +31,7 @@ class PlainLines(Format):
     is_fallback = True
 
     def detect(self, sample: Sample) -> Access | None:
-        if not (sample.named or sample.path.name.lower().endswith(_ENDINGS)):
+        if not (sample.named or uncompressed_name(sample.path.name.lower()).endswith(_ENDINGS)):
             return None
         # A stray `[1, 2]` does not make a text file a log.
         sure = any(type(record) is dict or is_patch(record) for record in sample.records)

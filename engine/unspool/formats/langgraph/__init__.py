@@ -11,10 +11,9 @@ from unspool.formats.writing import Draft, Written
 from unspool.replay.doc import Doc
 from unspool.replay.fold import Description
 from unspool.replay.timeline import Timeline
+from unspool.sources.open_file import SQLITE_HEADER
 from unspool.sources.sample import Sample
 from unspool.values.types import Json, JsonObject
-
-_SQLITE_HEADER = b"SQLite format 3\0"
 
 
 class LangGraph(Format):
@@ -22,14 +21,15 @@ class LangGraph(Format):
     default_access = Access.DATABASE
     turns_start_at_user_messages = False
     resumes = True
+    unanswered_call = "The graph runs it if its tool node is due"
 
     def detect(self, sample: Sample) -> Access | None:
-        if not sample.head.startswith(_SQLITE_HEADER):
+        if not sample.head.startswith(SQLITE_HEADER):
             return None
         from unspool.formats.langgraph.database import may_hold_checkpoints
 
         # A named database is taken in any case, so that the reader says what is wrong with it.
-        taken = sample.named or may_hold_checkpoints(sample.path, sample.head)
+        taken = sample.named or may_hold_checkpoints(sample.path)
         return Access.DATABASE if taken else None
 
     def reader(self, context: Context) -> Reader:
@@ -54,6 +54,11 @@ class LangGraph(Format):
             "only a LangGraph thread can be forked to langgraph: "
             "a checkpoint must name the channels and nodes of the graph that resumes it"
         )
+
+    def fork_point(self, source: Timeline, step: int) -> tuple[Timeline, int]:
+        from unspool.formats.langgraph.cut import point_inside_subgraph
+
+        return point_inside_subgraph(source, step)
 
     def fork_file_name(self, draft: Draft) -> str:
         return f"{draft.id}.sqlite"

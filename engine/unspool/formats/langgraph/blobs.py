@@ -205,7 +205,15 @@ def _constructed(found: JsonObject) -> Any:
     match found:
         case {"lc": 1, "type": "secret"}:
             return MASK
+        case {"lc": 2, "type": "undefined"}:
+            return None
         case {"lc": 1 | 2, "type": "constructor", "id": [*path, str(name)]}:
+            fields = found.get("kwargs")
+            if path[-1:] == ["messages"] and type(fields) is dict:
+                # LangChain.js leaves out what the class's name says.
+                kind = name.removesuffix("Chunk").removesuffix("Message").lower()
+                fields.setdefault("type", kind)
+                fields.setdefault("additional_kwargs", {})
             arguments = found.get("args") or []
             only = arguments[0] if len(arguments) == 1 else arguments
             return typed_object(".".join(path), name, flatten(found.get("kwargs") or only))

@@ -9,9 +9,11 @@ from unspool.formats.langgraph.blobs import Decoder
 from unspool.formats.langgraph.changes import patched
 from unspool.formats.langgraph.checkpoint import Outline, Saved, Values, read_body, read_metadata
 from unspool.formats.langgraph.database import Database
+from unspool.formats.langgraph.messages import message_of
 from unspool.formats.langgraph.superstep import Superstep, nodes_that_ran, where
 from unspool.formats.langgraph.tree import Namespace, Node
 from unspool.formats.langgraph.writes import writes_on
+from unspool.values.fields import lenient
 from unspool.values.types import JsonObject
 
 # Records hold only changes. Whole states are kept for just the checkpoints read last.
@@ -23,6 +25,7 @@ class Builder:
         self._database = database
         self._decoder = Decoder()
         self._recent: OrderedDict[Node, Values] = OrderedDict()
+        self._leading_on: set[str] = set()
 
     def update(self, space: Namespace) -> Iterator[None]:
         """Renew the records of every stale checkpoint, and of those that depend on it."""
@@ -59,6 +62,10 @@ class Builder:
             self._set_damaged(node, saved, f"{where(node)} is damaged: {error}")
             return True
         node.outline = saved.outline
+        self._leading_on.update(saved.outline.leading_on)
+        ran_last = saved.outline.just_ran
+        if ran_last and self._leading_on.isdisjoint(ran_last) and not space.writes.get(node.id):
+            saved.outline.guessed_end = _sign_of_end(saved)
         ran = nodes_that_ran(parent.outline, node.outline) if parent else []
         writes = writes_on(parent, space, self._database, self._decoder, ran)
         earlier_ops = _ops(node)
@@ -97,6 +104,18 @@ class Builder:
         self._recent.move_to_end(node)
         if len(self._recent) > _STATES_KEPT:
             self._recent.popitem(last=False)
+
+
+def _sign_of_end(saved: Saved) -> str | None:
+    """Until 0.3, a run that is paused after a node and one that ends with it are saved alike."""
+    outline, messages = saved.outline, lenient(saved.values.state, "messages", list)
+    why = "this version of LangGraph does not save whether a run is over"
+    if set(outline.just_ran) <= set(outline.branching):
+        return f"{why}; a conditional edge led to no node"
+    last = message_of(messages[-1]) if messages else None
+    if last and last.role == "assistant" and not last.tool_calls:
+        return f"{why}; the conversation ends with a reply"
+    return None
 
 
 def _ops(node: Node) -> list[JsonObject]:

@@ -4,6 +4,9 @@ START = "__start__"
 SENDS = "__pregel_tasks"
 ROOT = "__root__"
 TRIGGER = "branch:to:"
+# Until 0.3, also `branch:SOURCE:CONDITION:NODE`, `start:NODE`, and a channel named for each node.
+BRANCH = "branch:"
+ENTRY = "start:"
 JOIN = "join:"
 
 ERROR = "__error__"
@@ -19,4 +22,4 @@ CALLER_TASK = "00000000-0000-0000-0000-000000000000"
 
 def is_state(channel: str) -> bool:
     reserved = channel in (START, SENDS, RETURN, "__no_writes__", *INCIDENTS)
-    return not reserved and not channel.startswith((TRIGGER, JOIN))
+    return not reserved and not channel.startswith((BRANCH, ENTRY, JOIN))

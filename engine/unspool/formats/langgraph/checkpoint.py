@@ -19,7 +19,9 @@ STAMP = "unspool"
 # Inputs and writes up to this size are kept for display; larger ones show in the state.
 SHOWN_BYTES = 4096
 _DELTA_COUNTERS = "counters_since_delta_snapshot"
-_FIELDS_READ = ("ts", "channel_versions", "versions_seen", "pending_sends")
+_FIELDS_READ = ("ts", "channel_versions", "versions_seen", "pending_sends", "v")
+# The first version of a checkpoint in which a node does not write a channel of its own name.
+_NO_NODE_CHANNELS = 3
 _NOT_NODES = ("__input__", "__interrupt__", "__snapshot_bumps__")
 
 
@@ -37,6 +39,16 @@ class Outline:
     triggered: tuple[str, ...] = ()
     sent_to: tuple[str, ...] = ()
     joins: tuple[str, ...] = ()
+    # The routing channels that hold a value.
+    routing: tuple[str, ...] = ()
+    # Until 0.3: the nodes that have just run. Which nodes follow them is known only to the graph.
+    just_ran: tuple[str, ...] = ()
+    # The nodes that have a conditional edge, of those that have taken one.
+    branching: tuple[str, ...] = ()
+    # The nodes that another node has been seen to follow.
+    leading_on: tuple[str, ...] = ()
+    # Why the run is taken to end here although the file cannot say.
+    guessed_end: str | None = None
     # By node: differs from the parent's if the node ran in between.
     seen: dict[str, int] = field(default_factory=dict)
     # The version of each delta channel; None if it was never written.
@@ -48,7 +60,8 @@ class Outline:
 
     @property
     def is_final(self) -> bool:
-        return not (self.hidden or self.next_nodes) and (self.step is None or self.step >= 0)
+        may_go_on = self.hidden or self.next_nodes or (self.just_ran and not self.guessed_end)
+        return not may_go_on and (self.step is None or self.step >= 0)
 
 
 @dataclass(slots=True)
@@ -114,10 +127,20 @@ def read_body(
             decoded[name] = decoder.unpack(data)
         else:
             decoded[name] = decoder.unpack_after(data, old, earlier.state[name])
-    for name in filter(channels.is_state, decoded):
-        values.state[name], values.types[name] = decoded[name].value, decoded[name].types
     versions = lenient(fields, "channel_versions", dict) or {}
     seen = lenient(fields, "versions_seen", dict) or {}
+    if (lenient(fields, "v", int) or 1) < _NO_NODE_CHANNELS:
+        nodes = (name for name in decoded if name in seen and name != channels.START)
+        outline.just_ran = tuple(name for name in nodes if decoded[name].value == name)
+        edges = (name.split(":") for name in versions if name.startswith(channels.BRANCH))
+        read = (name for each in seen.values() if type(each) is dict for name in each)
+        outline.leading_on = tuple(name for name in read if name in seen)
+        outline.branching = tuple(edge[1] for edge in edges if len(edge) == 4)
+    for name in filter(channels.is_state, decoded):
+        if name in outline.just_ran:
+            values.packed.pop(name, None)
+        else:
+            values.state[name], values.types[name] = decoded[name].value, decoded[name].types
     outline.time = as_time(fields.get("ts"))
     outline.deltas = {name: versions.get(name) for name in outline.deltas}
     outline.joins = tuple(name for name in versions if name.startswith(channels.JOIN))
@@ -158,11 +181,15 @@ def _read_routing(saved: Saved, held: Mapping[str, Decoded | None], old_sends: J
             continue
         elif name.startswith(channels.TRIGGER):
             triggered.append(name.removeprefix(channels.TRIGGER))
+        elif name.startswith((channels.BRANCH, channels.ENTRY)) and not name.endswith("::then"):
+            triggered.append(name.rpartition(":")[2])
         elif name.startswith(channels.JOIN):
             awaited, _, node = name.removeprefix(channels.JOIN).rpartition(":")
             if set(awaited.split("+")) <= set(leaves(value)):
                 triggered.append(node)
     saved.shown["sends"] = sends = [_send(each) for each in sends] if type(sends) is list else []
+    leading = (name for name in held if not channels.is_state(name) and name != channels.SENDS)
+    saved.outline.routing = (*leading, *saved.outline.just_ran)
     saved.outline.triggered = tuple(dict.fromkeys(triggered))
     saved.outline.sent_to = tuple(send["node"] for send in sends)
 
@@ -175,5 +202,7 @@ def _is_deferred(trigger: Json) -> bool:
 def _send(send: Json) -> JsonObject:
     match send:
         case [str(node), argument, *_] | {"node": str(node), "arg": argument}:
+            return {"node": node, "input": argument}
+        case {"node": str(node), "args": argument}:
             return {"node": node, "input": argument}
     return {"node": "?", "input": send}

@@ -9,12 +9,20 @@ from dataclasses import dataclass
 
 from unspool.errors import PatchError, Refusal
 from unspool.formats.langgraph.changes import patched
-from unspool.formats.langgraph.messages import DIALECT, fields_of, is_message, message_of
+from unspool.formats.langgraph.folding import added_message
+from unspool.formats.langgraph.messages import (
+    DIALECT,
+    fields_of,
+    is_message,
+    message_id,
+    message_of,
+)
 from unspool.formats.writing import Draft
 from unspool.model.detached import evolve, peek
 from unspool.model.message import Message
 from unspool.replay.frame import snapshot_of
 from unspool.replay.history import History
+from unspool.replay.timeline import Timeline
 from unspool.values.diff import diff_ops
 from unspool.values.equality import equal
 from unspool.values.fields import lenient
@@ -33,6 +41,24 @@ class Cut:
     is_interrupted: bool
     ends_in_new_message: bool
     losses: list[str]
+    is_final: bool
+
+
+def point_inside_subgraph(source: Timeline, step: int) -> tuple[Timeline, int]:
+    """A subgraph's messages reach its caller all at once. Between them, only it can be cut."""
+    history = source.history
+    record = _record(history, step) if 0 < step < history.last else {}
+    task, op = record.get("task"), record.get("ops") and added_message(record)
+    if not op or not task or _record(history, step + 1).get("task") != task:
+        return source, step
+    for inner in source.relatives() if message_id(op["value"]) else ():
+        if inner.metadata["checkpoint_ns"].endswith(f":{task}"):
+            for at in range(1, inner.last_step + 1):
+                written = _record(inner.history, at)
+                added = written.get("ops") and added_message(written)
+                if added and message_id(added["value"]) == message_id(op["value"]):
+                    return point_inside_subgraph(inner, at)
+    return source, step
 
 
 def cut_of(draft: Draft) -> Cut:
@@ -59,8 +85,10 @@ def cut_of(draft: Draft) -> Cut:
     losses += _losses_of_moving(between, step, at)
     is_interrupted = at < step and any(record["type"] == "interrupt" for record in between)
     is_question = is_new and message_of(last_said).role == "user"
-    checkpoint = _record(history, at)["id"]
-    return Cut(checkpoint, saved, wanted, conversation, is_interrupted, is_question, losses)
+    checkpoint, is_final = _record(history, at)["id"], "is_final" in _record(history, at)
+    return Cut(
+        checkpoint, saved, wanted, conversation, is_interrupted, is_question, losses, is_final
+    )
 
 
 def _record(history: History, step: int) -> JsonObject:

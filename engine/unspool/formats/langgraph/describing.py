@@ -52,6 +52,8 @@ def _checkpoint_summary(record: JsonObject) -> str:
     elif record["next"] not in ([], [channels.START]):
         counts = Counter[str](record["next"]).items()
         parts.append("next: " + ", ".join(f"{node} ×{n}" if n > 1 else node for node, n in counts))
+    elif "after" in record:
+        parts.append(f"next: whatever follows {', '.join(record['after'])}, if anything")
     return " · ".join(parts)
 
 

@@ -100,10 +100,12 @@ def _heard(doc: Doc, record: JsonObject, item: Json) -> Message:
     if message.role != "assistant":
         return message
     usage = lenient(item, "usage_metadata", dict)
-    had_usage = None if message.id is None else doc.scratch.get((message.id,))
-    if message.id is not None and not had_usage:
-        doc.scratch.set((message.id,), usage is not None)
-    if "inherited" in record or had_usage:
+    seen: Json = None if message.id is None else doc.scratch.get((message.id,))
+    said = (usage, record.get("node"), message.content, message.tool_calls)
+    is_new: bool = seen is None or _is_another_reply(seen, said)
+    if message.id is not None and (is_new or not seen[0]):
+        doc.scratch.set((message.id,), said)
+    if "inherited" in record or not (is_new or (usage and not seen[0])):
         return message
     about = lenient(item, "response_metadata", dict)
     facts = {
@@ -111,10 +113,17 @@ def _heard(doc: Doc, record: JsonObject, item: Json) -> Message:
         "provider": lenient(about, "model_provider", str),
         "last_finish": next(filter(None, (lenient(about, key, str) for key in _FINISH_KEYS)), None),
     }
-    doc.update_run(iteration=doc.run.iteration + (had_usage is None), **without_nulls(facts))
-    if usage is not None:
+    is_own = "from_subgraph" not in record
+    doc.update_run(iteration=doc.run.iteration + (is_new and is_own), **without_nulls(facts))
+    if usage is not None and is_own:
         _count(doc, usage)
     return message
+
+
+def _is_another_reply(seen: tuple[Json, ...], said: tuple[Json, ...]) -> bool:
+    """Some providers give every reply one id. An edit keeps the usage, and has another author."""
+    both_report = seen[0] is not None and said[0] is not None
+    return (both_report and seen[0] != said[0]) or (seen[1] == said[1] and seen[2:] != said[2:])
 
 
 def _count(doc: Doc, usage: JsonObject) -> None:

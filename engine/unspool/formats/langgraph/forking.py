@@ -43,16 +43,14 @@ def write_fork(draft: Draft, path: Path) -> Written:
     thread, namespace = source.metadata["thread_id"], source.metadata["checkpoint_ns"]
     new_thread = draft.id if draft.id_was_chosen else thread
     try:
-        with (
-            closing(Database(Path(source.file))) as database,
-            closing(sqlite3.connect(":memory:")) as fork,
-            database.reading(),
-        ):
+        database = Database(Path(source.file))
+        with closing(sqlite3.connect(":memory:")) as fork, database.reading():
             selection = _Selection(database, thread, namespace, cut)
             fork.executescript(_SCHEMA)
             for node in selection.checkpoints():
                 row = database.whole_row("checkpoints", node.row.rowid)
                 if node is selection.target:
+                    is_javascript = _is_from_javascript(row)
                     row |= _edited(row, node.outline, cut, draft)
                 _insert(fork, "checkpoints", row | {"thread_id": new_thread})
             for write in selection.writes():
@@ -64,7 +62,8 @@ def write_fork(draft: Draft, path: Path) -> Written:
         raise Refusal(f"{source.file}: its checkpoints cannot be copied: {error}") from None
     items = lenient(cut.wanted, cut.conversation, list) if cut.conversation else None
     messages = [message_of(item) for item in items or ()]
-    resume = _how_to_resume(path, new_thread, cut, as_replay=selection.needs_replay())
+    how = _how_to_resume_in_javascript if is_javascript else _how_to_resume
+    resume = how(path, new_thread, cut, as_replay=selection.needs_replay())
     return Written(data, branch_id(new_thread, namespace), resume, cut.wanted, messages, cut.losses)
 
 
@@ -142,7 +141,7 @@ def _namespaces_of(database: Database, thread: str) -> dict[str, Namespace]:
     spaces: dict[str, Namespace] = {}
     for row in database.checkpoint_rows():
         if row.thread == thread:
-            space = spaces.setdefault(row.namespace, Namespace(thread, row.namespace))
+            space = spaces.setdefault(row.namespace, Namespace(thread, row.namespace, spaces))
             space.take_checkpoint(row)
             space.nodes[row.id].outline = read_metadata(
                 row.id, database.metadata(row.rowid)
@@ -164,7 +163,7 @@ def _edited(row: Row, outline: Outline, cut: Cut, draft: Draft) -> Row:
     if equal(cut.saved, cut.wanted):
         return columns
     if row["type"] != "msgpack":
-        what = why_opaque(str(row["type"])) or f"in the early encoding '{row['type']}'"
+        what = why_opaque(str(row["type"])) or f"in the encoding '{row['type']}'"
         raise Refusal(f"the checkpoint is {what}, so it can be forked but not edited")
     saved = read_metadata(cut.checkpoint, dumps(metadata).encode())
     read_body(saved, Blob(row["type"], row["checkpoint"]), Decoder(), Values(), {})
@@ -173,8 +172,9 @@ def _edited(row: Row, outline: Outline, cut: Cut, draft: Draft) -> Row:
     cut.losses += repacker.losses
     if channels.START in saved.outline.triggered:
         cut.losses.append("The run's input is still to come, and is applied on top of the edits.")
-    if saved.outline.is_final and not (cut.ends_in_new_message and repacker.start_over()):
-        cut.losses.append("The run had finished here, so the graph needs new input to go on.")
+    had = "seems to have" if saved.outline.just_ran else "had"
+    if cut.is_final and not (cut.ends_in_new_message and repacker.start_over()):
+        cut.losses.append(f"The run {had} finished here, so the graph needs new input to go on.")
     return {**columns, "checkpoint": repacker.packed()}
 
 
@@ -182,6 +182,22 @@ def _insert(fork: sqlite3.Connection, table: str, row: Row) -> None:
     columns = COLUMNS[table]
     places = ", ".join(f":{name}" for name in columns)
     fork.execute(f"INSERT OR REPLACE INTO {table} ({', '.join(columns)}) VALUES ({places})", row)
+
+
+def _is_from_javascript(row: Row) -> bool:
+    """Python's saver has written versions as text for as long as it has had this schema."""
+    versions = row["type"] == "json" and lenient(loads(row["checkpoint"]), "channel_versions", dict)
+    return any(type(version) is int for version in (versions or {}).values())
+
+
+def _how_to_resume_in_javascript(path: Path, thread: str, cut: Cut, *, as_replay: bool) -> str:
+    given = "new Command({resume: ANSWER})" if cut.is_interrupted else "null"
+    return (
+        "With your own graph:\n"
+        f"  const checkpointer = SqliteSaver.fromConnString({dumps(str(path))});\n"
+        "  const graph = builder.compile({checkpointer});\n"
+        f"  await graph.invoke({given}, {{configurable: {{thread_id: {dumps(thread)}}}}});"
+    )
 
 
 def _how_to_resume(path: Path, thread: str, cut: Cut, *, as_replay: bool) -> str:

@@ -57,7 +57,7 @@ class Scanner:
             for row in table.rows_from(table.last.rowid + 1 if table.last else LOWEST_ROWID):
                 spaces = self.threads[row.thread]
                 if row.namespace not in spaces:
-                    spaces[row.namespace] = Namespace(row.thread, row.namespace)
+                    spaces[row.namespace] = Namespace(row.thread, row.namespace, spaces)
                 table.count += table.take(spaces[row.namespace], row)
                 table.last = row
                 if row.rowid % _ROWS_BETWEEN_PAUSES == 0:
@@ -78,21 +78,17 @@ class LangGraphReader(Reader):
             self._scanner, self._builder = Scanner(self._database), Builder(self._database)
             self._placer = Placer(self.context, self._scanner.threads)
         elif not path.exists():
-            self._database.close()
             self._version_read = None
             return
-        try:
-            version = self._database.version()
-            if version != self._version_read:
-                yield from self._read(self._database, version)
-        finally:
-            self._database.be_impatient()
+        self.context.problems.pop(self.context.file, None)
+        if self._database.wal_was_left():
+            advice = f"the latest rows are in {path.name}-wal, so copy or move that file with it"
+            self.context.report(None, f"its writer has gone, and {advice}", "warning")
+        version = self._database.version()
+        if version != self._version_read:
+            yield from self._read(self._database, version)
         if self._damage is not None:
             raise SourceError(str(self._damage))
-
-    def close(self) -> None:
-        if self._database is not None:
-            self._database.close()
 
     def _read(self, database: Database, version: tuple[int, ...]) -> Work:
         earlier, self._version_read = self._version_read, None
@@ -106,7 +102,7 @@ class LangGraphReader(Reader):
             for spaces in self._scanner.threads.values():
                 yield from self._update(spaces)
             # Without locks, a writer that came and went may have changed pages under the reading.
-            is_sound = not database.is_unlocked or database.version() == version
+            is_sound = not database.read_unlocked or database.signature() == version[:-1]
         self._version_read = version if is_sound else None
 
     def _update(self, spaces: dict[str, Namespace]) -> Work:

@@ -18,7 +18,8 @@ from unspool.formats.langgraph.changes import (
 )
 from unspool.formats.langgraph.checkpoint import Outline, Saved, Values
 from unspool.formats.langgraph.database import WriteRow
-from unspool.formats.langgraph.messages import is_message
+from unspool.formats.langgraph.folding import added_message
+from unspool.formats.langgraph.messages import is_message, message_id
 from unspool.formats.langgraph.records import Author, write_records
 from unspool.formats.langgraph.tree import Node
 from unspool.formats.langgraph.typed import opaque
@@ -169,7 +170,12 @@ class Superstep:
         for rank, task in enumerate(self._tasks):
             between = _SIDE_BY_SIDE if len(self._tasks) > 1 else None
             author = Author(task.node, task.inferred or between, task.id, self._writes.shown(task))
-            records += self._records_by(author, shares[rank])
+            for record in self._records_by(author, shares[rank]):
+                added = record["ops"] and added_message(record)
+                reply_id = added and message_id(added["value"])
+                if reply_id and self._writes.came_from_subgraph(task, reply_id):
+                    record["from_subgraph"] = True
+                records.append(record)
         if shares[None]:
             records += self._records_by(self._unnamed_author(), shares[None])
         return records
@@ -221,6 +227,8 @@ class Superstep:
             "time": outline.time,
             "next": None if outline.hidden else outline.next_nodes,
             "is_final": outline.is_final or None,
+            "after": list(outline.just_ran) or None,
+            "inferred": outline.guessed_end if outline.is_final else None,
             "opaque": outline.hidden,
             "trust": ["partial", doubt] if doubt else None,
             "problems": problems or None,

@@ -3,11 +3,12 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import combinations
 
 from unspool.formats.langgraph import channels
 from unspool.formats.langgraph.checkpoint import Outline
 from unspool.formats.langgraph.database import WriteRow
-from unspool.formats.langgraph.task_ids import task_id
+from unspool.formats.langgraph.task_ids import task_ids
 from unspool.values.fields import lenient, without_nulls
 from unspool.values.types import Json, JsonObject
 
@@ -15,6 +16,7 @@ _PULL, _PUSH = "__pregel_pull", "__pregel_push"
 _PULLED = re.compile(rf"(?:~~\d+)?~{_PULL}, (.+)")
 _PUSHED = re.compile(rf"~{_PUSH}, (\d{{1,10}})(?:,|$)")
 _HANDLED = re.compile(r"(.+?), node_error_handler, \d+")
+_MOST_TRIGGERS_TRIED, _MOST_NODES_TRIED = 3, 8
 _ORDER = ("interrupt", "answer", "error")
 _CALLED = re.compile(rf"~{_PULL}, ([^,]+)")
 
@@ -56,9 +58,12 @@ def tasks_of(rows: Iterable[WriteRow], start: Outline, ran: list[str]) -> list[T
         each for each in by_id.values() if not each.path and each.id != channels.CALLER_TASK
     ]
     if pathless:
-        paths = dict(_paths_by_id(pathless[0].rows[0], start, ran))
-        for task in pathless:
-            task.path = paths.get(task.id.replace("-", ""), "")
+        waiting = {task.id.replace("-", ""): task for task in pathless}
+        for task_id, path in _paths_by_id(pathless[0].rows[0], start, ran):
+            if task_id in waiting:
+                waiting.pop(task_id).path = path
+                if not waiting:
+                    break
     for task in by_id.values():
         task.node = "Command" if task.id == channels.CALLER_TASK else _node_at(task.path, start)
     _name_by_elimination(list(by_id.values()), list(dict.fromkeys([*ran, *start.next_nodes])))
@@ -68,17 +73,28 @@ def tasks_of(rows: Iterable[WriteRow], start: Outline, ran: list[str]) -> list[T
     )
 
 
-def _paths_by_id(row: WriteRow, start: Outline, ran: list[str]) -> Iterator[tuple[str | None, str]]:
-    def id_of(node: str, *parts: str) -> str | None:
-        namespace = f"{row.namespace}|{node}" if row.namespace else node
-        return task_id(row.checkpoint, namespace, str((start.step or 0) + 1), node, *parts)
+def _paths_by_id(row: WriteRow, start: Outline, ran: list[str]) -> Iterator[tuple[str, str]]:
+    """The id and path of each task that could have started from a checkpoint, likeliest first."""
 
-    for node in dict.fromkeys([*ran, *start.triggered]):
+    def ids_of(node: str, path: str, *parts: str | tuple[str, ...]) -> Iterator[tuple[str, str]]:
+        namespace = f"{row.namespace}|{node}" if row.namespace else node
+        ids = task_ids(row.checkpoint, namespace, str((start.step or 0) + 1), node, *parts)
+        return ((each, path) for each in ids)
+
+    nodes = list(dict.fromkeys([*ran, *start.triggered]))
+    for node in nodes:
         joins = [name for name in start.joins if name.endswith(f":{node}")]
         triggers = [node] if node == channels.START else sorted([channels.TRIGGER + node, *joins])
-        yield id_of(node, _PULL, *triggers), f"~{_PULL}, {node}"
+        yield from ids_of(node, f"~{_PULL}, {node}", _PULL, tuple(triggers))
     for number, node in enumerate(start.sent_to):
-        yield id_of(node, _PUSH, str(number)), f"~{_PUSH}, {number:010}"
+        yield from ids_of(node, f"~{_PUSH}, {number:010}", _PUSH, str(number))
+    # In JavaScript and in early versions, an id names only the channels that set the node off.
+    for count in range(1, _MOST_TRIGGERS_TRIED + 1):
+        for node in nodes:
+            own = (name for name in start.routing if name.endswith(f":{node}"))
+            candidates = sorted([*own, *start.just_ran[:_MOST_NODES_TRIED]])
+            for chosen in combinations(candidates, count):
+                yield from ids_of(node, f"~{_PULL}, {node}", _PULL, chosen)
 
 
 def _node_at(path: str, start: Outline) -> str | None:

@@ -45,8 +45,10 @@ class Node:
 
 
 class Namespace:
-    def __init__(self, thread: str, name: str) -> None:
+    def __init__(self, thread: str, name: str, of_thread: dict[str, "Namespace"]) -> None:
         self.thread = thread
+        # All the namespaces of the thread, by name.
+        self.of_thread = of_thread
         self.name = name
         self.nodes: dict[str, Node] = {}
         # By checkpoint id. They may be stored before their checkpoint is.

@@ -1,5 +1,8 @@
 """The rows of `writes` that hang on one checkpoint."""
 
+from collections.abc import Mapping
+from contextlib import suppress
+
 from unspool.errors import BadRecord, SourceError
 from unspool.formats.langgraph import channels
 from unspool.formats.langgraph.blobs import Decoder
@@ -15,8 +18,16 @@ from unspool.values.types import JsonObject
 class Writes:
     """Values are decoded as they are needed."""
 
-    def __init__(self, database: Database, decoder: Decoder, tasks: list[Task]) -> None:
+    def __init__(
+        self,
+        database: Database,
+        decoder: Decoder,
+        tasks: list[Task],
+        spaces: Mapping[str, Namespace],
+    ) -> None:
         self.tasks = tasks
+        self._spaces = spaces
+        self._subgraph_writes: dict[str, bytes] = {}
         self.problems: list[str] = []
         self._database = database
         self._decoder = decoder
@@ -32,6 +43,16 @@ class Writes:
                 value = Decoded(opaque("damaged"), {})
             self._decoded[row.rowid] = value
         return self._decoded[row.rowid]
+
+    def came_from_subgraph(self, task: Task, message_id: str) -> bool:
+        """Whether a subgraph that the task called wrote this message first, and so paid for it."""
+        called = (each for name, each in self._spaces.items() if f":{task.id}" in name)
+        rows = (row for each in called for held in each.writes.values() for row in held.values())
+        if task.id not in self._subgraph_writes:
+            with suppress(SourceError):
+                written = (self._database.written(row.rowid).data for row in rows)
+                self._subgraph_writes[task.id] = b"".join(written)
+        return message_id.encode(errors="replace") in self._subgraph_writes.get(task.id, b"")
 
     def incidents(self) -> list[JsonObject]:
         if not any(row.channel in channels.INCIDENTS for task in self.tasks for row in task.rows):
@@ -55,6 +76,7 @@ class Writes:
         rows = [
             row for row in rows if channels.is_state(row.channel) or row.channel == channels.RETURN
         ]
+        rows = [row for row in rows if not row.channel == task.node == self.decoded(row).value]
         return {
             "writes": [[row.channel, self.decoded(row).value] for row in rows],
             "types": {
@@ -78,4 +100,6 @@ def writes_on(
     node: Node | None, space: Namespace, database: Database, decoder: Decoder, ran: list[str]
 ) -> Writes:
     rows = space.writes.get(node.id, {}).values() if node else ()
-    return Writes(database, decoder, tasks_of(rows, node.outline, ran) if node else [])
+    return Writes(
+        database, decoder, tasks_of(rows, node.outline, ran) if node else [], space.of_thread
+    )

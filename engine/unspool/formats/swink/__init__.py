@@ -24,6 +24,10 @@ class Swink(Format):
     name = "swink"
     default_access = Access.WHOLE
     resumes = True
+    unanswered_call = (
+        "swink does not run it, and sends it to the model unanswered, which most providers refuse; "
+        "move the cut, or add a stand-in"
+    )
 
     def detect(self, sample: Sample) -> Access | None:
         return Access.WHOLE if files.detect_kind(sample) else None

@@ -5,6 +5,7 @@ from enum import Enum, auto
 from pathlib import Path
 
 from unspool.model.saved_shapes import message_faults
+from unspool.sources.decoding import uncompressed_name
 from unspool.sources.sample import Sample
 from unspool.values.fields import lenient
 from unspool.values.types import Json, JsonObject
@@ -106,7 +107,7 @@ def policy_place(checkpoint_id: str) -> tuple[str, int] | None:
 
 def thread_id(path: Path, kind: Kind, data: JsonObject) -> str:
     """Loading goes by file name, so a session's name overrides the id inside it."""
-    name, inner = path.name.removesuffix(".gz"), lenient(data, "id", str)
+    name, inner = uncompressed_name(path.name), lenient(data, "id", str)
     is_pipe = name == "-" or (path.exists() and not path.is_file())
     if kind is Kind.SESSION and not (is_pipe and inner):
         inner = None

@@ -1,11 +1,11 @@
 """Checkpoints that a swink agent restores: new ones for forks, and replacements for restores."""
 
-import math
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from unspool.errors import Refusal
+from unspool.formats.serde_limits import check_loadable
 from unspool.formats.swink.files import Kind, policy_place
 from unspool.formats.swink.notes import Aside, Saved
 from unspool.formats.writing import Draft, Restoration, Written
@@ -22,13 +22,11 @@ from unspool.model.saved_messages import (
 from unspool.model.saved_shapes import message_faults
 from unspool.replay.timeline import Timeline
 from unspool.values.codec import dumps
-from unspool.values.equality import leaves
 from unspool.values.fields import lenient
 from unspool.values.preview import clip, counted, preview
-from unspool.values.types import Json, JsonObject
+from unspool.values.types import JsonObject
 
 _FORBIDDEN_IN_ID = re.compile(r"[/\\:\x00-\x1f\x7f]|\.\.")
-_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def write_fork(draft: Draft, path: Path) -> Written:
@@ -128,13 +126,8 @@ def _checkpoint(checkpoint_id: str, draft: Draft, messages: Sequence[Message]) -
 
 
 def _encoded(data: JsonObject) -> bytes:
-    for key, value in data.items():
-        for leaf in leaves(value):
-            if type(leaf) is float and not math.isfinite(leaf):
-                raise Refusal(
-                    f"swink cannot load NaN or Infinity, and '{clip(key, 40)}' holds "
-                    f"{preview(leaf)}; edit the value, or fork to the unspool format"
-                )
+    for rounding in check_loadable(data, "swink"):
+        raise Refusal(f"{rounding} Edit the value, or fork to the unspool format.")
     return dumps(data, indent=2).encode() + b"\n"
 
 
@@ -148,7 +141,8 @@ def _restored(data: JsonObject) -> list[Message]:
 
 
 def _how_to_go_on(messages: Sequence[Message]) -> str:
-    if not messages or messages[-1].role == "assistant":
+    spoken = [message for message in messages if is_for_model(message)]
+    if not spoken or spoken[-1].role == "assistant":
         return "give it a new prompt: swink cannot continue from this history without one."
     return "continue the run."
 
@@ -159,7 +153,11 @@ def _losses(draft: Draft, messages: Sequence[Message], data: JsonObject) -> Iter
     if draft.run.system_prompt is None and not data["system_prompt"]:
         yield "The log has no system prompt, so a restore clears the agent's; give it one."
     if unknown := [key for key in ("provider", "model_id") if not data[key]]:
-        yield f"The log does not name the model, so {' and '.join(unknown)} will be empty."
+        yield (
+            f"The log does not name the model, so {' and '.join(unknown)} will be empty, and a "
+            "restore replaces the agent's own model with that. Give the model with --model, and "
+            'set "provider" in the file.'
+        )
     if count := sum(each.role != "custom" for each in conversation) - len(spoken):
         yield (
             f"swink has no role for {counted(count, 'message')} (system ones, or results with no "
@@ -181,8 +179,6 @@ def _losses(draft: Draft, messages: Sequence[Message], data: JsonObject) -> Iter
     if passed_over := set(unanswered_calls(spoken)) & set(unanswered_calls(spoken[:last_prompt])):
         calls_text = counted(len(passed_over), "earlier tool call")
         yield f"There is no result for {calls_text}; a provider may refuse that."
-    if any(map(_has_surrogate, leaves(data, keys=True))):
-        yield "Some text holds a lone surrogate. It is kept, but swink may refuse the file for it."
 
 
 def _results_before_their_calls(messages: Sequence[Message]) -> int:
@@ -198,7 +194,3 @@ def _fork_losses(draft: Draft) -> Iterator[str]:
     yield "A checkpoint holds one state, so the earlier values stay only in the original."
     if draft.context:
         yield "swink has no side chats, so the history that is context becomes ordinary messages."
-
-
-def _has_surrogate(value: Json) -> bool:
-    return type(value) is str and not value.isascii() and bool(_SURROGATE.search(value))

@@ -23,6 +23,7 @@ class Tirea(Format):
     reserved_keys = RESERVED_KEYS
     default_access = Access.WHOLE
     resumes = True
+    unanswered_call = "tirea does not run it, and tells the model that it was interrupted"
 
     def detect(self, sample: Sample) -> Access | None:
         return detection.access_to(sample)

@@ -19,7 +19,6 @@ def read_message(record: Json) -> Message:
     visibility = record.get("visibility", "all")
     if visibility not in ("all", INTERNAL):
         raise BadRecord(f"'visibility' must be all or internal, not {preview(visibility, 40)}")
-    # Kept apart from the native form, which an edit of the text drops.
     extra = {"visibility": record.get("visibility"), "metadata": optional(record, "metadata", dict)}
     result = envelope_of(content) if role == "tool" and '"error"' in content else None
     return Message(

@@ -9,10 +9,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from unspool.errors import Refusal
+from unspool.formats.serde_limits import check_loadable
 from unspool.formats.tirea import labels, provenance
 from unspool.formats.tirea.messages import DIALECT, INTERNAL, ROLES, read_message
 from unspool.formats.tirea.provenance import Provenance
-from unspool.formats.tirea.strictness import check_loadable
 from unspool.formats.tirea.version import Version
 from unspool.formats.writing import Draft, Restoration, Written
 from unspool.model.message import Message
@@ -128,7 +128,7 @@ def _encode(
     # With patches, the snapshot at the start of a run could drop them unapplied.
     thread = {**header, "messages": messages, "state": draft.state, "patches": []}
     thread["metadata"] = {**header["metadata"], provenance.KEY: noted.to_json()}
-    rounded = check_loadable(thread)
+    rounded = check_loadable(thread, "tirea")
     return json.dumps(thread, indent=2, sort_keys=True, ensure_ascii=False).encode(), rounded
 
 

@@ -30,6 +30,8 @@ _TURN_REDUCERS = (
 )
 _CHAT_SETTINGS = {
     **shared.CHAT_AND_SESSION,
+    "configChanged": shared.change_chat_config,
+    "moved": shared.move_chat,
     "draftChanged": setter("draft"),
     "movableChanged": setter("movable"),
     "canvasesChanged": setter("canvases"),

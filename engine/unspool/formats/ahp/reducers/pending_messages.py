@@ -1,5 +1,6 @@
 """Messages that wait for their turn: one that steers, and a queue."""
 
+from unspool.formats.ahp import versions
 from unspool.formats.ahp.reducers.reduction import Reducer, Reduction
 from unspool.values.fields import lenient, required
 from unspool.values.types import JsonObject
@@ -34,15 +35,26 @@ def _remove_queued(edit: Reduction, message_id: str) -> None:
 
 def _set(edit: Reduction) -> None:
     entry = {"id": edit.text("id"), **message_member(edit.action)}
-    if edit.text("kind") == "steering":
+    if edit.version >= versions.STEERING_IN_QUEUE:
+        entry = {"id": entry["id"], "kind": edit.text("kind"), **entry}
+        edit.upsert(_QUEUE, "id", entry)
+        if entry["kind"] == "steering":
+            edit.put(_STEERING, entry)
+        else:
+            _remove_steering(edit, entry["id"])
+    elif edit.text("kind") == "steering":
         edit.put(_STEERING, entry)
     else:
         edit.upsert(_QUEUE, "id", entry)
 
 
 def _remove(edit: Reduction) -> None:
-    remove = _remove_steering if edit.text("kind") == "steering" else _remove_queued
-    remove(edit, edit.text("id"))
+    kind, message_id = edit.text("kind"), edit.text("id")
+    if kind == "steering":
+        _remove_steering(edit, message_id)
+    queued = edit.find(_QUEUE, "id", message_id)
+    if queued and (edit.state.get((*queued, "kind")) or "queued") == kind:
+        _remove_queued(edit, message_id)
 
 
 def _reorder(edit: Reduction) -> None:

@@ -1,5 +1,6 @@
 """Actions on a changeset and on its annotations."""
 
+from unspool.formats.ahp import versions
 from unspool.formats.ahp.reducers.reduction import Reducer, Reduction, by, remover, setter, upserter
 from unspool.values.fields import required, without_nulls
 from unspool.values.types import KeyPath
@@ -27,7 +28,9 @@ def _review_files(edit: Reduction) -> None:
 
 def _set_content(edit: Reduction) -> None:
     action = edit.action
-    edit.merge((), {"files": required(action, "files", list), "error": action.get("error")})
+    edit.put(_FILES, required(action, "files", list))
+    if edit.version < versions.NO_CLOCK:
+        edit.put(("error",), action.get("error"))
     edit.merge((), without_nulls({"operations": action.get("operations")}))
 
 
@@ -37,7 +40,7 @@ def _annotation(edit: Reduction) -> KeyPath | None:
 
 def _update_annotation(edit: Reduction) -> None:
     if found := _annotation(edit):
-        fields = ("turnId", "resource", "range", "resolved")
+        fields = ("turnId", "origin", "resource", "range", "resolved")
         edit.merge(found, without_nulls({field: edit.action.get(field) for field in fields}))
 
 

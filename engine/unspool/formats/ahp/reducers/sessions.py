@@ -10,7 +10,6 @@ from unspool.formats.ahp.reducers.reduction import (
     INPUT_NEEDED,
     Reducer,
     Reduction,
-    no_change,
     remover,
     setter,
     upserter,
@@ -48,7 +47,8 @@ def _add_chat(edit: Reduction) -> None:
 def _update_chat(edit: Reduction) -> None:
     changes = required(edit.action, "changes", dict)
     if found := edit.find(_CHATS, "resource", edit.text("chat")):
-        edit.merge(found, {key: changes[key] for key in changes if key != "resource"})
+        fixed = ("resource", "provider") if edit.version >= versions.NO_CLOCK else ("resource",)
+        edit.merge(found, {key: changes[key] for key in changes if key not in fixed})
         progress.note_chat(edit.doc, edit.text("chat"), edit.state.get(found))
 
 
@@ -110,13 +110,24 @@ def _customization(edit: Reduction) -> KeyPath | None:
     return edit.find(_CUSTOMIZATIONS, "id", wanted) or next(filter(None, nested), None)
 
 
+def _skill_of_server(edit: Reduction) -> KeyPath | None:
+    """From 0.9 on a server has skills, which can be toggled but not removed."""
+    places: list[KeyPath] = []
+    for at in range(len(edit.items(_CUSTOMIZATIONS)) if edit.version >= versions.NO_CLOCK else 0):
+        children = (*_CUSTOMIZATIONS, at, "children")
+        places += [children[:-1], *((*children, each) for each in range(len(edit.items(children))))]
+    servers = (place for place in places if edit.state.get((*place, "type")) == "mcpServer")
+    skills = (edit.find((*place, "children"), "id", edit.text("id")) for place in servers)
+    return next(filter(None, skills), None)
+
+
 def _toggle_customization(edit: Reduction) -> None:
     enablement = optional(edit.action, "enablement", list)
     if enablement is None:
         enabled = required(edit.action, "enabled", bool)
     else:
         enabled = not enablement or lenient(enablement[0], "enabled", bool) is not False
-    found = _customization(edit)
+    found = _customization(edit) or _skill_of_server(edit)
     if found is None:
         return
     if enablement is not None and edit.state.get((*found, "type")) in ("plugin", "mcpServer"):
@@ -134,6 +145,14 @@ def _set_server(edit: Reduction, state: JsonObject, channel: str | None = None) 
     found = _customization(edit)
     if found and edit.state.get((*found, "type")) == "mcpServer":
         edit.merge(found, {"state": state, "channel": channel})
+
+
+def _start_in_background(edit: Reduction) -> None:
+    found = _customization(edit)
+    if found and edit.state.get((*found, "type")) == "mcpServer":
+        state = edit.state.get((*found, "state"))
+        if lenient(state, "kind", str) == "starting" and state.get("blocking"):
+            edit.put((*found, "state", "blocking"), False)
 
 
 REDUCERS: dict[str, Reducer] = {
@@ -163,7 +182,7 @@ REDUCERS: dict[str, Reducer] = {
     ),
     "mcpServerStartRequested": lambda edit: _set_server(edit, {"kind": "starting"}),
     "mcpServerStopRequested": lambda edit: _set_server(edit, {"kind": "stopped"}),
-    "mcpServerBackgroundRequested": no_change,
+    "mcpServerBackgroundRequested": _start_in_background,
 }
 
 # Until 0.4.

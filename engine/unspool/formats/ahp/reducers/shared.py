@@ -1,5 +1,6 @@
 """Reducers that several kinds of channel have alike."""
 
+from unspool.formats.ahp import progress
 from unspool.formats.ahp.reducers.reduction import ARCHIVED, READ, Reducer, Reduction
 from unspool.values.fields import required
 
@@ -16,6 +17,23 @@ def change_config(edit: Reduction) -> None:
         # These are the user's own values, among which null is one.
         for key, value in values.items():
             edit.state.set(("config", "values", key), value)
+
+
+def change_chat_config(edit: Reduction) -> None:
+    """Unlike a session, a chat that has no configuration gets one."""
+    if edit.state.get(("config",)) is None:
+        edit.put(("config",), {})
+    change_config(edit)
+
+
+def move_chat(edit: Reduction) -> None:
+    edit.put(("provider",), edit.action.get("provider"))
+    schema = edit.action.get("schema")
+    if edit.state.get(("config",)) is not None:
+        edit.put(("config", "schema"), schema)
+    elif schema is not None:
+        edit.put(("config",), {"schema": schema, "values": {}})
+    progress.note_settings(edit.doc)
 
 
 def _flag(field: str, bit: int) -> Reducer:

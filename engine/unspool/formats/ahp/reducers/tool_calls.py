@@ -23,7 +23,7 @@ _BASE = (
 _INPUT = ("invocationMessage", "toolInput")
 _DECIDED = (*_INPUT, "confirmed", "selectedOption")
 _CONFIRMATION = ("confirmationTitle", "riskAssessment", "edits", "editable", "options")
-_RESULT = ("success", "pastTenseMessage", "content", "structuredContent", "error")
+_RESULT = ("success", "pastTenseMessage", "content", "structuredContent", "resultMetadata", "error")
 
 # None leaves the call as it is.
 Transition = Callable[[Reduction, JsonObject], JsonObject | None]

@@ -61,6 +61,9 @@ def _stream(kind: str, edit: Reduction) -> None:
         if found == kind:
             edit.state.append_text((*PARTS, at, "content"), text)
             conversation.show_text(edit.doc, at, kind, text)
+            if kind == "reasoning" and edit.version >= versions.STEERING_IN_QUEUE:
+                times = {key: edit.action.get(key) for key in ("startedAt", "duration")}
+                edit.merge((*PARTS, at), without_nulls(times))
         if found != "inputRequest":
             return
     if active_turn.lacks_its_start(edit):
@@ -71,7 +74,7 @@ def _set_usage(edit: Reduction) -> None:
     usage = required(edit.action, "usage", dict)
     if is_for_active_turn(edit):
         edit.put((*ACTIVE, "usage"), usage)
-        progress.count_usage(edit.doc, edit.state.get(ACTIVE))
+        progress.count_usage(edit.doc, edit.state.get(ACTIVE), is_report=True)
         progress.note_model(edit.doc, edit.state.get(ACTIVE))
 
 
@@ -125,6 +128,8 @@ def _resume(edit: Reduction) -> None:
     edit.remove_at(path)
     conversation.reopen_turns(edit.doc, [turn])
     ending = ("duration", "state", "error")
+    if turn.get("startedAt") is None and (modified := edit.state.get(("modifiedAt",))):
+        turn = {**turn, "startedAt": modified}
     active_turn.set_active_turn(edit, {key: turn[key] for key in turn if key not in ending})
     turn_marks.begin(edit.doc, turn_id)
     active_turn.refresh(edit)
@@ -157,7 +162,7 @@ def _load(edit: Reduction) -> None:
         edit.put(TURNS, [*older, *(edit.state.share(TURNS) if edit.items(TURNS) else ())])
         turn_marks.mark_earlier(edit.doc, older, conversation.show_older_turns(edit.doc, older))
         for turn in older:
-            progress.count_usage(edit.doc, turn)
+            progress.count_usage(edit.doc, turn, is_copy=progress.is_fork(edit.state.value))
     edit.put(("turnsNextCursor",), edit.action.get("turnsNextCursor"))
 
 
