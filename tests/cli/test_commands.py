@@ -1,5 +1,3 @@
-import bz2
-import lzma
 import os
 import shutil
 import signal
@@ -136,8 +134,7 @@ def test_with_several_top_level_threads_it_lists_them_and_stops(tmp_path):
         (None, "no such file"),
         (b"", "empty"),
         (bytes(range(256)) * 9, "binary"),
-        (lzma.compress(b'{"a": 1}\n'), "xz -dc FILE"),
-        (bz2.compress(b'{"a": 1}\n'), "bzip2 -dc FILE"),
+        (b"\xfd7zXZ\0" + b"no archive" * 9, "xz data is damaged"),
         (b"just words\n", "no JSON records"),
         (b'{"id": "x", "tor', "no whole record"),
     ],

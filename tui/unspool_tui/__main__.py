@@ -8,9 +8,12 @@ from typing import NoReturn
 def main() -> NoReturn:
     # Imports and indexing make a great many objects and next to no garbage.
     gc.set_threshold(200_000, 20, 100)
-    from unspool_tui.cli import run
+    try:
+        from unspool_tui.cli import run
 
-    status = run(sys.argv[1:])
+        status = run(sys.argv[1:])
+    except KeyboardInterrupt:
+        status = 130
     gc.freeze()  # Spares the last collection, at exit.
     sys.exit(status)
 

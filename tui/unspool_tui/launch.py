@@ -74,14 +74,7 @@ def demo_launch(name: str, *, live: bool = False) -> Launch:
     path = folder / demo.file
     if not path.exists():
         if demo.bundled_path.is_dir():
-            shutil.copytree(demo.bundled_path, path, copy_function=_copy_as_finished)
+            shutil.copytree(demo.bundled_path, path, copy_function=shutil.copyfile)
         else:
-            _copy_as_finished(demo.bundled_path, path)
+            shutil.copyfile(demo.bundled_path, path)
     return Launch([path], hint=demo.hint, agent_command=resume)
-
-
-def _copy_as_finished(source: str | Path, target: str | Path) -> None:
-    """A file that was written a moment ago would be shown as live."""
-    shutil.copyfile(source, target)
-    an_hour_ago = time.time() - 3600
-    os.utime(target, (an_hour_ago, an_hour_ago))

@@ -2,10 +2,14 @@
 
 import time
 from collections.abc import Sequence
+from pathlib import Path
 
+from unspool.formats import format_named
 from unspool.model.message import unanswered_calls
 from unspool.model.run_state import TERMINAL_STATUSES, RunState
+from unspool.opening.log import shown_path
 from unspool.replay.frame import Frame
+from unspool.replay.timeline import Timeline
 from unspool.values.preview import one_line, preview
 from unspool.values.times import duration_text, to_unix
 
@@ -34,6 +38,15 @@ _CACHE_LABELS = {
     "cached_input_tokens": "cached",
 }
 _NOT_RUNNING = (*TERMINAL_STATUSES, "Unknown", "Waiting")
+
+
+def plain_json_notice(timeline: Timeline) -> str | None:
+    if not format_named(timeline.format).is_fallback:
+        return None
+    return (
+        f"{shown_path(Path(timeline.file))} is in no format that unspool knows, so it was read as "
+        "plain JSON: it has states, and no messages"
+    )
 
 
 def short_count(count: int) -> str:

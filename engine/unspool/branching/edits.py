@@ -1,7 +1,7 @@
 """What the user changes when going on from a step."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from unspool.errors import BadRecord, PatchError, Refusal
 from unspool.model.detached import evolve
@@ -25,10 +25,12 @@ class Edits:
     new_messages: Sequence[str] = ()
     system_prompt: str | None = None
     model: str | None = None
+    # New arguments, by the number of the message and the id of its call.
+    arguments: Mapping[tuple[int, str], Json] = field(default_factory=dict)
 
     @property
     def is_empty(self) -> bool:
-        changes = self.sets or self.ops or self.message_texts or self.new_messages
+        changes = self.sets or self.ops or self.message_texts or self.new_messages or self.arguments
         return not changes and self.system_prompt is None and self.model is None
 
     def state_from(self, state: Json) -> Json:
@@ -51,7 +53,25 @@ class Edits:
                 raise Refusal(f"there is no message {number} to edit: {have}")
             if text != edited[number].content:
                 edited[number] = edited[number].with_content(text)
+        for (number, call_id), arguments in self.arguments.items():
+            if number >= len(edited):
+                raise Refusal(f"the cut comes before the call {clip(call_id, 60)} that is edited")
+            edited[number] = edited[number].with_arguments(call_id, arguments)
         return edited
+
+    def renumbered(self, old: Sequence[Message], new: Sequence[Message]) -> "Edits":
+        """The same edits for another conversation that has those messages, found by their ids."""
+        self.messages_from(old)
+        places = {message.id: number for number, message in enumerate(new) if message.id}
+
+        def place(number: int) -> int:
+            if (message_id := old[number].id) not in places or message_id is None:
+                raise Refusal(f"message {number} is not part of the work that the cut is inside")
+            return places[message_id]
+
+        texts = {place(number): text for number, text in self.message_texts.items()}
+        arguments = {(place(at), call): value for (at, call), value in self.arguments.items()}
+        return replace(self, message_texts=texts, arguments=arguments)
 
     def added_messages(self) -> list[Message]:
         return [Message("user", text) for text in self.new_messages]

@@ -142,13 +142,19 @@ def draft_fork(source: Timeline, request: ForkRequest, threads: Collection[Timel
     if request.before:
         step = _step_before(source, request.at, step)
     warnings = list(format_named(source.format).fork_caveats(source))
+    target = format_named(request.to)
+    if not request.side_chat and (inner := target.fork_point(source, step)) != (source, step):
+        conversations = (source.at(step).messages, inner[0].at(inner[1]).messages)
+        request = replace(request, edits=request.edits.renumbered(*conversations))
+        source, step = inner
+        warnings.append(f"That step is work of '{source.id}', so the cut is at its step {step}.")
     pending = [] if request.side_chat else pending_calls(source.at(step).messages)
     if pending and request.pending_calls == "move":
         step = clean_cut(source.history, step)
     frame = source.at(step)
     turn, directories = _chat_terms(frame, request, threads, warnings)
     if pending:
-        warnings.append(_pending_warning(pending, request.pending_calls, step))
+        warnings.append(_pending_warning(pending, request.pending_calls, step, target))
     if frame.trust != "exact":
         warnings.append(f"The state at step {step} is {frame.trust}: {frame.reason}.")
     return ForkDraft(request, _draft(frame, request, turn, directories), pending, warnings)
@@ -229,10 +235,12 @@ def _draft(
     )
 
 
-def _pending_warning(calls: Sequence[ToolCall], choice: PendingChoice, step: int) -> str:
+def _pending_warning(
+    calls: Sequence[ToolCall], choice: PendingChoice, step: int, target: Format
+) -> str:
     named = ", ".join(f"{call.id} ({call.name})" for call in calls)
     outcome = {
-        "keep": "It stays pending for the agent to run; a model may refuse to go on without it",
+        "keep": target.unanswered_call,
         "move": f"The cut was moved to step {step}",
         "stand-in": "A labelled stand-in result was added",
     }[choice]

@@ -43,7 +43,14 @@ def differences(base: Frame, draft: Draft) -> list[str]:
 
 def _message_lines(before: Sequence[Message], after: Sequence[Message]) -> Iterator[str]:
     for number, (old, new) in enumerate(zip(before, after, strict=False)):
-        if not old.says_the_same(new):
+        for was, now in zip(old.tool_calls, new.tool_calls, strict=False):
+            if was != now:
+                parts = telling_parts(was.arguments, now.arguments, 60)
+                yield "~ message {} {} {} → {}".format(number, now.name, *parts)
+        if old.content != new.content or (old.role, old.tool_call_id) != (
+            new.role,
+            new.tool_call_id,
+        ):
             yield "~ message {} {} → {}".format(
                 number, *telling_parts(old.content, new.content, 60)
             )

@@ -25,6 +25,8 @@ from unspool.replay.positions import find_turn
 from unspool.replay.timeline import Timeline
 from unspool.slices import Sliced, finish
 from unspool.sources.decoding import is_plain_utf8
+from unspool.sources.open_file import release_all
+from unspool.sources.writers import is_open_for_writing
 from unspool.storage import backups, platform
 from unspool.storage.folders import real
 from unspool.storage.safe_write import refusing_os_errors, replace_file
@@ -96,8 +98,9 @@ def plan_restore(log: Log, timeline: Timeline, at: int | str, edits: Edits) -> R
     notes = [*restoration.notes, SIDE_EFFECTS]
     if frame.trust != "exact":
         notes.append(f"The state at step {frame.step} is {frame.trust}: {frame.reason}.")
+    advice = format_named(source.format).unanswered_call
     for call in pending_calls(messages):
-        notes.append(f"Tool call {call.id} ({call.name}) is left unanswered.")
+        notes.append(f"Tool call {call.id} ({call.name}) is left unanswered. {advice}.")
     path, reading = restoration.path, log.loader.reading
     signature = reading.signatures.get(path) if path and not reading.is_behind_on(source) else None
     # What comes of an action is the host's to decide, and the notes say what that will be.
@@ -178,11 +181,14 @@ def _held_for_writing(path: Path) -> Iterator[bytes]:
         _require_no_writer(path, file)
         if not os.access(path, os.W_OK) or not path.stat().st_mode & 0o222:
             raise Refusal(f"{path}: it is read-only; fork it instead")
-        yield file.read()
+        content = file.read()
+        if not platform.CAN_REPLACE_OPEN_FILES:
+            file.close()
+        yield content
 
 
 def _require_no_writer(path: Path, file: BinaryIO) -> None:
-    if platform.is_open_for_writing(file.fileno()):
+    if is_open_for_writing(file.fileno()):
         raise Refusal(
             f"{path}: another process has it open for writing, and would lose what it writes "
             "next; stop that first, or fork"
@@ -203,6 +209,8 @@ def _replace_with_backup(
             if file.read() != old:
                 _require_unchanged(path, None)
             _require_no_writer(path, file)
+        if not platform.CAN_REPLACE_OPEN_FILES:
+            release_all(path)
 
     backup = backups.save(path, old, new, **purpose)
     replace_file(path, new, last_check)

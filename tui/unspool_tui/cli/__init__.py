@@ -10,7 +10,7 @@ import click
 
 from unspool import UnspoolError, __version__
 from unspool.sources.open_file import describe_os_error
-from unspool_tui.cli.output import BAD_USAGE, complain
+from unspool_tui.cli.output import BAD_USAGE, complain, flush
 
 _INTERRUPTED = 130
 # Each command's module, which is imported only when the command is wanted.
@@ -58,12 +58,8 @@ class _DebuggerByDefault(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             status = super().invoke(ctx)
-            sys.stdout.flush()
+            flush()
         except OSError as error:
-            # Python flushes again at exit, which must not fail a second time.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            if isinstance(error, BrokenPipeError):
-                return 0  # As with `| head`: the reader has all that it wants.
             where = f"{error.filename}: " if error.filename else ""
             raise UnspoolError(f"{where}{describe_os_error(error)}") from None
         return status
@@ -85,6 +81,10 @@ def unspool() -> None:
 
 
 def run(arguments: list[str]) -> int:
+    sys.stderr = sys.stderr or open(os.devnull, "w")  # noqa: SIM115
+    if not sys.stdout:
+        complain("standard output is closed")
+        return BAD_USAGE
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from unspool.errors import BadRecord, Refusal
+from unspool.formats import format_named
 from unspool.opening.log import require_path
 from unspool.sources.decoding import decode_whole
 from unspool.sources.open_file import describe_os_error
@@ -26,7 +27,7 @@ from unspool_tui.cli.options import (
     open_thread,
     source_options,
 )
-from unspool_tui.cli.output import say, say_json, say_line, tell, warn
+from unspool_tui.cli.output import flush, say, say_json, say_line, tell, warn
 
 if TYPE_CHECKING:
     from unspool.branching.edits import Edits
@@ -104,7 +105,7 @@ def _read_ops(file: str) -> list[Json]:
 @at_option
 @click.option("--before", is_flag=True, help="Cut before that step or turn, not after it.")
 @_edit_options
-@click.option("--to", type=FORMAT, default="unspool", metavar="FORMAT", help="unspool by default.")
+@click.option("--to", type=FORMAT, metavar="FORMAT", help="unspool by default.")
 @click.option("--out", type=NEW_PATH, help="A new file, or a folder for one.")
 @click.option("--id", "new_id", metavar="ID", help="The new thread's id.")
 @click.option(
@@ -126,7 +127,7 @@ def fork(
     Without --out it is kept in unspool's data folder, and listed under its origin from then on.
     """
     from unspool.branching import launch
-    from unspool.branching.fork import ForkRequest, plan_fork
+    from unspool.branching.fork import DEFAULT_FORMAT, ForkRequest, plan_fork
 
     words = launch.split_command(given["command"]) if given["command"] is not None else None
     selection = {"text": given["selection"], "responsePartId": given["selection_part"]}
@@ -134,7 +135,7 @@ def fork(
         given["at"],
         given["before"],
         _edits(given),
-        given["to"],
+        given["to"] or DEFAULT_FORMAT,
         given["out"],
         given["new_id"],
         given["pending"],
@@ -146,6 +147,9 @@ def fork(
     plan = plan_fork(timeline, request, log.timelines.values())
     for warning in plan.warnings:
         warn(warning)
+    own = format_named(timeline.format)
+    if words and given["to"] is None and own.name != DEFAULT_FORMAT and own.resumes:
+        warn(f"the command is given an unspool log; for a {own.name} agent, use --to {own.name}")
     if given["dry_run"] and as_json:
         say_json(_fork_row(plan) | {"preview": plan.drafted.preview(), "written": False})
         return 0
@@ -182,7 +186,7 @@ def _run_agent(arguments: list[str], source: str, plan: "ForkPlan", *, as_json: 
     from unspool_tui.cli.debugger import debug, has_terminal
     from unspool_tui.launch import Launch
 
-    sys.stdout.flush()
+    flush()
     if as_json or not has_terminal():
         status = launch.run_in_foreground(
             arguments, output=sys.stderr.fileno() if as_json else None

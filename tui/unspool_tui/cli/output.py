@@ -1,10 +1,14 @@
 """Printing for people and for scripts."""
 
+import os
 import sys
 import unicodedata
 from collections.abc import Iterable, Sequence
+from typing import TextIO
 
+from unspool.errors import UnspoolError
 from unspool.replay.step import Step
+from unspool.sources.open_file import describe_os_error
 from unspool.values.types import Json
 from unspool_tui.sanitise import safe_json, visible, visible_lines
 from unspool_tui.wording import GLYPHS
@@ -13,22 +17,48 @@ NOTHING_MATCHED = 1
 BAD_USAGE = 2
 
 
+# The streams whose reader has gone, as with `| head`.
+_closed: list[TextIO] = []
+
+
+def _write(stream: TextIO, text: str, *, flush: bool = False) -> None:
+    """A command goes on without its reader, so that its exit status is still its verdict."""
+    try:
+        stream.write(text)
+        if flush:
+            stream.flush()
+    except OSError as error:
+        # Python flushes again at exit, which must not fail a second time.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        _closed.append(stream)
+        if stream is sys.stdout and not isinstance(error, BrokenPipeError):
+            raise UnspoolError(f"standard output: {describe_os_error(error)}") from None
+
+
+def flush() -> None:
+    _write(sys.stdout, "", flush=True)
+
+
+def has_reader() -> bool:
+    return sys.stdout not in _closed
+
+
 def say(text: str = "", indent: str = "") -> None:
     for line in visible_lines(text):
-        sys.stdout.write(f"{indent}{line}".rstrip() + "\n")
+        _write(sys.stdout, f"{indent}{line}".rstrip() + "\n")
 
 
 def say_line(text: str) -> None:
     """Exactly one line, whatever the text holds."""
-    sys.stdout.write(visible(text).rstrip() + "\n")
+    _write(sys.stdout, visible(text).rstrip() + "\n")
 
 
 def say_json(value: Json, indent: int | None = None) -> None:
-    sys.stdout.write(safe_json(value, indent) + "\n")
+    _write(sys.stdout, safe_json(value, indent) + "\n")
 
 
 def complain(text: str) -> None:
-    sys.stderr.write(f"unspool: {visible(text)}\n")
+    _write(sys.stderr, f"unspool: {visible(text)}\n")
 
 
 def warn(text: str) -> None:
@@ -39,7 +69,7 @@ def tell(lines: Iterable[str]) -> None:
     """Remarks for a person, kept out of the output that a script reads."""
     for text in lines:
         for line in visible_lines(text):
-            sys.stderr.write(line + "\n")
+            _write(sys.stderr, line + "\n")
 
 
 def say_table(rows: Sequence[Sequence[str]]) -> None:

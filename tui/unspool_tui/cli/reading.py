@@ -35,6 +35,7 @@ def threads(path: str, thread: str | None, format_name: str | None, as_json: boo
     warn_of(log.problems if chosen is None else [])
     tree = [(chosen, 0)] if chosen else log.loader.catalog.tree()
     rows = [(_thread_row(log, timeline), depth) for timeline, depth in tree]
+    _tell_of_plain_json([timeline for timeline, _ in tree], format_name)
     if as_json:
         for row, _ in rows:
             say_json(row)
@@ -44,6 +45,12 @@ def threads(path: str, thread: str | None, format_name: str | None, as_json: boo
         if any(len(row["id"]) > _LONGEST_ID_IN_FRONT for row, _ in rows):
             table = [(*cells[1:-1], f"{cells[0]}  {cells[-1]}") for cells in table]
         say_table(table)
+
+
+def _tell_of_plain_json(timelines: list[Timeline], format_name: str | None) -> None:
+    notices = [] if format_name else list(filter(None, map(wording.plain_json_notice, timelines)))
+    if notices:
+        complain(notices[0] + (f"; so were {len(notices) - 1:,} more" if notices[1:] else ""))
 
 
 def _thread_row(log: Log, timeline: Timeline) -> JsonObject:
@@ -113,6 +120,7 @@ def messages(
 ) -> None:
     """Print the conversation."""
     frame = frame_at(open_thread(path, thread, format_name)[1], at)
+    _tell_of_plain_json([frame.timeline], format_name)
     for number, message in enumerate(frame.messages):
         if as_json:
             shape = {"role": message.role, "content": "", "tool_calls": (), "tool_call_id": None}

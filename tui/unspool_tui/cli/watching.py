@@ -1,7 +1,6 @@
 """Commands that can follow a source with no screen: `log` and `record`."""
 
 import signal
-import sys
 from array import array
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -20,7 +19,16 @@ from unspool.replay.timeline import Timeline
 from unspool.storage import platform
 from unspool.values.preview import counted
 from unspool_tui.cli.options import NEW_PATH, example, open_thread, source_options, warn_of
-from unspool_tui.cli.output import NOTHING_MATCHED, say_json, say_line, step_line, tell, warn
+from unspool_tui.cli.output import (
+    NOTHING_MATCHED,
+    flush,
+    has_reader,
+    say_json,
+    say_line,
+    step_line,
+    tell,
+    warn,
+)
 
 if TYPE_CHECKING:
     from unspool.opening.follower import Follower
@@ -61,6 +69,8 @@ class _Printer:
             numbers = (number for number in hits if number >= first)
         for number in numbers:
             self.print_step(number)
+            if not has_reader():
+                return
 
     def print_step(self, number: int) -> None:
         step = read_step(self.timeline.history, number, self.timeline.start_summary)
@@ -128,7 +138,9 @@ def _follow_steps(
                 if problem.severity == "error" and problem not in warned:
                     warned.add(problem)
                     warn(str(problem))
-            sys.stdout.flush()
+            flush()
+            if not has_reader():
+                break
         if not printers:
             follower.loader.catalog.choose(thread)
     return sum(printer.printed for printer in printers.values())

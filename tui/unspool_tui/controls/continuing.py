@@ -71,6 +71,8 @@ class Continuing(Control):
     def _link(self) -> DebuggerLink:
         link = self.session.guards[self.cursor].link
         link.refresh()
+        if (name := self.cursor.timeline.format) != "unspool":
+            raise Refusal(f"A {name} run cannot be paused from here; f forks it.")
         if link.state in (None, "gone"):
             raise Refusal("No agent is taking requests for this thread; it must call rec.sync().")
         if not link.in_control:

@@ -7,6 +7,7 @@ from pathlib import Path
 from textual import events
 from textual.message import Message
 
+from unspool.formats import format_named
 from unspool.model.run_state import TERMINAL_STATUSES
 from unspool.opening.log import shown_path
 from unspool.values.preview import counted, one_line
@@ -59,6 +60,8 @@ class HeaderBar(_SessionBar):
         facts: list[Line] = [[(" › ", "dim"), (f"step {cursor.step:,}/{cursor.last:,}", "text")]]
         trust = cursor.history.index.trust_at(cursor.step).trust
         facts += [[_DOT, (trust, "error")]] if trust != "exact" else []
+        if format_named(cursor.timeline.format).is_fallback:
+            facts.append([_DOT, ("plain JSON", "warning")])
         if run.status != "Unknown":
             facts.append([_DOT, (run.status, _STATUS_ROLES.get(run.status, "key"))])
         stalled = run.status not in (*TERMINAL_STATUSES, "Unknown") and cursor.step == cursor.last
@@ -137,7 +140,8 @@ class ScrubBar(_SessionBar):
         times = (to_unix(cursor.read(at).time) for at in range(1, min(cursor.step, 8) + 1))
         start = next(filter(None, times), None)
         if now is not None and start is not None:
-            line += [(f" {gap_text(now - start)}", "dim")]
+            waits = (cursor.wait_after(cut) for cut in self.session.cuts_of(cursor.timeline))
+            line += [(f" {gap_text(now - start - sum(waits))}", "dim")]
         return [*line, (" ", "text")]
 
     def _cells(self, cursor: Cursor) -> Line:

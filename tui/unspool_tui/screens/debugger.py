@@ -6,6 +6,7 @@ import gc
 import time
 from collections.abc import Callable
 
+from textual import events
 from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.screen import Screen
@@ -16,6 +17,7 @@ from unspool.errors import UnspoolError
 from unspool.opening.follower import POLL_SECONDS
 from unspool_tui.actions import ACTIONS
 from unspool_tui.controls import CONTROLS
+from unspool_tui.controls.moving import Moving
 from unspool_tui.launch import Launch
 from unspool_tui.panes.bars import FooterBar, HeaderBar, ScrubBar
 from unspool_tui.panes.box import Box
@@ -43,6 +45,10 @@ _QUIET_POLL_SECONDS = 0.8
 # An event loop that comes back this quickly, a few times running, has nothing else to do.
 _IDLE_TURN_SECONDS = 30e-6
 _WORK_WITHOUT_A_THREAD = ("help", "palette", "theme", "quit", "back")
+_KEYS_WITHOUT_A_THREAD = {key for name in _WORK_WITHOUT_A_THREAD for key in ACTIONS[name].keys}
+_KEYS_THAT_MOVE = {
+    key for each in ACTIONS.values() if hasattr(Moving, each.name) for key in each.keys
+}
 
 
 class DebuggerScreen(Screen[None], inherit_bindings=False):
@@ -88,6 +94,7 @@ class DebuggerScreen(Screen[None], inherit_bindings=False):
         self._shown: tuple[object, ...] = ()
         self._tallied: tuple[object, ...] = ()
         self._painted_at = 0.0
+        self._early_keys: list[events.Key] = []
         if launch.hint:
             session.say(launch.hint, "accent")
 
@@ -116,6 +123,28 @@ class DebuggerScreen(Screen[None], inherit_bindings=False):
     @property
     def box(self) -> Box:
         return self.boxes[self.pane]
+
+    def on_key(self, event: events.Key) -> None:
+        """Keys that come before there is a thread wait for it, and later ones queue behind them."""
+        if self.session.cursor is not None and not self._early_keys:
+            return
+        is_typing = self._early_keys and self.session.loader.busy
+        if event.key == "ctrl+c" or (event.key in _KEYS_WITHOUT_A_THREAD and not is_typing):
+            return
+        event.stop()
+        event.prevent_default()
+        # A file may be awaited for hours, and a dialog that opened then would come as a surprise.
+        is_waiting = self.session.launch.follow and not self.session.loader.busy
+        if event.key in _KEYS_THAT_MOVE or not is_waiting:
+            self._early_keys.append(events.Key(event.key, event.character))
+
+    def _press_early_keys(self) -> None:
+        session = self.session
+        is_long = session.loader.reading.progress() is not None and session.launch.at is None
+        if session.cursor is not None and (is_long or not session.loader.busy):
+            keys, self._early_keys = self._early_keys, []
+            for key in keys:
+                self.app.post_message(key)
 
     def action_do(self, name: str) -> None:
         self.session.notice = None
@@ -251,6 +280,7 @@ class DebuggerScreen(Screen[None], inherit_bindings=False):
         session, was_read = self.session, self.session.first_read_done
         session.is_under_dialog = self.app.screen is not self
         session.settle()
+        self._press_early_keys()
         job_finished |= session.first_read_done and not was_read
         rested = time.monotonic() - self._painted_at >= self._seconds_between_paints()
         if job_finished or (rested and self._shown != self._what_is_shown()):

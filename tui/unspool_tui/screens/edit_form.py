@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from unspool.branching.edits import Edits, parse_assignment
 from unspool.errors import Refusal, UnspoolError
+from unspool.model.message import ToolCall
 from unspool.replay.doc import Snapshot
 from unspool.replay.frame import Frame, snapshot_of
 from unspool.replay.timeline import Timeline
@@ -88,6 +89,11 @@ class EditForm(Dialog):
     def frame(self) -> Frame:
         raise NotImplementedError
 
+    @property
+    def edits_state(self) -> bool:
+        """Whether what is written can have another state than the frame."""
+        raise NotImplementedError
+
     def own_rows(self) -> Iterator[Choice]:
         return iter(())
 
@@ -148,7 +154,9 @@ class EditForm(Dialog):
         except UnspoolError as error:
             self._preview = [(f"✗ {error}", "error")]
         button = Choice([(f" {self.button} ", "tab")], self.carry_out)
-        values, others = self._value_rows(), [*self._message_rows(), *self.own_rows()]
+        has_values = self.edits_state or self.edits.sets or self.edits.ops
+        values = list(self._value_rows()) if has_values else []
+        others = [*self._message_rows(), *self.own_rows()]
         self.list.show(
             [button, *values, *others] if self.values_first else [button, *others, *values]
         )
@@ -213,15 +221,32 @@ class EditForm(Dialog):
         added = Field("Add a message", lambda: "".join(self.edits.new_messages), self._add_message)
         yield self.field_row(added)
         if messages := snapshot_of(self.frame).messages.value:
-            last = self._message_field(len(messages) - 1)
-            yield self.field_row(
-                last._replace(label="Last message"), last.text() or messages[-1].summary()
-            )
-            edited = f"{len(edits.message_texts)} edited" if edits.message_texts else "choose one"
+            for label, field in self._fields_of(len(messages) - 1):
+                yield self.field_row(field._replace(label=label))
+            count = len(edits.message_texts) + len(edits.arguments)
+            edited = f"{count} edited" if count else "choose one"
             yield setting("Other messages", edited, self._pick_message)
         for label, name in (("System prompt", "system_prompt"), ("Model", "model")):
             current = partial(str, getattr(run, name) or "")
             yield self.field_row(Field(label, current, partial(self._set_run, name)))
+
+    def _fields_of(self, number: int) -> Iterator[tuple[str, Field]]:
+        """A message's text, unless it is only calls, and the arguments of each call."""
+        message = snapshot_of(self.frame).messages.value[number]
+        if message.content or not message.tool_calls:
+            yield "Last message", self._message_field(number)
+        for call in message.tool_calls:
+            yield one_line(f"{call.name}(…)", _LABEL_WIDTH - 2), self._call_field(number, call)
+
+    def _call_field(self, number: int, call: ToolCall) -> Field:
+        def take(text: str) -> None:
+            arguments = {**self.edits.arguments, (number, call.id): loads(text)}
+            self._take(replace(self.edits, arguments=arguments))
+
+        def text() -> str:
+            return safe_json(self.edits.arguments.get((number, call.id), call.arguments))
+
+        return Field(f"arguments of {call.name}", text, take, True)
 
     def _message_field(self, number: int) -> Field:
         message = snapshot_of(self.frame).messages.value[number]
@@ -242,13 +267,14 @@ class EditForm(Dialog):
             "Edit which message?",
             [
                 Choice(
-                    [(f"{number:>4} {message.role:<10}", "actor"), (message.summary(), "text")],
-                    partial(self._ask, self._message_field(number)),
+                    partial(_picker_line, number, message.role, label, field),
+                    partial(self._ask, field),
                 )
                 for number, message in messages
+                for label, field in self._fields_of(number)
             ],
         )
-        picker.list.select(len(messages))
+        picker.list.select(picker.list.count)
         self.app.push_screen(picker)
 
     # Editing
@@ -306,6 +332,11 @@ class EditForm(Dialog):
         if name == "model" and not text.strip():
             raise Refusal("a model needs a name")
         self._take(replace(self.edits, **{name: text}))  # type: ignore[arg-type]
+
+
+def _picker_line(number: int, role: str, label: str, field: Field, width: int) -> Line:
+    text = f"{label} {field.text()}" if field.is_json else field.text()
+    return [(f"{number:>4} {role:<10}", "actor"), (one_line(text) or "(no text)", "text")]
 
 
 def _leaf_paths(written: Sequence[Change]) -> Iterator[Path]:

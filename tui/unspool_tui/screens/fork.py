@@ -19,6 +19,7 @@ from unspool.branching.fork import (
 )
 from unspool.branching.pending_calls import PendingChoice, pending_calls
 from unspool.errors import Refusal
+from unspool.formats import format_named
 from unspool.replay.frame import Frame
 from unspool.slices import Sliced, as_part
 from unspool.values.fields import without_nulls
@@ -33,7 +34,7 @@ from unspool_tui.session.session import Session
 # Beyond this the conversion is not tried for each preview, only when the fork is made.
 _STEPS_CONVERTED_FOR_A_PREVIEW = 5000
 _PENDING_WORDS = {
-    "keep": "keep it pending, for the agent to run",
+    "keep": "leave it with no result",
     "move": "move the cut to where none is waiting",
     "stand-in": "add a labelled stand-in result",
 }
@@ -74,6 +75,10 @@ class ForkDialog(EditForm):
     @property
     def frame(self) -> Frame:
         return self._frame
+
+    @property
+    def edits_state(self) -> bool:
+        return format_named(self._request.to).edits_state
 
     def own_rows(self) -> Iterator[Choice]:
         request = self._request

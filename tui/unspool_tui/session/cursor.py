@@ -103,6 +103,17 @@ class Cursor:
         return self._steps[number]
 
     def seconds_since_previous(self, number: int) -> float | None:
+        origin = self.timeline.origin
+        is_after_cut = origin is not None and origin.step == number - 1
+        return None if is_after_cut else self._gap_before(number)
+
+    def wait_after(self, cut: int) -> float:
+        """The time that a fork's origin lay untouched, which is no part of the run."""
+        steps = range(cut + 1, min(self.step, cut + _STEPS_SEARCHED_FOR_A_TIME) + 1)
+        timed = next((step for step in steps if self.read(step).time), None)
+        return (timed and self._gap_before(timed)) or 0.0
+
+    def _gap_before(self, number: int) -> float | None:
         now = to_unix(self.read(number).time)
         for earlier in range(number - 1, max(0, number - _STEPS_SEARCHED_FOR_A_TIME), -1):
             if now is not None and (then := to_unix(self.read(earlier).time)) is not None:

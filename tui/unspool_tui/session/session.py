@@ -19,6 +19,7 @@ from unspool_tui.session.guard import Guard
 from unspool_tui.session.jobs import Job, Jobs
 from unspool_tui.session.notice import Notice
 from unspool_tui.session.usher import Usher
+from unspool_tui.wording import plain_json_notice
 
 _JUMPS_KEPT = 100
 # Problems and findings are recounted no more often than this many times what that takes.
@@ -79,6 +80,8 @@ class Session:
             self.cursors[timeline] = cursor = Cursor(timeline)
             self.guards[cursor] = Guard(cursor)
             self._load_notes(cursor)
+            if not self.launch.format_name and (notice := plain_json_notice(timeline)):
+                self.say(notice, "warning")
         self.cursor = self.cursors[timeline]
         self._recount_at = 0
         self._wake()
@@ -104,8 +107,8 @@ class Session:
     def note_own_write(self, file: Path, *, undoes_restore: bool = False) -> None:
         """A file that the debugger has just written is not live for that reason."""
         self._own_writes[file] = signature_of(file)
-        current = (each for each in self.catalog.timelines.values() if not each.retired)
-        self._usher.undone = {t for t in current if undoes_restore and Path(t.file) == file}
+        self._usher.undone = set(self.loader.reading.reopen(file) if undoes_restore else ())
+        self._wake()
 
     def is_live(self, timeline: Timeline) -> bool:
         guard = self.guards.get(self.cursors[timeline]) if timeline in self.cursors else None
@@ -117,6 +120,17 @@ class Session:
             return False
         over = timeline.history_so_far.head.run.status in TERMINAL_STATUSES
         return self.follower.is_live(timeline) and not over
+
+    def cuts_of(self, timeline: Timeline) -> list[int]:
+        """The steps after which this thread was forked, or the threads that it came from were."""
+        cuts: list[int] = []
+        above: Timeline | None = timeline
+        while above and above.origin and (step := above.origin.step) is not None:
+            if cuts and step >= cuts[-1]:
+                break
+            cuts += [step] if above.origin.kind != "sideChat" else []
+            above = self.catalog.origin_of(above) if cuts else None
+        return cuts
 
     def close(self) -> None:
         self.jobs.cancel_awaited()

@@ -80,8 +80,9 @@ class Usher:
 
     def _go_to_awaited_file(self, path: Path) -> None:
         self.awaited_file = None
-        threads = (each for each, _ in self._catalog.tree() if Path(each.file) == path)
-        if timeline := next(threads, None):
+        threads = [each for each, _ in self._catalog.tree() if Path(each.file) == path]
+        cut = (each for each in threads if each.origin and each.origin.fingerprint)
+        if timeline := next(cut, threads[0] if threads else None):
             self._session.jump(timeline.history_so_far.last, timeline)
             self._inherit_watches(self._session.cursors[timeline])
         elif cause := why_nothing_opened(self._loader, path):
