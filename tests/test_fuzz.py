@@ -1,4 +1,4 @@
-"""Mutated fixtures and queries give a result or an UnspoolError, and nothing else.
+"""Mutated fixtures and queries give a result or an UnspoolError, and show no bug in a format.
 
 UNSPOOL_FUZZ_ROUNDS sets how many mutations each format gets.
 """
@@ -13,6 +13,7 @@ import pytest
 import unspool
 from histories import paths_in
 from support import FIXTURES
+from unspool.adapter.testing import no_format_bugs
 from unspool.analysis.blame import cause_of, changes_of
 from unspool.analysis.compare import Comparison
 from unspool.analysis.findings import findings_as_problems
@@ -106,7 +107,7 @@ def test_mutated_logs(name, tmp_path):
         (tmp_path / str(number)).mkdir()
         path = tmp_path / str(number) / source.name
         path.write_bytes(mutate(source.read_bytes(), chance))
-        with contextlib.suppress(unspool.UnspoolError):
+        with no_format_bugs(), contextlib.suppress(unspool.UnspoolError):
             use_everything(path, chance)
             opened += 1
     assert opened

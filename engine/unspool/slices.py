@@ -1,11 +1,20 @@
-"""Long work that stops now and then, so that a screen can show it and take keys."""
+"""Long work as a generator, which pauses every millisecond or so to let the screen take a key.
 
-from collections.abc import Generator
+It yields how much is done, from 0 to 1, or None where that is not known. Closing it cancels it.
+"""
+
+from collections.abc import Generator, Iterator
 from typing import TypeAlias, TypeVar
 
 T = TypeVar("T")
-# Yields how much is done, from 0 to 1, and returns the result. Closing it calls the work off.
-Sliced: TypeAlias = Generator[float, None, T]
+Work: TypeAlias = Iterator[float | None]
+# Work that returns a result.
+Sliced: TypeAlias = Generator[float | None, None, T]
+
+
+def advance(work: Work) -> bool:
+    """Do one slice. Returns whether there may be more."""
+    return next(work, StopIteration) is not StopIteration
 
 
 def finish(work: Sliced[T]) -> T:
@@ -21,7 +30,7 @@ def as_part(work: Sliced[T], start: float, stop: float) -> Sliced[T]:
     """The same work, as the stretch of a larger one from `start` to `stop`."""
     try:
         while True:
-            yield start + next(work) * (stop - start)
+            yield start + (next(work) or 0) * (stop - start)
     except StopIteration as end:
         result: T = end.value
         return result

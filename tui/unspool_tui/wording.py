@@ -4,7 +4,6 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from unspool.formats import format_named
 from unspool.model.message import unanswered_calls
 from unspool.model.run_state import TERMINAL_STATUSES, RunState
 from unspool.opening.log import shown_path
@@ -41,7 +40,7 @@ _NOT_RUNNING = (*TERMINAL_STATUSES, "Unknown", "Waiting")
 
 
 def plain_json_notice(timeline: Timeline) -> str | None:
-    if not format_named(timeline.format).is_fallback:
+    if timeline.format != "jsonl":
         return None
     return (
         f"{shown_path(Path(timeline.file))} is in no format that unspool knows, so it was read as "

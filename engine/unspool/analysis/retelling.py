@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from unspool.formats.describing import write_summary
+from unspool.adapter.patches import write_summary
 from unspool.replay import kinds
 from unspool.replay.doc import Doc
 from unspool.replay.effects import effects_on

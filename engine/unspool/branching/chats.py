@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 
+from unspool.adapter import ThreadView
+from unspool.adapter.forks import ChatRules, Sessions
 from unspool.errors import PositionError, Refusal
 from unspool.formats import format_named
-from unspool.formats.writing import ChatRules
 from unspool.model.chats import FORK, ChatSource, CreateChatParams
 from unspool.model.message import Message
 from unspool.model.origin import Origin
@@ -17,7 +18,10 @@ from unspool.values.fields import lenient, without_nulls
 
 
 def rules_for(source: Timeline, threads: Iterable[Timeline]) -> ChatRules | None:
-    return format_named(source.format).chat_rules(source, threads)
+    format = format_named(source.format)
+    if not isinstance(format, Sessions):
+        return None
+    return format.chat_rules(ThreadView(source), map(ThreadView, threads))
 
 
 def check_turn(source: Timeline, kind: str, turn_id: str) -> Turn:

@@ -7,6 +7,10 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from unspool.adapter import Forks, ThreadView
+from unspool.adapter.forks import Draft, ForkCaveats, Written
+from unspool.adapter.format import Format
+from unspool.adapter.threads import timeline_of
 from unspool.branching import chats
 from unspool.branching.edits import Edits
 from unspool.branching.pending_calls import PendingChoice, clean_cut, pending_calls, with_stand_ins
@@ -14,8 +18,6 @@ from unspool.branching.preview import differences
 from unspool.branching.read_back import checking_it_reads_back
 from unspool.errors import Refusal, UnspoolError
 from unspool.formats import all_formats, format_named
-from unspool.formats.base import Format
-from unspool.formats.writing import Draft, Written
 from unspool.model.chats import FORK, SIDE_CHAT, ChatSource
 from unspool.model.message import ToolCall
 from unspool.model.origin import Origin
@@ -64,7 +66,7 @@ class ForkDraft:
         return finish(self.planning())
 
     def planning(self) -> Sliced["ForkPlan"]:
-        target = format_named(self.request.to)
+        target = forks_of(self.request.to)
         if self.request.out == Path("-"):
             raise Refusal("a fork is checked and saved as a file, so it cannot go to -; name one")
         path = self.request.out or forks_folder()
@@ -129,11 +131,28 @@ def plan_fork(
 
 
 def fork_targets(source: Timeline) -> list[Format]:
-    return [each for each in all_formats() if each.fork_refusal(source) is None]
+    return [each for each in all_formats() if _refusal(each, source) is None]
+
+
+def forks_of(format_name: str) -> Forks:
+    """How a format forks; for one that does not, what is true of any."""
+    format = format_named(format_name)
+    return format if isinstance(format, Forks) else Forks()
+
+
+def _refusal(format: Format, source: Timeline) -> str | None:
+    if isinstance(format, Forks):
+        return format.fork_refusal(ThreadView(source))
+    return f"unspool does not write {format.name} forks"
+
+
+def _caveats(source: Timeline) -> list[str]:
+    format = format_named(source.format)
+    return list(format.fork_caveats(ThreadView(source))) if isinstance(format, ForkCaveats) else []
 
 
 def draft_fork(source: Timeline, request: ForkRequest, threads: Collection[Timeline]) -> ForkDraft:
-    if refusal := format_named(request.to).fork_refusal(source):
+    if refusal := _refusal(format_named(request.to), source):
         names = ", ".join(each.name for each in fork_targets(source))
         raise Refusal(f"{refusal}; this thread can be forked to {names}")
     if request.selection is not None and not request.side_chat:
@@ -141,9 +160,10 @@ def draft_fork(source: Timeline, request: ForkRequest, threads: Collection[Timel
     source, step = source.locate(request.at)
     if request.before:
         step = _step_before(source, request.at, step)
-    warnings = list(format_named(source.format).fork_caveats(source))
-    target = format_named(request.to)
-    if not request.side_chat and (inner := target.fork_point(source, step)) != (source, step):
+    warnings = _caveats(source)
+    target = forks_of(request.to)
+    thread, inner_step = target.fork_point(ThreadView(source), step)
+    if not request.side_chat and (inner := (timeline_of(thread), inner_step)) != (source, step):
         conversations = (source.at(step).messages, inner[0].at(inner[1]).messages)
         request = replace(request, edits=request.edits.renumbered(*conversations))
         source, step = inner
@@ -236,7 +256,7 @@ def _draft(
 
 
 def _pending_warning(
-    calls: Sequence[ToolCall], choice: PendingChoice, step: int, target: Format
+    calls: Sequence[ToolCall], choice: PendingChoice, step: int, target: Forks
 ) -> str:
     named = ", ".join(f"{call.id} ({call.name})" for call in calls)
     outcome = {

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from unspool.formats.writing import Draft
+from unspool.adapter.forks import Draft
 from unspool.model.message import Message
 from unspool.replay.frame import Frame, snapshot_of
 from unspool.values.diff import Change, diff

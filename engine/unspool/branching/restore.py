@@ -8,14 +8,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO
 
+from unspool.adapter import Restores
+from unspool.adapter.forks import Draft, Restoration
 from unspool.branching.edits import Edits
-from unspool.branching.fork import origin_at
+from unspool.branching.fork import forks_of, origin_at
 from unspool.branching.pending_calls import pending_calls
 from unspool.branching.preview import SIDE_EFFECTS, differences
 from unspool.branching.read_back import checking_it_reads_back
 from unspool.errors import Refusal
 from unspool.formats import format_named
-from unspool.formats.writing import Draft, Restoration
 from unspool.opening.log import Log
 from unspool.opening.roots import Signature, signature_of
 from unspool.replay import kinds
@@ -56,7 +57,7 @@ class RestorePlan:
 
     def committing(self) -> Sliced[Path]:
         """Back the file up and replace it. Returns the backup."""
-        restoration, source = self.restoration, self.draft.source
+        restoration, source = self.restoration, self.draft.frame.timeline
         assert restoration.path is not None, "an action is sent by the user, not written"
         path = real(restoration.path)
         with _held_for_writing(path) as old:
@@ -85,7 +86,9 @@ def plan_restore(log: Log, timeline: Timeline, at: int | str, edits: Edits) -> R
         frame, source.source_id, False, origin, state, messages, edits.run_from(frame.run)
     )
     try:
-        restoration = format_named(source.format).restore(draft)
+        if not isinstance(format := format_named(source.format), Restores):
+            raise Refusal(f"a {format.name} log cannot be restored in place; fork it instead")
+        restoration = format.restore(draft)
     except Refusal as refusal:
         raise Refusal(f"{source.file}: {refusal}") from None
     if restoration.path is not None:
@@ -98,7 +101,7 @@ def plan_restore(log: Log, timeline: Timeline, at: int | str, edits: Edits) -> R
     notes = [*restoration.notes, SIDE_EFFECTS]
     if frame.trust != "exact":
         notes.append(f"The state at step {frame.step} is {frame.trust}: {frame.reason}.")
-    advice = format_named(source.format).unanswered_call
+    advice = forks_of(source.format).unanswered_call
     for call in pending_calls(messages):
         notes.append(f"Tool call {call.id} ({call.name}) is left unanswered. {advice}.")
     path, reading = restoration.path, log.loader.reading

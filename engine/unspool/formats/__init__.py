@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from functools import cache
 from importlib import import_module
 
+from unspool.adapter import Format
 from unspool.errors import UnspoolError
-from unspool.formats.base import Format
 
 # In the order of detection, so the fallback comes last. Each module has a `FORMAT`.
 _MODULES = {

@@ -1,59 +1,6 @@
-"""Descriptions of the steps that most formats have: messages and patches."""
+"""TRANSITIONAL."""
 
-from collections.abc import Sequence
+from unspool.adapter.chat import describe as describe_message
+from unspool.adapter.patches import describe_patch, write_summary
 
-from unspool.model.message import Message
-from unspool.replay.fold import Description
-from unspool.values.preview import SUMMARY_WIDTH, clip, preview
-from unspool.values.types import MISSING, Json
-
-
-def describe_message(message: Message, time: str | None = None) -> Description:
-    """A result's actor becomes its tool's name once the timeline has paired it with its call."""
-    named = message.name if message.role in ("tool", "custom") else None
-    tools = [call.name for call in message.tool_calls]
-    return Description(
-        message.summary(),
-        time,
-        named or message.role,
-        tools or ([named] if named and message.role == "tool" else ()),
-        message.tool_call_id,
-        message.searchable(),
-    )
-
-
-def write_summary(writes: Sequence[tuple[str, str, Json]]) -> str:
-    """One line for ops given as (name, pointer, value or MISSING)."""
-    parts: list[str] = []
-    width = SUMMARY_WIDTH if len(writes) == 1 else 40
-    for name, pointer, value in writes[:8]:
-        where = clip(pointer, 80) or "(all)"
-        if value is MISSING:
-            parts.append(f"{name} {where}")
-        elif name in ("add", "replace", "set"):
-            parts.append(f"{where} = {preview(value, width)}")
-        else:
-            parts.append(f"{name} {where} {preview(value, width)}")
-    more = f", +{len(writes) - 8} more" if len(writes) > 8 else ""
-    return ", ".join(parts) + more if parts else "(no ops)"
-
-
-def describe_patch(ops: Json, time: str | None = None, actor: str | None = None) -> Description:
-    """For RFC 6902 ops, which need not be valid."""
-    listed = [op for op in ops if type(op) is dict] if type(ops) is list else []
-    writes = [(str(op.get("op")), _target(op), op.get("value", MISSING)) for op in listed]
-    written = [op["value"] for op in listed if "value" in op and op.get("op") != "test"]
-    summary = write_summary(writes)
-    overwrites = any(
-        name in ("add", "replace") and type(value) in (dict, list) and not pointer.endswith("/-")
-        for name, pointer, value in writes
-    )
-    return Description(
-        summary, time, actor, content=written, overwrite=summary if overwrites else None
-    )
-
-
-def _target(op: dict[str, Json]) -> str:
-    path = op.get("path")
-    target = path if type(path) is str else preview(path, 40)
-    return f"{op['from']} → {target}" if type(op.get("from")) is str else target
+__all__ = ["describe_message", "describe_patch", "write_summary"]

@@ -1,7 +1,7 @@
 """The threads of a log: their ids, their family tree, and choosing one."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +18,15 @@ class Place(NamedTuple):
 
     depth: int
     relative_path: str
+
+
+def free_name(wanted: str, taken: Container[str]) -> str:
+    """`wanted`, or else `wanted-2`, `wanted-3` and so on."""
+    name, number = wanted, 1
+    while name in taken:
+        number += 1
+        name = f"{wanted}-{number}"
+    return name
 
 
 class Catalog:
@@ -63,10 +72,7 @@ class Catalog:
         self._name(timeline, f"{timeline.id}~overwritten")
 
     def _name(self, timeline: Timeline, wanted: str) -> None:
-        name, number = wanted, 1
-        while name in self.timelines:
-            number += 1
-            name = f"{wanted}-{number}"
+        name = free_name(wanted, self.timelines)
         timeline.id = name
         self.timelines[name] = timeline
         self.changes += 1

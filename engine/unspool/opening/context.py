@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+from unspool.adapter.format import Format
+from unspool.adapter.threads import ThreadWriter, timeline_of
 from unspool.errors import BadRecord, SourceError
-from unspool.formats.base import Format
-from unspool.model.origin import Origin
 from unspool.model.problem import Problem, Severity
-from unspool.opening.catalog import Catalog, Place
+from unspool.opening.catalog import Catalog, Place, free_name
 from unspool.replay.history import History
 from unspool.replay.timeline import Timeline
 from unspool.sources.decoding import CHUNK_BYTES, uncompressed_name
@@ -18,7 +18,7 @@ from unspool.sources.open_file import OpenFile
 from unspool.sources.store import RecordStore
 from unspool.sources.stream import RecordStream
 from unspool.values.codec import loads
-from unspool.values.types import Json
+from unspool.values.types import Json, Key
 
 
 class ReadingContext:
@@ -27,8 +27,8 @@ class ReadingContext:
     def __init__(self, format: Format, store: RecordStore, catalog: Catalog) -> None:
         self.store = store
         self.file = ""
-        self.threads: dict[str, Timeline] = {}
-        self.place = Place(0, "")
+        self.threads: dict[str, ThreadWriter] = {}
+        self.rank = Place(0, "")
         self.problems: defaultdict[str, list[Problem]] = defaultdict(list)
         # Listed from a file's first lines, and not yet opened by the reader.
         self.listed: dict[str, Timeline] = {}
@@ -46,32 +46,50 @@ class ReadingContext:
         self.listed[id] = timeline = self._new_thread(id)
         return timeline
 
-    def open_thread(self, id: str, *, self_contained: bool = False) -> Timeline:
+    @property
+    def timelines(self) -> list[Timeline]:
+        return [timeline_of(thread) for thread in self.threads.values()]
+
+    def open_thread(self, id: str, *, self_contained: bool = False) -> ThreadWriter:
         if id not in self.threads:
-            self.threads[id] = timeline = self.listed.pop(id, None) or self._new_thread(id)
+            timeline = self.listed.pop(id, None) or self._new_thread(id)
+            self.threads[id] = thread = ThreadWriter(timeline, self)
             if self.early_damage and not self_contained:
-                timeline.history.doubt_next_step(self.early_damage)
+                thread.doubt(self.early_damage)
         return self.threads[id]
 
-    def branch(self, source: Timeline, step: int, id: str) -> Timeline:
-        timeline = self.open_thread(id, self_contained=True)
-        timeline.history.copy_from(source.history, step)
-        timeline.owner = source.owner
-        timeline.origin = Origin(source.source_id, step, "branch")
-        return timeline
+    def free_id(self, wanted: str) -> str:
+        return free_name(wanted, self.threads)
 
-    def rename(self, timeline: Timeline, id: str) -> None:
-        self.threads[id] = self.threads.pop(timeline.source_id)
-        self._catalog.rename(timeline, id)
+    def branch(self, source: ThreadWriter, step: int, id: str) -> ThreadWriter:  # TRANSITIONAL
+        return source.branch(step, id)
 
-    def drop(self, timeline: Timeline) -> None:
-        (self.threads if timeline.source_id in self.threads else self.listed).pop(
-            timeline.source_id
-        )
-        self._catalog.remove(timeline)
+    def rename(self, thread: ThreadWriter, id: str) -> None:
+        self.threads[id] = self.threads.pop(thread.id)
+        self._catalog.rename(timeline_of(thread), id)
 
-    def keep(self, record: Json, line: int | None = None) -> int:
-        return self.store.keep(record, self.file, line)
+    def drop(self, thread: ThreadWriter) -> None:
+        del self.threads[thread.id]
+        self._catalog.remove(timeline_of(thread))
+
+    def drop_listed(self) -> None:
+        while self.listed:
+            self._catalog.remove(self.listed.popitem()[1])
+
+    def record(self, ref: int) -> Json:
+        return self.store.record(ref)
+
+    def raw(self, ref: int) -> bytes | None:
+        return self.store.raw(ref)
+
+    def place(self, ref: int) -> tuple[str, int | None]:
+        return self.store.place(ref)
+
+    def part(self, ref: int, *path: Key) -> int:
+        return self.store.part(ref, path)
+
+    def keep(self, record: Json, line: int | None = None, file: str | None = None) -> int:
+        return self.store.keep(record, file or self.file, line)
 
     def report(self, line: int | None, message: str, severity: Severity = "error") -> None:
         self.problems[self.file].append(Problem(self.file, line, message, severity))
@@ -103,5 +121,5 @@ class ReadingContext:
         timeline = Timeline(id, self.file, History(self._format, self.store))
         timeline.relatives = partial(self._catalog.relatives, timeline)
         timeline.start_summary = self.start_summary
-        self._catalog.add(timeline, self.place)
+        self._catalog.add(timeline, self.rank)
         return timeline

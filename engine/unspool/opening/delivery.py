@@ -1,10 +1,10 @@
 """Handing batches of records to a reader, and salvaging what is damaged."""
 
+from unspool.adapter.format import Format
+from unspool.adapter.reader import Reader
 from unspool.errors import BadRecord, SourceError
-from unspool.formats.base import Format
-from unspool.formats.reader import Reader
 from unspool.opening.context import ReadingContext
-from unspool.replay.fold import RECORD_FAULTS, explain_fault
+from unspool.replay.faults import explain_fault
 from unspool.sources.framing import Batch
 from unspool.sources.open_file import OpenFile
 from unspool.sources.salvage import behind_prefix, salvage
@@ -39,7 +39,7 @@ class Delivery:
                 continue
             try:
                 take(record, handle)
-            except RECORD_FAULTS as error:
+            except Exception as error:
                 self._refused(error, line, handle)
 
     def _unusual(self, line: bytes, handle: int, fault: str | None, *, torn: bool) -> None:
@@ -83,13 +83,18 @@ class Delivery:
     def _take(self, record: Json, line: bytes, handle: int) -> None:
         try:
             self.reader.record(record, handle)
-        except RECORD_FAULTS as error:
+        except Exception as error:
             self._refused(error, line, handle)
 
     def _refused(self, error: Exception, line: bytes, handle: int) -> None:
         if isinstance(error, SourceError):
             raise error
-        self._damage(line, self.context.store.place(handle)[1], explain_fault(error), torn=False)
+        self._damage(
+            line,
+            self.context.store.place(handle)[1],
+            explain_fault(error, self.format.name),
+            torn=False,
+        )
 
     def _damage(self, data: bytes, line: int | None, cause: str, *, torn: bool) -> None:
         if torn:

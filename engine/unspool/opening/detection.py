@@ -3,10 +3,11 @@
 from dataclasses import replace
 from typing import NamedTuple
 
+from unspool.adapter import CERTAIN
+from unspool.adapter.format import Access, Format
 from unspool.errors import SourceError
 from unspool.formats import FORMAT_NAMES, all_formats
-from unspool.formats.base import Access, Format
-from unspool.replay.fold import RECORD_FAULTS
+from unspool.replay.faults import explain_fault
 from unspool.sources.decoding import check_expansion, uncompressed_name
 from unspool.sources.open_file import OpenFile
 from unspool.sources.sample import Sample, growing_samples
@@ -38,24 +39,28 @@ def detect(sample: Sample, forced: Format | None, *, settle: bool = False) -> De
         return detect(replace(sample, records=sample.prefixed), forced, settle=settle)
     if not (settle or sample.records) and sample.head.lstrip().startswith((b"{", b"[")):
         return None  # The first record is still coming; asking now would import every format.
+    best, top = None, 0.0
     for candidate in (forced,) if forced else all_formats():
-        if candidate.is_fallback and not settle:
-            continue
         try:
-            access = candidate.detect(sample)
-        except RECORD_FAULTS:
+            score = candidate.detect(sample)
+        except Exception as error:
+            explain_fault(error, candidate.name)
             continue
-        if access is not None:
-            return Detected(candidate, access, sample)
+        if score > top:
+            best, top = candidate, score
+        if top >= CERTAIN:
+            break
+    if best and (settle or top >= CERTAIN):
+        return Detected(best, best.access(sample), sample)
     if not (forced and sample.named and settle and sample.head.strip()):
         return None
     # Odd records can still be read as what the user says they are; some other format cannot.
     other = detect(sample, None, settle=True)
-    if other and not other.format.is_fallback:
+    if other and other.format.name != "jsonl":
         raise NotALog(f"its format is {other.format.name}, not {forced.name}", hopeless=True)
-    if forced.default_access is Access.WHOLE:
+    if forced.access(sample) is Access.WHOLE:
         raise NotALog(f"it is not in the {forced.name} format")
-    return Detected(forced, forced.default_access, sample)
+    return Detected(forced, forced.access(sample), sample)
 
 
 def detect_file(file: OpenFile, forced: Format | None, *, named: bool) -> Detected:
@@ -66,6 +71,8 @@ def detect_file(file: OpenFile, forced: Format | None, *, named: bool) -> Detect
         if found := detect(sample, forced):
             return found
         if not sample.records and (_is_binary(sample) or not (named or _may_be_log(sample))):
+            if _is_binary(sample) and (found := detect(sample, forced, settle=True)):
+                return found
             break
     raise NotALog(why_not_a_log(sample), hopeless=_is_binary(sample))
 

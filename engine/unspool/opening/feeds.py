@@ -5,8 +5,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from pathlib import Path
 
+from unspool.adapter.reader import Work
 from unspool.errors import SourceError
-from unspool.formats.reader import Work
 from unspool.model.problem import Problem
 from unspool.opening.catalog import Place
 from unspool.opening.delivery import Delivery
@@ -79,7 +79,7 @@ class FileFeed(Feed):
             cause = f"{missed:,} bytes were written to the old file after it was rotated"
             delivery.context.report(None, f"{cause}, and are not shown")
             markers = self._rotation_markers[-rotations_ago]
-            for timeline in delivery.context.threads.values():
+            for timeline in delivery.context.timelines:
                 timeline.history.doubt_steps_after(markers.get(timeline, 0), cause)
         if not (follow and self.hold) and source.offset <= SMALL_FILE_BYTES:
             source.file.release()
@@ -107,16 +107,14 @@ class FileFeed(Feed):
             raise NewRun(source, turnover)
         context = delivery.context
         handle = context.keep(None)
-        for timeline in context.threads.values():
+        for timeline in context.timelines:
             timeline.history.add_marker(handle, turnover.value)
         if turnover is Turnover.ROTATED:
-            self._rotation_markers.append(
-                {each: each.last_step for each in context.threads.values()}
-            )
+            self._rotation_markers.append({each: each.last_step for each in context.timelines})
         if skipped := source.skipped_file():
             cause = f"{skipped.name} seems to have been written and rotated between two looks"
             context.report(None, f"{cause}, and is not shown")
-            for timeline in context.threads.values():
+            for timeline in context.timelines:
                 timeline.history.doubt_next_step(cause)
 
     def _opens_run(self, delivery: Delivery, file: OpenFile) -> bool:
@@ -188,9 +186,41 @@ class WholeFileFeed(Feed):
 
 
 class DatabaseFeed(Feed):
+    def __init__(self, path: Path, place: Place, *, named: bool) -> None:
+        from unspool.sources.sqlite import SqliteFile
+
+        super().__init__(path, place, named=named)
+        self._database = SqliteFile(path)
+        self._version: tuple[int, ...] | None = None
+        # What went wrong with that version; it stands until the file changes.
+        self._damage: SourceError | None = None
+
     def read(self, delivery: Delivery, *, follow: bool) -> Work:
-        yield from delivery.reader.poll(self.path)
+        database, context = self._database, delivery.context
+        if not self.path.exists():
+            self._version = None
+            return
+        context.problems.pop(context.file, None)
+        if database.wal_was_left():
+            advice = (
+                f"the latest rows are in {self.path.name}-wal, so copy or move that file with it"
+            )
+            context.report(None, f"its writer has gone, and {advice}", "warning")
+        if (version := database.version()) != self._version:
+            database.was_replaced = self._version is None or self._version[0] != version[0]
+            self._version = None
+            with database.reading():
+                self._damage = None
+                try:
+                    yield from delivery.reader.poll(database)
+                except SourceError as error:
+                    self._damage = error
+            # Without locks, a writer that came and went may have changed pages under the reading.
+            is_sound = not database.read_unlocked or database.signature() == version[:-1]
+            self._version = version if is_sound and "locked" not in str(self._damage) else None
         self.bytes_read = self.size
+        if self._damage is not None:
+            raise SourceError(str(self._damage))
 
 
 def _check_size(size: int) -> None:

@@ -2,16 +2,16 @@
 
 from pathlib import Path
 
+from unspool.adapter.format import Format, SpansFiles
+from unspool.adapter.reader import Work
 from unspool.errors import SourceError, UnreadableLine
-from unspool.formats.base import Format
-from unspool.formats.reader import Work
 from unspool.model.origin import Origin
 from unspool.model.problem import Problem
 from unspool.opening.catalog import Catalog
 from unspool.opening.context import ReadingContext
 from unspool.opening.delivery import TORN, Delivery
-from unspool.opening.feeds import DatabaseFeed, Feed, FileFeed, WholeFileFeed
-from unspool.replay.fold import RECORD_FAULTS, explain_fault
+from unspool.opening.feeds import DatabaseFeed, Feed, FileFeed, NewRun, WholeFileFeed
+from unspool.replay.faults import explain_fault
 from unspool.replay.timeline import Timeline
 from unspool.sources.store import RecordStore
 
@@ -30,10 +30,10 @@ class Group:
 
     @property
     def timelines(self) -> list[Timeline]:
-        return [*self.context.threads.values(), *self.context.listed.values()]
+        return [*self.context.timelines, *self.context.listed.values()]
 
     def enter(self, feed: Feed) -> None:
-        self.context.file, self.context.place = str(feed.path), feed.place
+        self.context.file, self.context.rank = str(feed.path), feed.place
 
     def read(self, *, follow: bool) -> Work:
         while stale := [feed for feed in self.feeds.values() if feed.stale]:
@@ -42,19 +42,20 @@ class Group:
                 stale = [
                     each for each in self.feeds.values() if each.stale or isinstance(each, FileFeed)
                 ]
-            for feed in sorted(stale, key=lambda each: self.format.order(each.path)):
+            for feed in sorted(stale, key=lambda each: spans_of(self.format).order(each.path)):
                 feed.stale = False
                 # Each version of a file or database is a fresh chance; a stream cannot skip ahead.
                 if feed.failure is None or isinstance(feed, WholeFileFeed | DatabaseFeed):
                     feed.failure = None
                     self.enter(feed)
-                    yield from _guarded(feed, feed.read(self.delivery, follow=follow))
-            yield from _guarded(stale[-1], self._finish())
+                    yield from _guarded(self.format, feed, feed.read(self.delivery, follow=follow))
+            yield from _guarded(self.format, stale[-1], self._finish())
 
     def _finish(self) -> Work:
         yield from self.delivery.reader.caught_up()
-        for timeline in list(self.context.listed.values()):
-            self.context.drop(timeline)
+        for thread in list(self.context.threads.values()):
+            yield from thread.settle()
+        self.context.drop_listed()
         if self.origin is None:
             return
         threads = self.context.threads.values()
@@ -97,7 +98,11 @@ class Group:
             feed.close()
 
 
-def _guarded(feed: Feed, work: Work) -> Work:
+def spans_of(format: Format) -> SpansFiles:
+    return format if isinstance(format, SpansFiles) else SpansFiles()
+
+
+def _guarded(format: Format, feed: Feed, work: Work) -> Work:
     """One unreadable file must not stop the others."""
     try:
         yield from work
@@ -105,5 +110,7 @@ def _guarded(feed: Feed, work: Work) -> Work:
         feed.failure = Problem(str(feed.path), error.line, error.cause)
     except SourceError as error:
         feed.failure = Problem(str(feed.path), None, str(error))
-    except RECORD_FAULTS as error:
-        feed.failure = Problem(str(feed.path), None, explain_fault(error))
+    except NewRun:
+        raise
+    except Exception as error:
+        feed.failure = Problem(str(feed.path), None, explain_fault(error, format.name))

@@ -3,15 +3,16 @@
 from collections.abc import Callable, Hashable
 from pathlib import Path
 
+from unspool.adapter.format import Access
+from unspool.adapter.reader import Work
 from unspool.errors import OverLimit, SourceError
 from unspool.formats import format_named
-from unspool.formats.base import Access
-from unspool.formats.reader import Work
 from unspool.model.origin import Origin
 from unspool.model.problem import Problem
 from unspool.opening.catalog import Catalog
 from unspool.opening.detection import NotALog, detect_file
 from unspool.opening.feeds import DatabaseFeed, Feed, FileFeed, PipeFeed
+from unspool.opening.group import spans_of
 from unspool.opening.pipe_detection import UndetectedPipe
 from unspool.opening.problems import gather_problems
 from unspool.opening.reading import Reading, collector_paused
@@ -152,7 +153,7 @@ class Loader:
         group.origin = group.origin or root.origin
         # A file that continues a named one says where that goes on next.
         continues = path == root.path and len(group.feeds) > 1 and detected.access is Access.RECORDS
-        for companion in detected.format.companions(path) if named or continues else ():
+        for companion in spans_of(detected.format).companions(path) if named or continues else ():
             self.add(companion, named=False)
         self._add_forks_of(resolved, whole_folder=path != root.path)
 

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+from unspool.adapter.format import Access, Format
 from unspool.errors import SourceError
-from unspool.formats.base import Access, Format
 from unspool.opening.catalog import Place
 from unspool.opening.detection import Detected, NotALog, detect, why_not_a_log
 from unspool.opening.feeds import PipeFeed

@@ -6,16 +6,17 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
+from unspool.adapter import Lists
+from unspool.adapter.format import Access, Format
+from unspool.adapter.reader import Work
 from unspool.errors import SourceError
-from unspool.formats.base import Access, Format
-from unspool.formats.reader import Work
 from unspool.opening.catalog import Catalog, Place
 from unspool.opening.detection import Detected, NotALog, detect_file
 from unspool.opening.feeds import DatabaseFeed, Feed, FileFeed, NewRun, WholeFileFeed
-from unspool.opening.group import Group
+from unspool.opening.group import Group, spans_of
 from unspool.opening.roots import Signature
-from unspool.replay.fold import RECORD_FAULTS
 from unspool.replay.timeline import Timeline
+from unspool.slices import advance
 from unspool.sources.appended import AppendedFile
 from unspool.sources.open_file import OpenFile
 from unspool.sources.store import RecordStore
@@ -87,7 +88,7 @@ class Reading:
 
     def attach(self, detected: Detected, feed: Feed) -> Group:
         format = detected.format
-        key = (format.name, format.group(detected.sample))
+        key = (format.name, spans_of(format).group(detected.sample))
         is_new = key not in self.groups
         if is_new:
             self.groups[key] = Group(format, self.store, self._catalog)
@@ -149,7 +150,7 @@ class Reading:
 
     def _advance(self, group: Group) -> None:
         try:
-            if next(self._reads[group], True):
+            if not advance(self._reads[group]):
                 del self._reads[group]
                 self.changes += group.take_news()
         except NewRun as new_run:
@@ -170,8 +171,9 @@ class Reading:
 
     def _list_without_reading(self, group: Group, feed: Feed, detected: Detected) -> None:
         try:
-            listing = detected.format.listing(detected.sample)
-        except RECORD_FAULTS:
+            format = detected.format
+            listing = format.listing(detected.sample) if isinstance(format, Lists) else None
+        except Exception:
             return
         if listing is not None:
             group.dormant = True

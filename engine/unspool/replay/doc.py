@@ -225,6 +225,11 @@ class Doc:
         if trust != current and (trust, current) != ("partial", "uncertain"):
             self._note(self.index.trust, facts.TrustChange(self.step, trust, reason))
 
+    @property
+    def trust(self) -> tuple[facts.Trust, str | None] | None:
+        """The trust so far with its reason; None when a step is folded again, and notes nothing."""
+        return None if self.index is None else self.index.trust_at(self.step)[1:]
+
     # For the engine
 
     @property

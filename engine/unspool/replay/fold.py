@@ -6,12 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from unspool.errors import BadRecord, PatchError, UnspoolError
+from unspool.errors import UnspoolError
 from unspool.replay.doc import Doc
 from unspool.values.types import Json, JsonObject
 
-# A record can hold anything anywhere. A fold checks what it relies on, with errors that name the
-# field; whatever it misses surfaces as one of these and still costs only that record.
+# TRANSITIONAL
 RECORD_FAULTS = (
     UnspoolError,
     LookupError,
@@ -32,16 +31,6 @@ _SPEAKS_OF_CHANGE = re.compile(
 
 # The actor of the steps that unspool adds itself: a fork's edits, a restore, the end of a run.
 OWN_ACTOR = "unspool"
-
-
-def explain_fault(error: Exception) -> str:
-    if isinstance(error, PatchError):
-        return f"patch does not apply: {error}"
-    if isinstance(error, BadRecord):
-        return f"bad record: {error}"
-    if isinstance(error, KeyError):
-        return f"bad record: {error} is missing"
-    return f"bad record: a field has the wrong shape ({error})"
 
 
 @dataclass
@@ -88,17 +77,19 @@ class Fold(ABC):
     # Whether the fold sets every field of the run state, so that frames fill in none of them.
     folds_whole_run_state = False
     keyframe_interval = 1000
+    # The `NamedTuple` and `Enum` classes in the reader's hints, which are otherwise JSON or tuples.
+    hint_types: tuple[type, ...] = ()
 
     @abstractmethod
-    def fold(self, doc: Doc, record: Json, note: Any) -> int:
+    def fold(self, doc: Doc, record: Json, hint: Any, /) -> int:
         """Edit `doc` as `record` says, and return the step's kind.
 
         This runs again at every seek, so it may depend only on its arguments, and must change
-        neither `record` nor `note`. If it raises, its edits are undone and the step is an error.
+        neither `record` nor `hint`. If it raises, its edits are undone and the step is an error.
         """
 
     @abstractmethod
-    def describe(self, record: Json, note: Any) -> Description: ...
+    def describe(self, record: Json, hint: Any, /) -> Description: ...
 
     def may_change_state(self, record: Json) -> bool:
         """For a record that `fold` did not know: whether frames from here on may lack its effect.
@@ -119,6 +110,9 @@ class Fold(ABC):
         """The same for a damaged line, which cannot be parsed."""
         return text
 
-    def state_ops(self, record: Json, note: Any) -> list[JsonObject] | None:
+    def state_ops(self, record: Json, hint: Any, /) -> list[JsonObject] | None:
         """All that the record does to the state, if it says so in RFC 6902 ops. Speeds up blame."""
         return None
+
+
+from unspool.replay.faults import explain_fault as explain_fault  # noqa: E402  TRANSITIONAL

@@ -6,12 +6,13 @@ from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import takewhile
-from typing import Any
+from typing import Any, NamedTuple
 
 from unspool.errors import PatchError
 from unspool.replay import kinds
 from unspool.replay.doc import EMPTY, Doc, Snapshot
-from unspool.replay.fold import RECORD_FAULTS, Fold, Interruption, explain_fault
+from unspool.replay.faults import explain_fault, is_bug
+from unspool.replay.fold import Fold, Interruption
 from unspool.replay.index import Index, TrustChange, up_to
 from unspool.sources.store import RecordStore
 from unspool.values.editor import Write, roll_back
@@ -29,6 +30,15 @@ _CACHED_SNAPSHOTS = 24
 _STEPPING_DISTANCE = 3
 _UNKNOWN = kinds.UNKNOWN
 _REPLACE_THE_STATE = (kinds.SNAPSHOT, kinds.RESTORE)
+
+
+class Entry(NamedTuple):
+    """All that is needed to fold a step again."""
+
+    handle: int
+    note: Any = None
+    # Why a record before it may be missing.
+    doubt: str | None = None
 
 
 class History:
@@ -50,6 +60,8 @@ class History:
         self._cache: OrderedDict[int, Snapshot] = OrderedDict()
         self._last_sought = 0
         self._doubt: str | None = None
+        # By step: why a record before it may be missing.
+        self._doubts: dict[int, str] = {}
         self._resume_from(EMPTY)
 
     @property
@@ -65,7 +77,7 @@ class History:
         self.head.step, self.handles[0] = 0, handle
         try:
             yield self.head
-        except RECORD_FAULTS:
+        except Exception:
             roll_back(self.head.undo)
             raise
         finally:
@@ -85,7 +97,7 @@ class History:
             if kind == _UNKNOWN and self.fold.may_change_state(record):
                 cause = "is of a kind that is not known, and may have changed the state"
                 doc.set_trust("partial", f"the record at step {step} {cause}")
-        except RECORD_FAULTS as error:
+        except Exception as error:
             kind = self._fail(error)
         self.handles.append(handle)
         self.kinds.append(kind)
@@ -122,7 +134,7 @@ class History:
         for later in range(step + 1, self.last + 1):
             known = index.trust_at(later)
             if known.trust != "uncertain" and self.kinds[later] not in _REPLACE_THE_STATE:
-                known = TrustChange(later, "uncertain", reason)
+                known, self._doubts[later] = TrustChange(later, "uncertain", reason), reason
             if known[1:] != (changes[-1][1:] if changes else ("exact", None)):
                 changes.append(known._replace(step=later))
         index.trust[:] = changes
@@ -136,6 +148,18 @@ class History:
         if taken:
             self.copy_from(self, step)
         return taken
+
+    def entry(self, step: int) -> Entry:
+        return Entry(self.handles[step], self.notes.get(step), self._doubts.get(step))
+
+    def add_entry(self, entry: Entry) -> None:
+        """Append a step whose record is no longer at hand. A doubt of what follows still stands."""
+        pending, self._doubt = self._doubt, entry.doubt
+        if entry.doubt is not None:
+            self._next_check = 0
+        self.add_again(entry.handle, entry.note)
+        if pending is not None:
+            self.doubt_next_step(pending)
 
     def add_again(self, handle: int, note: Any = None) -> None:
         """Append a step whose record is no longer at hand."""
@@ -154,6 +178,7 @@ class History:
         self._keyframes = source._keyframes[:kept]
         self.handles, self.kinds = source.handles[: step + 1], source.kinds[: step + 1]
         self.notes = {at: note for at, note in source.notes.items() if at <= step}
+        self._doubts = {at: reason for at, reason in source._doubts.items() if at <= step}
         self.index = source.index.cut(step)
         self._cache.clear()
         self.revision += 1
@@ -203,7 +228,7 @@ class History:
                 doc.step = step
                 try:
                     fold(doc, record, note)
-                except RECORD_FAULTS:
+                except Exception:  # It was reported when the step was first folded.
                     roll_back(undo)
                 undo.clear()
 
@@ -212,8 +237,8 @@ class History:
         self.head = Doc(snapshot, self.index, user_turns=self.fold.turns_start_at_user_messages)
         self._writes: list[Write] = []
         self.head.state.writes = self._writes
-        interval = min(_STEPS_BETWEEN_CHECKS, self.fold.keyframe_interval)
-        self._next_check = self.last + interval if self._doubt is None else 0
+        # Putting this off at each revision would leave a thread that is often revised no keyframes.
+        self._next_check = 0
 
     def _add_interruption(self, handle: int, note: Interruption) -> None:
         self.head.step = len(self.handles)
@@ -225,13 +250,16 @@ class History:
         roll_back(self.head.undo)
         self._writes.clear()
         is_patch = isinstance(error, PatchError)
-        self._mark_failure("patch" if is_patch else "record", explain_fault(error))
+        self._mark_failure(
+            "patch" if is_patch else "record", explain_fault(error, self.fold.name), is_bug(error)
+        )
         return kinds.FAILED_PATCH if is_patch else kinds.DAMAGED
 
-    def _mark_failure(self, cause: Any, message: str) -> None:
+    def _mark_failure(self, cause: Any, message: str, by_bug: bool = False) -> None:
         doc = self.head
         doc.mark_failed(message, cause)
         what = "patch at step {} failed" if cause == "patch" else "record at step {} is damaged"
+        what = f"{self.fold.name} format failed at step {{}}" if by_bug else what
         doc.set_trust("uncertain", "the " + what.format(doc.step))
         doc.undo.clear()
 
@@ -242,7 +270,7 @@ class History:
             if self.kinds[step] not in _REPLACE_THE_STATE:
                 self.head.set_trust("uncertain", self._doubt)
                 self.head.undo.clear()
-            self._doubt = None
+            self._doubts[step], self._doubt = self._doubt, None
         previous = self._keyframe_steps[-1]
         position = self.store.position
         read = position(self.handles[step]) - position(self.handles[previous + 1])

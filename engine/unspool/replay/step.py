@@ -4,7 +4,8 @@ import zlib
 from dataclasses import dataclass, field
 
 from unspool.replay import kinds
-from unspool.replay.fold import RECORD_FAULTS, Description, Interruption
+from unspool.replay.faults import is_bug, report_bug
+from unspool.replay.fold import Description, Interruption
 from unspool.replay.history import NO_RECORD, History
 from unspool.replay.index import facts_at, up_to
 from unspool.values.codec import dumps
@@ -86,7 +87,10 @@ def describe(history: History, number: int) -> tuple[Json, Description]:
         "".join(
             [about.summary, about.time or "", about.actor or "", about.call_id or "", *about.tools]
         )
-    except RECORD_FAULTS:
+    except Exception as error:
+        # A format need not be able to describe a record that it could not fold.
+        if is_bug(error) and history.kinds[number] < kinds.FAILED_PATCH:
+            report_bug(error, f"the {fold.name} format")
         about = Description(preview(record), content=[record])
     if about.call_id is not None and not about.tools:
         name = call_name(history, about.call_id, number)

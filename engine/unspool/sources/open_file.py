@@ -3,7 +3,7 @@
 import os
 import weakref
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, Self
 
 from unspool.errors import SourceError
 
@@ -67,6 +67,12 @@ class OpenFile:
             return file.read(size)
         except OSError as error:
             raise SourceError(describe_os_error(error)) from None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.release()
 
     def release(self) -> None:
         """Close it, as folders hold more files than a process may; a read opens it by name."""

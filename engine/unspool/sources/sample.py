@@ -3,11 +3,12 @@
 import contextlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from unspool.errors import BadRecord
 from unspool.sources.framing import Batch
-from unspool.sources.open_file import OpenFile
+from unspool.sources.open_file import SQLITE_HEADER, OpenFile
 from unspool.sources.salvage import behind_prefix, salvage
 from unspool.sources.stream import RecordStream
 from unspool.values.codec import loads
@@ -35,6 +36,15 @@ class Sample:
     first_fault: tuple[int, str] | None = None
     # There is nothing more to look at, or no point in looking further.
     complete: bool = False
+
+    @cached_property
+    def tables(self) -> dict[str, set[str]] | None:
+        """The columns of each table, if this is an SQLite database. None are known of a bad one."""
+        if not self.head.startswith(SQLITE_HEADER):
+            return None
+        from unspool.sources.sqlite import tables_of
+
+        return tables_of(self.path)
 
     @property
     def objects(self) -> list[dict[str, Json]]:

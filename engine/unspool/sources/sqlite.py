@@ -7,6 +7,7 @@ connection lasts for one read.
 """
 
 import os
+import re
 import sqlite3
 import time
 from collections.abc import Iterator
@@ -53,6 +54,20 @@ def is_database(path: Path) -> bool:
     return _error_of_probe(path, "&immutable=1") in (None, "SQLITE_CORRUPT")
 
 
+def tables_of(path: Path) -> dict[str, set[str]]:
+    """The columns of each table, as far as they can be had from a locked or corrupt file too."""
+    database = SqliteFile(path, timeout=0)
+    with suppress(SourceError), database.reading():
+        return {table: database.columns(table) for table in database.tables()}
+    uri = uri_of(database.path, "&immutable=1")
+    with suppress(sqlite3.Error), closing(sqlite3.connect(uri, uri=True)) as connection:
+        connection.text_factory = lambda text: text.decode(errors="replace")
+        connection.execute("PRAGMA writable_schema = ON")  # It overlooks damage, too.
+        listed = connection.execute("SELECT name, sql FROM sqlite_master WHERE type = 'table'")
+        return {str(name): set(re.findall(r"\w+", str(sql))) for name, sql in listed}
+    return {}
+
+
 class SqliteFile:
     """All reading happens inside `reading()`, which sees one committed version of the file."""
 
@@ -64,6 +79,8 @@ class SqliteFile:
         self._had_writer = False
         # The last read took no lock, so it stands only if `signature` is still what it was.
         self.read_unlocked = False
+        # Another file has taken the name since the last read, so rows may have other numbers.
+        self.was_replaced = False
 
     @property
     def has_wal(self) -> bool:
@@ -103,15 +120,6 @@ class SqliteFile:
                 yield
         finally:
             self._connection, self._timeout = None, min(self._timeout, _POLL_TIMEOUT_SECONDS)
-
-    def schema_text(self) -> str:
-        """As much of the schema as can be had from a file that is locked or corrupt."""
-        uri = uri_of(self.path, "&immutable=1")
-        with suppress(sqlite3.Error), closing(sqlite3.connect(uri, uri=True)) as connection:
-            connection.text_factory = lambda text: text.decode(errors="replace")
-            connection.execute("PRAGMA writable_schema = ON")  # It overlooks damage, too.
-            return str(connection.execute("SELECT sql FROM sqlite_master").fetchall())
-        return ""
 
     def tables(self) -> list[str]:
         listed = "SELECT name FROM sqlite_master WHERE type = 'table' AND rootpage > 0"

@@ -2,17 +2,18 @@
 
 import weakref
 import zlib
-from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import IO
+from typing import IO, NamedTuple
 
 from unspool.errors import SourceError
 from unspool.sources.framing import Batch
 from unspool.sources.open_file import OpenFile, describe_os_error
+from unspool.values.cache import LruCache
 from unspool.values.codec import loads, quick_parser
 from unspool.values.limits import MEBIBYTE
-from unspool.values.types import Json
+from unspool.values.pointer import lookup
+from unspool.values.types import Json, KeyPath
 
 # A handle is a block's number, then this many bits for the record's place in the block.
 PLACE_BITS = 20
@@ -21,9 +22,15 @@ PLACE_MASK = (1 << PLACE_BITS) - 1
 SMALL_FILE_BYTES = 8 * MEBIBYTE
 _MEMORY_BYTES = 48 * MEBIBYTE
 _CACHE_BYTES = 4 * MEBIBYTE
+_CACHED_WHOLES = 64
 _KEPT_PER_BLOCK = 4096
 
 Parser = Callable[[bytes], Json]
+
+
+class _Part(NamedTuple):
+    handle: int
+    path: KeyPath
 
 
 @dataclass(slots=True)
@@ -52,8 +59,9 @@ class RecordStore:
         self._spool: IO[bytes] | None = None
         self._keeping = -1
         self._line_counts: dict[str, int] = {}
-        self._cache: OrderedDict[int, list[bytes]] = OrderedDict()
-        self._cached_bytes = 0
+        self._cache = LruCache[int, list[bytes]](_CACHE_BYTES)
+        # The parsed records whose parts were read last.
+        self._wholes = LruCache[int, Json](_CACHED_WHOLES)
 
     def add(
         self, batch: Batch, file: str, home: OpenFile | None = None, *, small: bool = True
@@ -82,6 +90,10 @@ class RecordStore:
         kept.append((record, file, line))
         return self._keeping << PLACE_BITS | len(kept) - 1
 
+    def part(self, handle: int, path: KeyPath) -> int:
+        """A handle for the value at `path` inside a stored record. The value is not held."""
+        return self.keep(_Part(handle, path), *self.place(handle))
+
     def record(self, handle: int) -> Json:
         return next(self.records((handle,)))
 
@@ -95,7 +107,8 @@ class RecordStore:
                 kept, parse = block.kept, block.parse
                 lines = [] if kept else self._lines(number)
             if kept:
-                yield kept[handle & PLACE_MASK][0]
+                record = kept[handle & PLACE_MASK][0]
+                yield self._resolve(record) if type(record) is _Part else record
                 continue
             try:
                 record = parse(lines[handle & PLACE_MASK])
@@ -139,15 +152,17 @@ class RecordStore:
             if block.home:
                 block.home.release()
 
+    def _resolve(self, part: _Part) -> Json:
+        whole = self._wholes.get(part.handle)
+        if whole is None:
+            whole = self._wholes.put(part.handle, self.record(part.handle))
+        return lookup(whole, part.path)
+
     def _lines(self, number: int) -> list[bytes]:
-        if number in self._cache:
-            self._cache.move_to_end(number)
-            return self._cache[number]
-        while self._cached_bytes > _CACHE_BYTES:
-            self._cached_bytes -= self._blocks[self._cache.popitem(last=False)[0]].size
-        block = self._blocks[number]
-        self._cache[number] = lines = self._read(block).split(b"\n")
-        self._cached_bytes += block.size
+        lines = self._cache.get(number)
+        if lines is None:
+            block = self._blocks[number]
+            lines = self._cache.put(number, self._read(block).split(b"\n"), block.size)
         return lines
 
     def _read(self, block: _Block) -> bytes:

@@ -1,8 +1,11 @@
 """Type-strict equality and deep copies, at any depth."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
 
 from unspool.values.types import Json
+
+T = TypeVar("T")
 
 
 def equal(first: Json, second: Json, *, numbers_by_value: bool = False) -> bool:
@@ -57,3 +60,15 @@ def leaves(value: Json, *, keys: bool = False) -> Iterator[Json]:
             pending.extend(item)
         else:
             yield item
+
+
+def common_prefix(
+    first: Iterable[T], second: Iterable[T], same: Callable[[T, T], object] = equal
+) -> int:
+    """How many items at the start of two sequences are the same."""
+    count = 0
+    for one, other in zip(first, second, strict=False):
+        if one is not other and not same(one, other):
+            break
+        count += 1
+    return count

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from unspool.adapter import Forks
 from unspool.errors import BadRecord, Refusal
 from unspool.formats import format_named
 from unspool.opening.log import require_path
@@ -148,7 +149,13 @@ def fork(
     for warning in plan.warnings:
         warn(warning)
     own = format_named(timeline.format)
-    if words and given["to"] is None and own.name != DEFAULT_FORMAT and own.resumes:
+    if (
+        words
+        and given["to"] is None
+        and own.name != DEFAULT_FORMAT
+        and isinstance(own, Forks)
+        and own.resumes
+    ):
         warn(f"the command is given an unspool log; for a {own.name} agent, use --to {own.name}")
     if given["dry_run"] and as_json:
         say_json(_fork_row(plan) | {"preview": plan.drafted.preview(), "written": False})
@@ -245,7 +252,11 @@ def restore(
 
 def _restore_row(plan: "RestorePlan", backup: Path | None) -> JsonObject:
     draft = plan.draft
-    row = {"path": str(plan.restoration.path), "id": draft.source.id, "step": draft.frame.step}
+    row = {
+        "path": str(plan.restoration.path),
+        "id": draft.frame.timeline.id,
+        "step": draft.frame.step,
+    }
     return row | {"backup": backup and str(backup), "warnings": plan.notes}
 
 
@@ -270,7 +281,7 @@ def _sent_to_agent(plan: "RestorePlan") -> bool:
 
     if plan.restoration.path is None or not plan.is_being_recorded:
         return False
-    link = DebuggerLink(plan.restoration.path, plan.draft.source.source_id)
+    link = DebuggerLink(plan.restoration.path, plan.draft.source.id)
     try:
         link.refresh()
         if link.state is None:

@@ -7,7 +7,6 @@ from pathlib import Path
 from textual import events
 from textual.message import Message
 
-from unspool.formats import format_named
 from unspool.model.run_state import TERMINAL_STATUSES
 from unspool.opening.log import shown_path
 from unspool.values.preview import counted, one_line
@@ -60,7 +59,7 @@ class HeaderBar(_SessionBar):
         facts: list[Line] = [[(" › ", "dim"), (f"step {cursor.step:,}/{cursor.last:,}", "text")]]
         trust = cursor.history.index.trust_at(cursor.step).trust
         facts += [[_DOT, (trust, "error")]] if trust != "exact" else []
-        if format_named(cursor.timeline.format).is_fallback:
+        if cursor.timeline.format == "jsonl":
             facts.append([_DOT, ("plain JSON", "warning")])
         if run.status != "Unknown":
             facts.append([_DOT, (run.status, _STATUS_ROLES.get(run.status, "key"))])

@@ -16,10 +16,10 @@ from unspool.branching.fork import (
     ForkRequest,
     draft_fork,
     fork_targets,
+    forks_of,
 )
 from unspool.branching.pending_calls import PendingChoice, pending_calls
 from unspool.errors import Refusal
-from unspool.formats import format_named
 from unspool.replay.frame import Frame
 from unspool.slices import Sliced, as_part
 from unspool.values.fields import without_nulls
@@ -53,7 +53,9 @@ class ForkDialog(EditForm):
         self._session, self._source = session, cursor.timeline
         self._targets = fork_targets(self._source)
         own = [
-            each.name for each in self._targets if each.name == self._source.format and each.resumes
+            each.name
+            for each in self._targets
+            if each.name == self._source.format and forks_of(each.name).resumes
         ]
         self._request = ForkRequest(
             cursor.step,
@@ -78,7 +80,7 @@ class ForkDialog(EditForm):
 
     @property
     def edits_state(self) -> bool:
-        return format_named(self._request.to).edits_state
+        return forks_of(self._request.to).edits_state
 
     def own_rows(self) -> Iterator[Choice]:
         request = self._request

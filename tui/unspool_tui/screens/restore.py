@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
+from unspool.branching.fork import forks_of
 from unspool.branching.restore import RestorePlan, plan_restore
 from unspool.errors import Refusal
-from unspool.formats import format_named
 from unspool.formats.unspool_log.writing import restore_line
 from unspool.replay.frame import Frame
 from unspool.slices import Sliced
@@ -36,7 +36,7 @@ class RestoreDialog(EditForm):
 
     @property
     def edits_state(self) -> bool:
-        return format_named(self._cursor.timeline.format).edits_state
+        return forks_of(self._cursor.timeline.format).edits_state
 
     def previewed(self) -> tuple[Sequence[str], Sequence[str]]:
         self._plan = None

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from unspool.errors import SourceError
-from unspool.sources.sqlite import SqliteFile
+from unspool.sources.sqlite import SqliteFile, tables_of
 from unspool.values.preview import clip
 
 COLUMNS = {
@@ -127,7 +127,7 @@ def may_hold_checkpoints(path: Path) -> bool:
         # A saver makes its tables in the log, so the file itself will not look any different.
         return database.has_wal and error.tables in ([], ["checkpoints"])
     except SourceError:
-        return "checkpoint_ns" in database.schema_text()
+        return "checkpoint_ns" in tables_of(path).get("checkpoints", ())
 
 
 def _as_text(column: str) -> str:

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from unspool.errors import SourceError
@@ -68,42 +67,25 @@ class LangGraphReader(Reader):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._database: Database | None = None
-        self._version_read: tuple[int, ...] | None = None
-        # What went wrong with that version; it stands until the file changes.
-        self._damage: SourceError | None = None
+        self._failed = False
 
-    def poll(self, path: Path) -> Work:
+    def poll(self, file: Any) -> Work:
         if self._database is None:
-            self._database = Database(path)
+            self._database = Database(file.path)
             self._scanner, self._builder = Scanner(self._database), Builder(self._database)
             self._placer = Placer(self.context, self._scanner.threads)
-        elif not path.exists():
-            self._version_read = None
-            return
-        self.context.problems.pop(self.context.file, None)
-        if self._database.wal_was_left():
-            advice = f"the latest rows are in {path.name}-wal, so copy or move that file with it"
-            self.context.report(None, f"its writer has gone, and {advice}", "warning")
-        version = self._database.version()
-        if version != self._version_read:
-            yield from self._read(self._database, version)
-        if self._damage is not None:
-            raise SourceError(str(self._damage))
-
-    def _read(self, database: Database, version: tuple[int, ...]) -> Work:
-        earlier, self._version_read = self._version_read, None
-        afresh = earlier is None or earlier[0] != version[0] or self._damage is not None
-        with database.reading():
-            self._damage = None
-            try:
-                yield from self._scanner.scan(afresh=afresh)
-            except SourceError as error:
-                self._damage = error  # The rows before the damage are still worth showing.
-            for spaces in self._scanner.threads.values():
-                yield from self._update(spaces)
-            # Without locks, a writer that came and went may have changed pages under the reading.
-            is_sound = not database.read_unlocked or database.signature() == version[:-1]
-        self._version_read = version if is_sound else None
+        self._database._connection = file._connection
+        self._database._check_schema()
+        afresh, self._failed, damage = file.was_replaced or self._failed, True, None
+        try:
+            yield from self._scanner.scan(afresh=afresh)
+        except SourceError as error:
+            damage = error  # The rows before the damage are still worth showing.
+        for spaces in self._scanner.threads.values():
+            yield from self._update(spaces)
+        if damage is not None:
+            raise damage
+        self._failed = False
 
     def _update(self, spaces: dict[str, Namespace]) -> Work:
         stale = sorted((each for each in spaces.values() if each.stale), key=lambda each: each.name)
