@@ -40,4 +40,4 @@ def follow():
 
     yield start
     for each in started:
-        each.follower.close()
+        each.workspace.close()

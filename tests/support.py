@@ -7,8 +7,8 @@ import sys
 import time
 from pathlib import Path
 
-from unspool.opening.follower import Follower
-from unspool.opening.log import Log
+from unspool.workspace.log import Log
+from unspool.workspace.workspace import Workspace
 
 ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "fixtures" / "logs"
@@ -86,16 +86,16 @@ class Following:
     """Sources being followed. `log` grows each time `until` is called."""
 
     def __init__(self, paths, format=None):
-        self.follower = Follower(format)
-        self.log = Log(self.follower.loader, list(paths))
+        self.workspace = Workspace(format, follow=True)
+        self.log = Log(self.workspace, list(paths))
         for path in paths:
-            self.follower.loader.add(path)
-        self.follower.loader.run()
+            self.workspace.add(path)
+        self.workspace.run()
 
     def until(self, condition):
         return wait_until(condition, self._catch_up)
 
     def _catch_up(self):
-        self.follower.wait()
-        self.follower.look()
-        self.follower.loader.run()
+        self.workspace.wait()
+        self.workspace.look()
+        self.workspace.run()

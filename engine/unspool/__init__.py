@@ -18,12 +18,12 @@ if TYPE_CHECKING:
     from unspool.model.patch import TrackedPatch
     from unspool.model.run_state import RunState
     from unspool.model.thread import Thread
-    from unspool.opening.log import Log
-    from unspool.opening.log import open_log as open
     from unspool.recording.recorder import Recorder
     from unspool.replay.frame import Frame
     from unspool.replay.step import Step
     from unspool.replay.timeline import Timeline
+    from unspool.workspace.log import Log
+    from unspool.workspace.log import open_log as open
 
 __all__ = [
     "ChatSource",
@@ -55,7 +55,7 @@ _MODULES = {
     "CustomMessage": "model.custom_messages",
     "CustomMessageRegistry": "model.custom_messages",
     "Frame": "replay.frame",
-    "Log": "opening.log",
+    "Log": "workspace.log",
     "Message": "model.message",
     "Recorder": "recording.recorder",
     "RunState": "model.run_state",
@@ -65,7 +65,7 @@ _MODULES = {
     "ToolCall": "model.message",
     "TrackedPatch": "model.patch",
     "create_chat": "branching.chats",
-    "open": "opening.log",
+    "open": "workspace.log",
 }
 
 

@@ -13,6 +13,10 @@ class OverLimit(SourceError):
     """A source is past one of the limits on input."""
 
 
+class DatabaseLocked(SourceError):
+    """Another program holds a lock that reading needs, so a later try may succeed."""
+
+
 class UnreadableLine(SourceError):
     """A line past which its source cannot be read."""
 

@@ -3,13 +3,14 @@
 It yields how much is done, from 0 to 1, or None where that is not known. Closing it cancels it.
 """
 
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from typing import TypeAlias, TypeVar
 
 T = TypeVar("T")
 Work: TypeAlias = Iterator[float | None]
 # Work that returns a result.
 Sliced: TypeAlias = Generator[float | None, None, T]
+_SECONDS_PER_SLICE = 0.002
 
 
 def advance(work: Work) -> bool:
@@ -36,3 +37,17 @@ def as_part(work: Sliced[T], start: float, stop: float) -> Sliced[T]:
         return result
     finally:
         work.close()
+
+
+def on_worker_thread(call: Callable[[], T]) -> Sliced[T]:
+    """Make a call that may block, such as waiting for a lock or a server, as sliced work.
+
+    Cancelling waits for the call, so that nothing it opens is left behind. It must time out.
+    """
+    from concurrent.futures import ThreadPoolExecutor, wait
+
+    with ThreadPoolExecutor(1) as worker:
+        future = worker.submit(call)
+        while not wait([future], _SECONDS_PER_SLICE).done:
+            yield None
+    return future.result()

@@ -29,22 +29,22 @@ from unspool.analysis.query import parse_query
 from unspool.analysis.search import Search
 from unspool.branching.edits import Edits
 from unspool.branching.fork import ForkRequest, plan_fork
-from unspool.opening.loader import Loader
-from unspool.opening.reading import collector_paused
+from unspool.workspace.scheduler import collector_paused
+from unspool.workspace.workspace import Workspace
 
 
 def index_beside_floor(path):
     """What `unspool.open` does, in turns with the floor, because the machine's speed drifts."""
-    loader, floor, index = Loader(), 0.0, 0.0
-    loader.add(path)
+    workspace, floor, index = Workspace(), 0.0, 0.0
+    workspace.add(path)
     with open(path, "rb") as file, collector_paused():
-        while loader.busy:
-            index += cpu_seconds(lambda: [loader.work() for _ in range(30)])
+        while workspace.busy:
+            index += cpu_seconds(lambda: [workspace.work() for _ in range(30)])
             floor += cpu_seconds(lambda: _parse(islice(file, 5000)))
         floor += cpu_seconds(lambda: _parse(file))
         # The collection that falls due as soon as the collector is back on.
         index += cpu_seconds(lambda: gc.collect(0))
-    return loader, floor, index
+    return workspace, floor, index
 
 
 def _parse(lines):
@@ -53,8 +53,8 @@ def _parse(lines):
 
 
 def measure(path, seed):
-    loader, floor, index = index_beside_floor(Path(path))
-    timeline = loader.catalog.choose(None)
+    workspace, floor, index = index_beside_floor(Path(path))
+    timeline = workspace.catalog.choose(None)
     history, chance = timeline.history, random.Random(seed)
     jumps = [chance.randrange(history.last) for _ in range(500)]
     start = history.last * 9 // 10

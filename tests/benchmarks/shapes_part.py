@@ -9,8 +9,8 @@ from measuring import cpu_seconds, heading, in_own_process, ms, peak_megabytes, 
 from shapes import SHAPES, tirea_thread
 
 import unspool
-from unspool.formats import all_formats
-from unspool.opening.follower import Follower
+from unspool.workspace.registry import all_formats
+from unspool.workspace.workspace import Workspace
 
 _ROUNDS = 3
 
@@ -28,14 +28,14 @@ def measure(path, seed):
 
 
 def measure_rewrites(path, scale):
-    follower, costs = Follower(None), []
-    follower.loader.add(Path(path))
-    follower.loader.run()
+    workspace, costs = Workspace(follow=True), []
+    workspace.add(Path(path))
+    workspace.run()
     for version in range(1, 6):
         tirea_thread(Path(path), scale, version)
-        follower.look(thorough=True)
-        costs.append(cpu_seconds(follower.loader.run))
-    follower.close()
+        workspace.look(thorough=True)
+        costs.append(cpu_seconds(workspace.run))
+    workspace.close()
     return statistics.median(costs)
 
 

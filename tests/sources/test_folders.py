@@ -47,7 +47,7 @@ def test_parent_links_in_a_circle_are_reported_and_survived(tmp_path):
     log = unspool.open(
         write_lines(tmp_path / "run.jsonl", [header("a", parent="b"), header("b", parent="a")])
     )
-    assert [timeline.id for timeline, _ in log.loader.catalog.tree()] == ["a", "b"]
+    assert [timeline.id for timeline, _ in log.workspace.catalog.tree()] == ["a", "b"]
     assert ["circle" in problem.message for problem in log.problems] == [True]
 
 
@@ -66,7 +66,7 @@ def test_a_thousand_transcripts_are_listed_and_read_only_when_needed(tmp_path):
     log = unspool.open(tmp_path)
 
     def read():
-        return sum(feed.bytes_read > 0 for _, feed in log.loader.reading.feeds.values())
+        return sum(bool(log.workspace.bytes_read(each)) for each in log.timelines.values())
 
     assert (sorted(log.timelines), read()) == (ids, 64)
     assert log.timeline(ids[-1]).at("end").messages[0].content == f"task of {ids[-1]}"

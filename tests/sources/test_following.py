@@ -133,13 +133,13 @@ def test_an_old_file_is_live_when_it_grows_and_not_while_it_is_first_read(tmp_pa
     path = write_lines(tmp_path / "t.jsonl", [header(), *(put("/n", n) for n in range(3000))])
     os.utime(path, (0, 0))
     followed, marks = follow(), []
-    followed.follower.loader.add(path)
-    while followed.follower.loader.work():
-        marks += map(followed.follower.is_live, followed.log.timelines.values())
+    followed.workspace.add(path)
+    while followed.workspace.work():
+        marks += map(followed.workspace.is_live, followed.log.timelines.values())
     assert len(marks) > 3 and not any(marks)
     append_lines(path, [put("/n", "new")])
     os.utime(path, (0, 0))
-    followed.until(lambda: followed.follower.is_live(followed.log.timeline()))
+    followed.until(lambda: followed.workspace.is_live(followed.log.timeline()))
 
 
 def test_a_shorter_copy_of_a_file_with_no_header_does_not_repeat_its_records(tmp_path, follow):

@@ -135,10 +135,10 @@ def test_escapes_in_a_log_never_reach_the_terminal(tmp_path):
 
 # However fast the machine, half of the file is still to be read.
 NEVER_DONE_READING = """
-from unspool.opening.loader import Loader
+from unspool.workspace.workspace import Workspace
 from unspool_tui.__main__ import main
-work = Loader.work
-Loader.work = lambda self: 0.5 < (self.reading.progress() or 0) or work(self)
+work = Workspace.work
+Workspace.work = lambda self: 0.5 < (self.progress() or 0) or work(self)
 main()
 """
 

@@ -12,7 +12,7 @@ from textual.driver import Driver
 from textual.screen import Screen
 
 from unspool.errors import UnspoolError
-from unspool.opening.roots import STANDARD_INPUT
+from unspool.sources.source import STANDARD_INPUT
 from unspool.storage import platform, preferences
 from unspool_tui.drawing.themes import DARK_THEME, LIGHT_THEME
 from unspool_tui.launch import Launch

@@ -12,13 +12,11 @@ from pathlib import Path
 import unspool_demos
 from unspool.analysis.query import parse_query
 from unspool.errors import SourceError
-from unspool.formats import format_named
 from unspool.model.origin import Origin
-from unspool.opening.detection import detect_file
-from unspool.opening.roots import is_pipe
-from unspool.sources.open_file import OpenFile
+from unspool.sources.source import is_pipe
 from unspool.storage.folders import data_folder, make_private_folder
 from unspool.version import __version__
+from unspool.workspace.detection import format_of
 
 _SECONDS_BETWEEN_LIVE_STEPS = 0.12
 
@@ -46,14 +44,13 @@ def check_sources(launch: Launch) -> None:
     """Refuse what plainly cannot be opened, in one line and before the screen starts."""
     for query in launch.breakpoints:
         parse_query(query)
-    forced = format_named(launch.format_name) if launch.format_name else None
     for path in () if launch.follow else launch.paths:
         if is_pipe(path) or path.is_dir():
             continue
         if not os.path.lexists(path):
             raise SourceError(f"{path}: no such file or folder")
         try:
-            detect_file(OpenFile(path), forced, named=True)
+            format_of(path, launch.format_name)
         except SourceError as error:
             raise SourceError(f"{path}: {error}") from None
 

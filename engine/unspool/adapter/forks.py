@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from operator import is_
 from pathlib import Path
 
-from unspool.adapter.threads import Contents, ThreadView
+from unspool.adapter.threads import Contents, ThreadView, contents_of
 from unspool.errors import Refusal
 from unspool.model.message import Message
 from unspool.model.origin import Origin
 from unspool.model.run_state import RunState
-from unspool.replay.frame import Frame
+from unspool.replay.frame import Frame, snapshot_of
 from unspool.slices import Sliced
 from unspool.values.diff import Change, diff
 from unspool.values.equality import common_prefix
@@ -46,7 +46,7 @@ class Draft:
     @property
     def base(self) -> Contents:
         """The frame's own values, before the edits."""
-        return self.source.at(self.frame.step)
+        return contents_of(snapshot_of(self.frame))
 
     @property
     def state_changes(self) -> list[Change]:

@@ -12,10 +12,11 @@ import logging
 import random
 import shutil
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime
+from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 from unittest.mock import patch
 
 import pytest
@@ -23,7 +24,6 @@ import pytest
 import unspool
 from unspool.adapter import Context, Format, Reader
 from unspool.adapter.reader import Ref
-from unspool.formats import format_named
 from unspool.formats.unspool_log.copying import start_of, step_lines
 from unspool.formats.unspool_log.writing import encode_line
 from unspool.model.message import ROLES
@@ -36,6 +36,7 @@ from unspool.replay.timeline import Timeline
 from unspool.values import editor
 from unspool.values.diff import diff
 from unspool.values.types import Json
+from unspool.workspace.registry import format_named
 
 __all__ = ["FormatContract"]
 
@@ -218,8 +219,8 @@ class FormatContract:
 class _Restarting:
     """A reader that after every record is saved, if it can be, and replaced by a resumed one."""
 
-    def __init__(self, make_reader: Any, context: Context) -> None:
-        self._new = lambda: cast("Reader", make_reader(context))
+    def __init__(self, make_reader: Callable[[Context], Reader], context: Context) -> None:
+        self._new = partial(make_reader, context)
         self._reader = self._new()
 
     def __getattr__(self, name: str) -> Any:

@@ -10,7 +10,7 @@ from unspool.model.message import Message
 from unspool.model.origin import Origin
 from unspool.model.run_state import RunState
 from unspool.replay import kinds
-from unspool.replay.doc import Doc, Splice
+from unspool.replay.doc import Doc, Snapshot, Splice
 from unspool.replay.fold import Description, Interruption
 from unspool.replay.history import NO_RECORD, Entry, History
 from unspool.replay.index import Trust
@@ -35,6 +35,11 @@ class Contents(NamedTuple):
     messages: Sequence[Message]
     run: RunState
     scratch: Json
+
+
+def contents_of(snapshot: Snapshot) -> Contents:
+    state, messages = snapshot.state.value, snapshot.messages.value
+    return Contents(state, messages, snapshot.run, snapshot.scratch.value)
 
 
 class _Info(Generic[T]):
@@ -136,9 +141,7 @@ class ThreadView:
         return describe(self._history, step)
 
     def at(self, step: int) -> Contents:
-        snapshot = self._history.snapshot_at(step)
-        values = (snapshot.state.value, snapshot.messages.value)
-        return Contents(*values, snapshot.run, snapshot.scratch.value)
+        return contents_of(self._history.snapshot_at(step))
 
     def trust(self, step: int) -> tuple[Trust, str | None]:
         return self._history.index.trust_at(step)[1:]

@@ -17,7 +17,6 @@ from unspool.branching.pending_calls import PendingChoice, clean_cut, pending_ca
 from unspool.branching.preview import differences
 from unspool.branching.read_back import checking_it_reads_back
 from unspool.errors import Refusal, UnspoolError
-from unspool.formats import all_formats, format_named
 from unspool.model.chats import FORK, SIDE_CHAT, ChatSource
 from unspool.model.message import ToolCall
 from unspool.model.origin import Origin
@@ -30,6 +29,7 @@ from unspool.storage.folders import make_private_folder, real
 from unspool.storage.fork_list import forks_folder, remember_fork, remember_source
 from unspool.storage.safe_write import create_file, refusing_os_errors
 from unspool.values.types import JsonObject
+from unspool.workspace.registry import all_formats, format_named
 
 DEFAULT_FORMAT = "unspool"
 

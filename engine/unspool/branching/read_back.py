@@ -6,14 +6,14 @@ from pathlib import Path
 
 from unspool.errors import Refusal, SourceError, UnspoolError
 from unspool.model.message import Message
-from unspool.opening.loader import Loader
-from unspool.opening.log import Log, why_nothing_opened
 from unspool.replay.doc import Snapshot
 from unspool.replay.frame import snapshot_of
 from unspool.slices import Sliced
 from unspool.storage.safe_write import refusing_os_errors
 from unspool.values.diff import diff
 from unspool.values.types import MISSING, Json
+from unspool.workspace.log import Log
+from unspool.workspace.workspace import Workspace
 
 
 def checking_it_reads_back(
@@ -45,12 +45,12 @@ def checking_it_reads_back(
 
 
 def _end_of(path: Path, format_name: str, thread_id: str | None) -> Sliced[Snapshot]:
-    with Log(Loader(format_name), [path]) as log:
-        log.loader.add(path)
+    with Log(Workspace(format_name), [path]) as log:
+        log.workspace.add(path)
         done = 0.0
-        while log.loader.work():
-            yield (done := log.loader.reading.progress() or done)
-        if cause := why_nothing_opened(log.loader, path):
+        while log.workspace.work():
+            yield (done := log.workspace.progress() or done)
+        if cause := log.workspace.why_nothing_opened(path):
             raise SourceError(cause)
         timeline = log.timeline(thread_id if thread_id in log.timelines else None)
         return snapshot_of(timeline.at("end"))

@@ -16,9 +16,6 @@ from unspool.branching.pending_calls import pending_calls
 from unspool.branching.preview import SIDE_EFFECTS, differences
 from unspool.branching.read_back import checking_it_reads_back
 from unspool.errors import Refusal
-from unspool.formats import format_named
-from unspool.opening.log import Log
-from unspool.opening.roots import Signature, signature_of
 from unspool.replay import kinds
 from unspool.replay.fold import Interruption
 from unspool.replay.frame import snapshot_of
@@ -27,10 +24,13 @@ from unspool.replay.timeline import Timeline
 from unspool.slices import Sliced, finish
 from unspool.sources.decoding import is_plain_utf8
 from unspool.sources.open_file import release_all
+from unspool.sources.source import Signature, signature_of
 from unspool.sources.writers import is_open_for_writing
 from unspool.storage import backups, platform
 from unspool.storage.folders import real
 from unspool.storage.safe_write import refusing_os_errors, replace_file
+from unspool.workspace.log import Log
+from unspool.workspace.registry import format_named
 
 _NO_DIFFERENCE = "(the state and messages stay as they are)"
 
@@ -104,8 +104,8 @@ def plan_restore(log: Log, timeline: Timeline, at: int | str, edits: Edits) -> R
     advice = forks_of(source.format).unanswered_call
     for call in pending_calls(messages):
         notes.append(f"Tool call {call.id} ({call.name}) is left unanswered. {advice}.")
-    path, reading = restoration.path, log.loader.reading
-    signature = reading.signatures.get(path) if path and not reading.is_behind_on(source) else None
+    path, is_read = restoration.path, not log.workspace.is_behind_on(source)
+    signature = log.workspace.signature(path) if path and is_read else None
     # What comes of an action is the host's to decide, and the notes say what that will be.
     preview = [] if path is None else differences(source.at("end"), draft) or [_NO_DIFFERENCE]
     return RestorePlan(draft, restoration, preview, notes, signature)
@@ -143,9 +143,7 @@ class UndoPlan:
 
 def plan_undo(log: Log, timeline: Timeline) -> UndoPlan:
     """Put back what the latest restore of this thread replaced."""
-    file = Path(timeline.file)
-    group, _ = log.loader.reading.feeds.get(file, (None, None))
-    backup = backups.latest_for(group.feeds if group else [file], timeline.source_id)
+    backup = backups.latest_for(log.workspace.files_of(timeline), timeline.source_id)
     return _undoing(backup, f"{log.name}: thread '{timeline.id}'")
 
 

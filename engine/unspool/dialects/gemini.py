@@ -31,7 +31,9 @@ def read(content: JsonObject) -> list[Message]:
 
     Early calls have no id, and are then paired with their results by their tool's name.
     """
-    texts, thoughts, calls, found, others = [], [], [], [], []
+    texts: list[str] = []
+    thoughts: list[str] = []
+    calls, found, others = [], [], []
     for part in required(content, "parts", list):
         part = {"text": part} if type(part) is str else as_object(part, "a part")
         if (result := _field(part, "function_response")) is not None:

@@ -1,14 +1,7 @@
-"""The list of formats. Nothing outside this package names one, except the unspool log."""
+"""The built-in formats. Nothing outside this package imports one, except the unspool log."""
 
-from collections.abc import Iterator
-from functools import cache
-from importlib import import_module
-
-from unspool.adapter import Format
-from unspool.errors import UnspoolError
-
-# In the order of detection, so the fallback comes last. Each module has a `FORMAT`.
-_MODULES = {
+# Each format's module, which has a `FORMAT`. Detection asks them in this order.
+BUILT_IN = {
     "unspool": "unspool_log",
     "tirea": "tirea",
     "behest": "behest",
@@ -20,17 +13,6 @@ _MODULES = {
     "codex": "codex",
     "jsonl": "jsonl",
 }
-FORMAT_NAMES = tuple(_MODULES)
-
-
-@cache
-def format_named(name: str) -> Format:
-    if name not in _MODULES:
-        raise UnspoolError(f"there is no format '{name}': use one of {', '.join(FORMAT_NAMES)}")
-    found: Format = import_module(f"{__name__}.{_MODULES[name]}").FORMAT
-    return found
-
-
-def all_formats() -> Iterator[Format]:
-    """Imported one at a time, so that a command pays only for the formats it gets to."""
-    return map(format_named, FORMAT_NAMES)
+FORMAT_NAMES = tuple(BUILT_IN)
+# It takes any JSON, and is asked last.
+FALLBACK_FORMAT = "jsonl"

@@ -59,7 +59,7 @@ def require_log_or_nothing(path: Path) -> None:
 
 def _threads_by_reading(path: Path) -> dict[str, bool]:
     """Each thread of an unspool log in any form, and whether it has a state or messages."""
-    from unspool.opening.log import open_log
+    from unspool.workspace.log import open_log
 
     try:
         with open_log(path) as log:
@@ -115,8 +115,8 @@ class ThreadList:
 
 def end_of_log(path: Path, thread: str | None) -> "tuple[Frame, bool]":
     """The last frame of a thread, and whether the file ends in a torn line."""
-    from unspool.opening.delivery import TORN
-    from unspool.opening.log import open_log
+    from unspool.workspace.context import TORN
+    from unspool.workspace.log import open_log
 
     with open_log(path, format="unspool") as log:
         timeline = log.timeline(thread)

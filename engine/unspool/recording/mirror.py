@@ -9,7 +9,6 @@ from pathlib import Path
 from unspool.errors import Refusal
 from unspool.formats.unspool_log.copying import start_of, step_lines
 from unspool.formats.unspool_log.writing import encode_line, line_restoring
-from unspool.opening.catalog import Catalog
 from unspool.replay.history import shared_steps
 from unspool.replay.timeline import Timeline
 from unspool.storage import platform
@@ -17,6 +16,7 @@ from unspool.storage.folders import OWNER_ONLY_FILE
 from unspool.storage.safe_write import refusing_os_errors
 from unspool.values.fields import without_nulls
 from unspool.values.types import JsonObject
+from unspool.workspace.catalog import Catalog
 
 
 @dataclass

@@ -1,6 +1,7 @@
 """The indexed history of one thread, and its place among other threads."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
+from typing import Protocol
 
 from unspool.errors import PositionError
 from unspool.model.message import Message
@@ -13,12 +14,26 @@ from unspool.replay.step import Step, read_step
 from unspool.values.types import JsonObject
 
 
+class TimelineHost(Protocol):
+    """The workspace that a timeline was opened in."""
+
+    def load(self, timeline: "Timeline") -> None:
+        """Read the source of a thread that so far is only listed."""
+
+    def relatives(self, timeline: "Timeline") -> Iterable["Timeline"]:
+        """The branches and subgraphs that share the thread's checkpoints."""
+
+
 class Timeline:
-    """It grows while its source does. `parent` is the thread that owns a sub-agent; `origin` is
-    where a fork, side chat or branch came from.
+    """One thread: its steps, and the frame after each. It grows while its source does.
+
+    `parent` is the thread that owns a sub-agent; `origin` is where a fork, side chat or branch came
+    from.
     """
 
-    def __init__(self, id: str, file: str, history: History) -> None:
+    def __init__(
+        self, id: str, file: str, history: History, host: TimelineHost | None = None
+    ) -> None:
         self.id = id
         # The id in the source; `id` differs from it where two files use the same one.
         self.source_id = id
@@ -37,17 +52,23 @@ class Timeline:
         self.is_default = False
         # What became of the source before step 0, such as an overwrite.
         self.start_summary = "start"
-        # Reads the source of a thread that so far is only listed.
-        self.load: Callable[[], None] | None = None
-        # The branches and subgraphs that share this thread's checkpoints.
-        self.relatives: Callable[[], Iterable[Timeline]] = tuple
+        # It is only listed so far; using `history` reads it.
+        self.is_unread = False
         self.history_so_far = history
+        self._host = host
 
     @property
     def history(self) -> History:
-        if self.load is not None:
+        if self.is_unread:
             self.load()
         return self.history_so_far
+
+    def load(self) -> None:
+        if self.is_unread and self._host:
+            self._host.load(self)
+
+    def relatives(self) -> Iterable["Timeline"]:
+        return self._host.relatives(self) if self._host else ()
 
     @property
     def last_step(self) -> int:

@@ -20,7 +20,7 @@ _CHECKED_END = 1024
 _ROTATED_FILES_KNOWN = 32
 
 
-class Turnover(Enum):
+class Rotation(Enum):
     """Why the bytes that follow do not continue the ones before."""
 
     ROTATED = "the file was rotated"
@@ -45,7 +45,7 @@ class AppendedFile:
     def has_successor(self) -> bool:
         return bool(self._successors)
 
-    def read(self) -> bytes | Turnover:
+    def read(self) -> bytes | Rotation:
         """The next bytes; none when there is nothing new."""
         self.look_for_successor()
         if not self.file.held and self._successors:
@@ -119,11 +119,7 @@ class AppendedFile:
         rotated = (file for file, _ in self._rotated)
         return [file for file in (*rotated, self.file, *self._successors) if file.held]
 
-    def close(self) -> None:
-        for file in self.held_files():
-            file.release()
-
-    def _move_on(self) -> bytes | Turnover:
+    def _move_on(self) -> bytes | Rotation:
         successor = self._successors[0]
         start = successor.read(0, CHUNK_BYTES)
         # Writers often finish with the old file after creating the new one, and what the new one
@@ -144,15 +140,15 @@ class AppendedFile:
         is_copy = bool(self._start) and self._start.startswith(start[: len(self._start)])
         self._rewind()
         if renamed:
-            return Turnover.ROTATED
-        return Turnover.REWRITTEN if is_copy else Turnover.REPLACED
+            return Rotation.ROTATED
+        return Rotation.REWRITTEN if is_copy else Rotation.REPLACED
 
-    def _start_over(self) -> bytes | Turnover:
+    def _start_over(self) -> bytes | Rotation:
         if not self.file.status().st_size:
             self._paused = True
             return self._move_on() if self._successors else b""
         self._rewind()
-        return Turnover.OVERWRITTEN
+        return Rotation.OVERWRITTEN
 
     def _starts_the_same(self, file: OpenFile) -> bool:
         thorough = file is not self._checked or file.status().st_size <= self.offset

@@ -22,7 +22,7 @@ from unspool.branching.edits import Edits
 from unspool.branching.fork import ForkRequest, plan_fork
 from unspool.branching.restore import plan_restore
 from unspool.errors import Refusal
-from unspool.formats import format_named
+from unspool.workspace.registry import format_named
 
 DEMO = ROOT / "fixtures" / "unspool_demos" / "runs" / "ahp.jsonl"
 NEW = "ahp-chat:/new"

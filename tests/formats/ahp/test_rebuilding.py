@@ -250,9 +250,9 @@ def test_a_new_file_waits_for_the_unnoticed_end_of_the_one_before(tmp_path, foll
     script.exchange("t1", "More", "Yes")
     append_lines(path, script.lines[:2])
     newer = write_lines(tmp_path / "ahp-log.1.jsonl", script.lines[2:])
-    loader = following.log.loader
-    loader.look_at(loader.roots[0], newer)
-    loader.run()
+    workspace = following.log.workspace
+    workspace._discovery.look_at(workspace._discovery.roots[0], newer)
+    workspace.run()
     assert said(following.log.timeline().at())[-2:] == [("user", "More"), ("assistant", "Yes")]
 
 

@@ -4,10 +4,10 @@ import pytest
 
 import unspool
 from support import FIXTURES, ROOT, append_lines, canonical, write_lines
-from unspool.formats import format_named
 from unspool.formats.behest.conversation import UNKNOWN_RESULT
 from unspool.model.message import unanswered_calls
 from unspool.replay.turns import turns_of
+from unspool.workspace.registry import format_named
 
 TIME = "2026-03-09T06:00:00.000000001Z"
 

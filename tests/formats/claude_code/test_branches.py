@@ -138,7 +138,7 @@ def test_following_a_line_at_a_time_gives_what_opening_gives(tmp_path, follow):
     for number, line in enumerate(rest, 2):
         append_lines(path, [line])
         following.until(
-            lambda n=number: following.log.loader.reading.store.line_count(str(path)) == n
+            lambda n=number: following.log.workspace._scheduler.store.line_count(str(path)) == n
         )
         held = held or following.log.timelines.get(SESSION)
 

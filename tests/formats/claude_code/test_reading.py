@@ -18,9 +18,9 @@ from formats.claude_code.transcript_lines import (
     use,
 )
 from support import append_lines, as_lines, json_rows, run_cli, write_lines
-from unspool.formats import format_named
 from unspool.replay.step import description_of
 from unspool.replay.turns import turns_of
+from unspool.workspace.registry import format_named
 
 
 @pytest.fixture

@@ -23,9 +23,9 @@ from formats.codex.rollout_lines import (
     written,
 )
 from support import append_lines, as_lines, write_lines
-from unspool.formats import format_named
 from unspool.replay.step import description_of
 from unspool.replay.turns import turns_of
+from unspool.workspace.registry import format_named
 
 PATCH = """*** Begin Patch
 *** Add File: new.txt
@@ -84,7 +84,7 @@ def test_an_event_that_comes_later_corrects_a_followed_prompt(tmp_path, follow):
     for number, each in enumerate(PROMPTS, 2):
         append_lines(path, [each])
         following.until(
-            lambda n=number: following.log.loader.reading.store.line_count(str(path)) == n
+            lambda n=number: following.log.workspace._scheduler.store.line_count(str(path)) == n
         )
     followed, afresh = following.log.timeline(), unspool.open(path).timeline()
     assert [role for role, _ in conversation(followed)] == ROLES

@@ -32,8 +32,8 @@ def test_a_running_graph_and_a_head_that_moves(path, follow, schema):
         watched = following.log.timeline()
         assert watched.at("end").run.status == "Waiting"
         for _ in graph.stream(Command(resume="paid"), thread("order"), durability="sync"):
-            following.follower.look()
-            following.follower.loader.run()
+            following.workspace.look()
+            following.workspace.run()
         catch_up(following, path)
         paid = graph.get_state(thread("order")).config
 
@@ -101,8 +101,8 @@ def test_a_file_replaced_by_another_with_the_same_ids(path, tmp_path, follow):
 def test_a_file_at_rest_gains_no_side_files_until_a_writer_comes(tmp_path, follow):
     path = fixture_copy(tmp_path)
     following = follow(path)
-    following.follower.look()
-    following.follower.loader.run()
+    following.workspace.look()
+    following.workspace.run()
     unspool.open(tmp_path).close()
     assert [each.name for each in tmp_path.iterdir()] == ["bakery.sqlite"]
     with running(bakery.rounds(set()), path) as graph:
@@ -134,7 +134,7 @@ def test_a_poll_reads_only_what_is_new(path, follow, monkeypatch):
     saver.write(199, "count", n=200).put(200, {"n": 200})
     following.until(lambda: timeline.at("end").state == {"n": 200})
     execute(path, "CREATE TABLE store (unrelated)")
-    following.follower.look()
-    following.follower.loader.run()
+    following.workspace.look()
+    following.workspace.run()
     assert len(read) <= 2
     assert timeline.history.revision == revision

@@ -300,7 +300,7 @@ def test_the_command_keeps_the_thread_id_and_the_fork_is_listed_under_its_origin
     )
     log = unspool.open(path)
     [forked] = [each for each in log.timelines.values() if each.file == made["path"]]
-    assert log.loader.catalog.origin_of(forked) is log.timeline()
+    assert log.workspace.catalog.origin_of(forked) is log.timeline()
     assert forked.at("end").value("/total") == 3
 
 

@@ -59,7 +59,7 @@ def test_every_task_has_its_node_error_and_interrupts(log, expected):
 
 
 def test_every_thread(log, expected):
-    assert {each.id for each in log.loader.catalog.top_level()} == set(expected["threads"])
+    assert {each.id for each in log.workspace.catalog.top_level()} == set(expected["threads"])
     for name, counts in expected["threads"].items():
         family = [each for each in log.timelines.values() if each.metadata["thread_id"] == name]
         roots = [each for each in family if each.parent is None]

@@ -23,7 +23,7 @@ from formats.tirea.builders import (
     write,
 )
 from support import FIXTURES, as_lines, canonical, json_rows, run_cli
-from unspool.opening import reading
+from unspool.workspace import scheduler
 
 STORE = FIXTURES / "tirea"
 TALK = [message("user", "first"), message("assistant", "second"), message("user", "third")]
@@ -132,7 +132,7 @@ def test_a_copy_is_a_thread_of_its_own_and_mailboxes_are_passed_over(tmp_path):
 
 
 def test_a_crowded_folder_lists_lineage_without_reading(tmp_path, monkeypatch):
-    monkeypatch.setattr(reading, "_EAGER_FILES", 0)
+    monkeypatch.setattr(scheduler, "_EAGER_FILES", 0)
     long = [message("user", "word " * 5000)]
     save(tmp_path, thread(long, parent_thread_id="boss", metadata={"title": "Long"}))
     save(tmp_path, thread(TALK, id="boss"))

@@ -11,14 +11,14 @@ import click
 
 from unspool.adapter import Forks
 from unspool.errors import BadRecord, Refusal
-from unspool.formats import format_named
-from unspool.opening.log import require_path
 from unspool.sources.decoding import decode_whole
 from unspool.sources.open_file import describe_os_error
+from unspool.sources.source import require_path
 from unspool.storage import platform
 from unspool.values.codec import loads
 from unspool.values.fields import without_nulls
 from unspool.values.types import Json, JsonObject
+from unspool.workspace.registry import format_named
 from unspool_tui.cli.options import (
     FORMAT,
     NEW_PATH,

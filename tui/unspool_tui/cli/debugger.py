@@ -22,7 +22,7 @@ def has_terminal() -> bool:
 
 
 def debug(launch: "Launch") -> int:
-    from unspool.opening.log import open_log
+    from unspool.workspace.log import open_log
     from unspool_tui.launch import check_sources
 
     check_sources(launch)

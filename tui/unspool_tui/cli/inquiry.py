@@ -6,8 +6,6 @@ from typing import TYPE_CHECKING
 import click
 
 from unspool.errors import UnspoolError
-from unspool.opening.log import Log, open_log
-from unspool.opening.problems import outdated_origin
 from unspool.replay.step import read_step
 from unspool.replay.timeline import Timeline
 from unspool.storage.fork_list import source_of
@@ -15,6 +13,8 @@ from unspool.values.diff import Change
 from unspool.values.pointer import lookup, parse_pointer
 from unspool.values.preview import counted, one_line, preview
 from unspool.values.types import MISSING, Json, JsonObject
+from unspool.workspace.catalog import outdated_origin
+from unspool.workspace.log import Log, open_log
 from unspool_tui import wording
 from unspool_tui.cli.options import ANY_PATH, FORMAT, example, open_thread, source_options
 from unspool_tui.cli.output import (
@@ -142,7 +142,7 @@ def compare(
 
 
 def _origin_of(log: Log, timeline: Timeline) -> Timeline:
-    if found := log.loader.catalog.origin_of(timeline):
+    if found := log.workspace.catalog.origin_of(timeline):
         return found
     source = source_of(Path(timeline.file))
     if source is None:

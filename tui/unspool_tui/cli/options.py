@@ -11,9 +11,10 @@ from click.shell_completion import CompletionItem
 from unspool.errors import SourceError, UnspoolError
 from unspool.formats import FORMAT_NAMES
 from unspool.model.problem import Problem
-from unspool.opening.log import Log, open_log, require_path
 from unspool.replay.frame import Frame
 from unspool.replay.timeline import Timeline
+from unspool.sources.source import require_path
+from unspool.workspace.log import Log, open_log
 from unspool_tui.cli.output import warn
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -85,11 +86,10 @@ def example(*lines: str) -> str:
 def open_thread(path: str, thread: str | None, format_name: str | None) -> tuple[Log, Timeline]:
     log = open_log(path, format=format_name)
     timeline = log.timeline(thread)
-    if timeline.load:
-        timeline.load()
+    timeline.load()
     own = [
         problem
-        for problem in log.loader.problems()
+        for problem in log.workspace.problems()
         if problem.thread == timeline.id or (not problem.thread and problem.file == timeline.file)
     ]
     warn_of(own)

@@ -4,13 +4,13 @@ import click
 
 from unspool.errors import MissingValue
 from unspool.model.message import Message, unanswered_calls
-from unspool.opening.log import Log, open_log
-from unspool.opening.problems import outdated_origin
 from unspool.replay.frame import snapshot_of
 from unspool.replay.timeline import Timeline
 from unspool.values.diff import diff
 from unspool.values.preview import one_line
 from unspool.values.types import JsonObject
+from unspool.workspace.catalog import outdated_origin
+from unspool.workspace.log import Log, open_log
 from unspool_tui import wording
 from unspool_tui.cli.options import (
     at_option,
@@ -33,7 +33,7 @@ def threads(path: str, thread: str | None, format_name: str | None, as_json: boo
     log = open_log(path, format=format_name)
     chosen = None if thread is None else log.timeline(thread)
     warn_of(log.problems if chosen is None else [])
-    tree = [(chosen, 0)] if chosen else log.loader.catalog.tree()
+    tree = [(chosen, 0)] if chosen else log.workspace.catalog.tree()
     rows = [(_thread_row(log, timeline), depth) for timeline, depth in tree]
     _tell_of_plain_json([timeline for timeline, _ in tree], format_name)
     if as_json:
@@ -54,7 +54,7 @@ def _tell_of_plain_json(timelines: list[Timeline], format_name: str | None) -> N
 
 
 def _thread_row(log: Log, timeline: Timeline) -> JsonObject:
-    catalog, history = log.loader.catalog, timeline.history
+    catalog, history = log.workspace.catalog, timeline.history
     parent, source = catalog.parent_of(timeline), catalog.origin_of(timeline)
     origin = timeline.origin.brief() if timeline.origin else None
     run = history.head.run

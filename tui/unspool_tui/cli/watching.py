@@ -5,19 +5,18 @@ from array import array
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from unspool.analysis.retelling import Reteller
 from unspool.errors import SourceError, ThreadChoiceError
-from unspool.opening.detection import NotALog
-from unspool.opening.log import shown_path, why_nothing_opened
 from unspool.replay.history import shared_steps
 from unspool.replay.step import read_step
 from unspool.replay.timeline import Timeline
+from unspool.sources.source import shown_path
 from unspool.storage import platform
 from unspool.values.preview import counted
+from unspool.workspace.workspace import Workspace
 from unspool_tui.cli.options import NEW_PATH, example, open_thread, source_options, warn_of
 from unspool_tui.cli.output import (
     NOTHING_MATCHED,
@@ -29,9 +28,6 @@ from unspool_tui.cli.output import (
     tell,
     warn,
 )
-
-if TYPE_CHECKING:
-    from unspool.opening.follower import Follower
 
 _QUERY_HELP = "Only steps that match: words, kind:, actor:, tool:, error, changed:/a/*, /a > 1."
 
@@ -117,24 +113,20 @@ def _follow_steps(
 ) -> int:
     printers: dict[Timeline, _Printer] = {}
     catalog_changes, warned = -1, set()
-    with _following(path, format_name) as follower:
-        for _ in _rounds(follower, path):
-            catalog = follower.loader.catalog
+    with _following(path, format_name) as workspace:
+        for _ in _rounds(workspace, path):
+            catalog = workspace.catalog
             for printer in printers.values():
                 printer.catch_up()
             if catalog.changes != catalog_changes:
                 catalog_changes = catalog.changes
-                for timeline in _threads_to_print(follower, thread, first=not printers):
+                for timeline in _threads_to_print(workspace, thread, first=not printers):
                     if timeline not in printers:
                         printers[timeline] = printer = new(timeline)
                         if len(printers) > 1:
                             printer.print_step(0)
                         printer.catch_up()
-            for problem in (
-                each
-                for group in follower.loader.reading.groups.values()
-                for each in group.problems()
-            ):
+            for problem in workspace.source_problems():
                 if problem.severity == "error" and problem not in warned:
                     warned.add(problem)
                     warn(str(problem))
@@ -142,13 +134,13 @@ def _follow_steps(
             if not has_reader():
                 break
         if not printers:
-            follower.loader.catalog.choose(thread)
+            workspace.catalog.choose(thread)
     return sum(printer.printed for printer in printers.values())
 
 
-def _threads_to_print(follower: "Follower", thread: str | None, *, first: bool) -> list[Timeline]:
+def _threads_to_print(workspace: Workspace, thread: str | None, *, first: bool) -> list[Timeline]:
     """The chosen thread, and later any new run that takes over from it."""
-    catalog = follower.loader.catalog
+    catalog = workspace.catalog
     retired = [each for each in catalog.timelines.values() if each.retired]
     if thread is not None:
         runs = [each for each in retired if each.source_id.startswith(thread)]
@@ -164,30 +156,28 @@ def _threads_to_print(follower: "Follower", thread: str | None, *, first: bool) 
 
 
 @contextmanager
-def _following(path: Path, format_name: str | None) -> Iterator["Follower"]:
-    from unspool.opening.follower import Follower
-
-    follower = Follower(format_name)
+def _following(path: Path, format_name: str | None) -> Iterator[Workspace]:
+    workspace = Workspace(format_name, follow=True)
     try:
-        follower.loader.add(path)
-        yield follower
+        workspace.add(path)
+        yield workspace
     finally:
-        follower.close()
+        workspace.close()
 
 
-def _rounds(follower: "Follower", path: Path, *, once: bool = False) -> Iterator[None]:
+def _rounds(workspace: Workspace, path: Path, *, once: bool = False) -> Iterator[None]:
     """Yields each time the log is up to date, until its pipe ends or we are asked to stop."""
-    loader, stopping = follower.loader, [once]
+    stopping = [once]
     for number in (signal.SIGINT, *platform.ending_signals()):
         signal.signal(number, lambda *_: _ask_to_stop(stopping))
     announced = False
     while True:
         last_round = stopping[0]
-        follower.look(thorough=last_round)
-        loader.run()
-        ended = follower.only_ended_pipes
-        if not loader.catalog.timelines and (cause := why_nothing_opened(loader, path)):
-            if once or ended or not _may_yet_be_a_log(follower, path):
+        workspace.look(thorough=last_round)
+        workspace.run()
+        ended = workspace.has_ended
+        if not workspace.catalog.timelines and (cause := workspace.why_nothing_opened(path)):
+            if once or ended or not workspace.may_become_a_log(path):
                 raise SourceError(f"{shown_path(path)}: {cause}")
             if not announced:
                 tell([f"unspool: {path}: {cause}; waiting"])
@@ -195,21 +185,13 @@ def _rounds(follower: "Follower", path: Path, *, once: bool = False) -> Iterator
         yield
         if ended or last_round:
             return
-        follower.wait()
+        workspace.wait()
 
 
 def _ask_to_stop(stopping: list[bool]) -> None:
     if stopping[0]:
         raise KeyboardInterrupt
     stopping[0] = True
-
-
-def _may_yet_be_a_log(follower: "Follower", path: Path) -> bool:
-    refusal = follower.loader.refusals.get(path)
-    if refusal is None:
-        _, feed = follower.loader.reading.feeds.get(path, (None, None))
-        return feed is None or feed.failure is None
-    return isinstance(refusal, NotALog) and not refusal.hopeless
 
 
 @click.command(epilog=example("record threads/ --out history.jsonl"))
@@ -225,17 +207,17 @@ def record(
     """
     from unspool.recording.mirror import Mirror
 
-    with _following(Path(path), format_name) as follower:
-        follower.loader.ignore(out)
-        mirror = Mirror(follower.loader.catalog, out, thread)
+    with _following(Path(path), format_name) as workspace:
+        workspace.ignore(out)
+        mirror = Mirror(workspace.catalog, out, thread)
         try:
-            for _ in _rounds(follower, Path(path), once=once):
+            for _ in _rounds(workspace, Path(path), once=once):
                 mirror.catch_up()
         finally:
             mirror.close()
-        warn_of(follower.loader.problems())
+        warn_of(workspace.problems())
         if not mirror.threads_written:
-            follower.loader.catalog.choose(thread)
+            workspace.catalog.choose(thread)
     if as_json:
         say_json(
             {"path": str(out), "threads": mirror.threads_written, "steps": mirror.steps_written}

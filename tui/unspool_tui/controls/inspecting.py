@@ -119,7 +119,7 @@ class Inspecting(Control):
 
     def _compare_with_file(self, file: str | Path, thread: str | None) -> None:
         path, session = Path(file), self.session
-        session.loader.add(path)
+        session.workspace.add(path)
 
         def arrive() -> None:
             held = [
@@ -130,19 +130,19 @@ class Inspecting(Control):
                 raise UnspoolError(f"{path}: it holds no thread that is not listed already")
             self._compare_with((named or held)[0])
 
-        self.wait_for("Reading", iter(session.loader.work, False), arrive)
+        self.wait_for("Reading", iter(session.workspace.work, False), arrive)
 
     def _compare_with(self, other: Timeline) -> None:
         from unspool.analysis.compare import Comparison
 
-        timeline, loader = self.cursor.timeline, self.session.loader
+        timeline, workspace = self.cursor.timeline, self.session.workspace
         # An origin goes on the left, so that differences read as what the fork changed.
         is_origin = self.session.catalog.origin_of(timeline) is other
         comparison = Comparison(other, timeline) if is_origin else Comparison(timeline, other)
-        loader.reading.want(other)
+        workspace.prioritise(other)
 
         def work() -> Iterator[object]:
-            yield from iter(lambda: loader.reading.is_behind_on(other) and loader.work(), False)
+            yield from iter(lambda: workspace.is_behind_on(other) and workspace.work(), False)
             yield from comparison.compute()
 
         def show() -> None:

@@ -8,7 +8,7 @@ from textual import events
 from textual.message import Message
 
 from unspool.model.run_state import TERMINAL_STATUSES
-from unspool.opening.log import shown_path
+from unspool.sources.source import shown_path
 from unspool.values.preview import counted, one_line
 from unspool.values.times import duration_text, to_unix
 from unspool_tui.actions import ACTIONS, key_label
@@ -35,7 +35,7 @@ class HeaderBar(_SessionBar):
     def paint(self, width: int, height: int) -> list[Painted]:
         session, cursor = self.session, self.session.cursor
         if cursor is None:
-            waiting = " · reading" if session.loader.busy else " · waiting for a first record"
+            waiting = " · reading" if session.workspace.busy else " · waiting for a first record"
             name = clipped_start(session.log.name, max(8, width - len(waiting) - 1))
             return [([(f" {name}", "strong"), (waiting, "dim")], "bar")]
         facts = self._facts(cursor)
@@ -76,7 +76,7 @@ class HeaderBar(_SessionBar):
 
     def _liveness(self, cursor: Cursor) -> Line:
         session = self.session
-        link, progress = session.guards[cursor].link, session.loader.reading.progress()
+        link, progress = session.guards[cursor].link, session.workspace.progress()
         line: Line = []
         if errors := sum(problem.severity == "error" for problem in session.problems):
             line += [(f"  ✗ {counted(errors, 'problem')} (!)", "error")]
@@ -95,7 +95,7 @@ class HeaderBar(_SessionBar):
                 else ("● agent running", "added")
             )
             line += [(f"  {state[0]}{asked}", state[1])]
-        elif session.follower.is_gone(cursor.timeline):
+        elif session.workspace.is_gone(cursor.timeline):
             line += [("  ○ file gone", "warning")]
         elif session.is_live(cursor.timeline):
             line += [("  ● live", "added")]

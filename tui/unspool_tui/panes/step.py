@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from unspool.analysis.blame import cause_of
-from unspool.opening.log import shown_path
 from unspool.replay import kinds
 from unspool.replay.index import facts_at
 from unspool.replay.step import Step, description_of, record_of
+from unspool.sources.source import shown_path
 from unspool.values.preview import preview
 from unspool_tui.drawing.lines import Line, at_most, clipped_start, wrap, wrap_line
 from unspool_tui.drawing.values import change_line, content_lines, json_lines, unified_diff_lines

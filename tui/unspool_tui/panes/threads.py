@@ -52,7 +52,7 @@ class ThreadsView(ThreadView):
     def prepare(self, width: int) -> None:
         session = self.session
         # Readers set lineage as they go, so the tree is built again once they have finished.
-        key = (session.catalog.changes, session.loader.reading.changes, len(self._folded))
+        key = (session.catalog.changes, session.workspace.changes, len(self._folded))
         if key != self._built_for or self.cursor.timeline not in self._numbers:
             self._built_for = key
             self._build()
@@ -68,7 +68,7 @@ class ThreadsView(ThreadView):
     def line(self, row: int, width: int) -> Line:
         timeline, guide, has_children = self._rows[row]
         history, status = timeline.history_so_far, timeline.history_so_far.head.run.status
-        unread = timeline.load is not None
+        unread = timeline.is_unread
         live = not unread and self.session.is_live(timeline)
         mark = ("●", "added") if live else _STATUS_MARKS.get(status, _UNDER_WAY)
         label: Line = [(guide, "rule"), mark, (" ", "text")]

@@ -7,9 +7,9 @@ from textual.app import ComposeResult
 
 from unspool.analysis.compare import Comparison
 from unspool.analysis.signatures import Signed
-from unspool.opening.problems import outdated_origin
 from unspool.values.diff import Change, diff
 from unspool.values.types import Json
+from unspool.workspace.catalog import outdated_origin
 from unspool_tui.drawing.lines import Line, Span, padded, wrap, wrap_line
 from unspool_tui.panes.box import Box
 from unspool_tui.panes.diff import ChangesView

@@ -14,7 +14,7 @@ from textual.timer import Timer
 from textual.widget import Widget
 
 from unspool.errors import UnspoolError
-from unspool.opening.follower import POLL_SECONDS
+from unspool.workspace.workspace import POLL_SECONDS
 from unspool_tui.actions import ACTIONS
 from unspool_tui.controls import CONTROLS
 from unspool_tui.controls.moving import Moving
@@ -128,20 +128,20 @@ class DebuggerScreen(Screen[None], inherit_bindings=False):
         """Keys that come before there is a thread wait for it, and later ones queue behind them."""
         if self.session.cursor is not None and not self._early_keys:
             return
-        is_typing = self._early_keys and self.session.loader.busy
+        is_typing = self._early_keys and self.session.workspace.busy
         if event.key == "ctrl+c" or (event.key in _KEYS_WITHOUT_A_THREAD and not is_typing):
             return
         event.stop()
         event.prevent_default()
         # A file may be awaited for hours, and a dialog that opened then would come as a surprise.
-        is_waiting = self.session.launch.follow and not self.session.loader.busy
+        is_waiting = self.session.launch.follow and not self.session.workspace.busy
         if event.key in _KEYS_THAT_MOVE or not is_waiting:
             self._early_keys.append(events.Key(event.key, event.character))
 
     def _press_early_keys(self) -> None:
         session = self.session
-        is_long = session.loader.reading.progress() is not None and session.launch.at is None
-        if session.cursor is not None and (is_long or not session.loader.busy):
+        is_long = session.workspace.progress() is not None and session.launch.at is None
+        if session.cursor is not None and (is_long or not session.workspace.busy):
             keys, self._early_keys = self._early_keys, []
             for key in keys:
                 self.app.post_message(key)
@@ -231,20 +231,20 @@ class DebuggerScreen(Screen[None], inherit_bindings=False):
     def _tallies(self) -> tuple[object, ...]:
         """Differs whenever the bars and the list of threads must be."""
         session, cursor, job = self.session, self.session.cursor, self.session.jobs.awaited
-        loader = session.loader
-        progress = (loader.reading.progress(), job and job.progress and job.progress())
+        workspace = session.workspace
+        progress = (workspace.progress(), job and job.progress and job.progress())
         # The clock keeps "silent for" and other threads' live marks from going stale.
         tallies: tuple[object, ...] = (
-            loader.reading.changes,
+            workspace.changes,
             progress,
             len(session.problems),
             time.time() // 15,
         )
         if cursor is None:
-            return *tallies, loader.busy
+            return *tallies, workspace.busy
         link = session.guards[cursor].link
         agent = (link.state, link.request_taken, session.is_live(cursor.timeline))
-        tallies += (session.follower.is_gone(cursor.timeline),)
+        tallies += (session.workspace.is_gone(cursor.timeline),)
         return *tallies, *agent, cursor.last
 
     # Keeping up with sources and jobs
@@ -264,7 +264,7 @@ class DebuggerScreen(Screen[None], inherit_bindings=False):
                 finished |= session.work(_WORK_SLICE_SECONDS)
                 if time.monotonic() - looked_at > _SECONDS_BETWEEN_PAINTS:
                     looked_at = time.monotonic()
-                    if session.loader.reading.progress() is not None:
+                    if session.workspace.progress() is not None:
                         gc.freeze()  # Or each full collection would walk every keyframe.
                     session.look()
                     self._settle(job_finished=finished)
@@ -293,9 +293,7 @@ class DebuggerScreen(Screen[None], inherit_bindings=False):
 
     def _seconds_between_paints(self) -> float:
         cursor = self.session.cursor
-        riding_the_end = (
-            cursor and cursor.following and self.session.loader.reading.progress() is None
-        )
+        riding_the_end = cursor and cursor.following and self.session.workspace.progress() is None
         return _SECONDS_BETWEEN_PAINTS_WHILE_LIVE if riding_the_end else _SECONDS_BETWEEN_PAINTS
 
     def _rest_seconds(self) -> float:

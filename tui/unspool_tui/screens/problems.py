@@ -27,7 +27,7 @@ def problems_dialog(session: Session, cursor: Cursor) -> Picker:
         else:
             session.jump(problem.step, timeline)
 
-    problems = sorted(session.loader.problems(), key=lambda problem: problem.severity != "error")
+    problems = sorted(session.workspace.problems(), key=lambda problem: problem.severity != "error")
     choices: list[Choice] = []
     for (severity, file), listed in groupby(
         problems[:_MOST_LISTED], lambda p: (p.severity, p.file)

@@ -10,11 +10,10 @@ from pathlib import Path
 
 import unspool_demos
 from unspool.errors import SourceError
-from unspool.formats import all_formats
-from unspool.opening.detection import detect_file
 from unspool.sources.folder import files_in
-from unspool.sources.open_file import OpenFile
 from unspool.storage.preferences import recent_paths
+from unspool.workspace.detection import format_of
+from unspool.workspace.registry import all_formats
 from unspool_tui.drawing.lines import Line, spread
 from unspool_tui.launch import Launch, check_sources, demo_launch
 from unspool_tui.screens.dialog import Key
@@ -78,8 +77,7 @@ class StartScreen(Picker):
     def _logs_here(self) -> Iterator[None]:
         for path in islice(files_in(Path(), _FOLDERS_DEEP, hidden=False), _FILES_LOOKED_AT):
             with contextlib.suppress(SourceError):
-                found = detect_file(OpenFile(path), None, named=False)
-                self._here.append((path, found.format.name))
+                self._here.append((path, format_of(path, named=False)))
             if len(self._here) >= _LOGS_LISTED:
                 return
             yield

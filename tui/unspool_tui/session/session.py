@@ -8,10 +8,10 @@ from unspool.errors import UnspoolError
 from unspool.model.origin import Origin
 from unspool.model.problem import Problem
 from unspool.model.run_state import TERMINAL_STATUSES
-from unspool.opening.follower import Follower
-from unspool.opening.log import Log, shown_path, why_nothing_opened
-from unspool.opening.roots import signature_of
 from unspool.replay.timeline import Timeline
+from unspool.sources.source import shown_path, signature_of
+from unspool.workspace.log import Log
+from unspool.workspace.workspace import Workspace
 from unspool_tui.launch import Launch
 from unspool_tui.session.agents import Agents
 from unspool_tui.session.cursor import Cursor
@@ -31,10 +31,11 @@ class Session:
 
     def __init__(self, launch: Launch, wake: Callable[[], None]) -> None:
         self.launch = launch
-        self.follower = Follower(launch.format_name, wake)
-        self.loader = self.follower.loader
-        self.catalog = self.loader.catalog
-        self.log = Log(self.loader, list(launch.paths))
+        self.workspace = Workspace(
+            launch.format_name, follow=True, wake=wake, standard_input=launch.standard_input
+        )
+        self.catalog = self.workspace.catalog
+        self.log = Log(self.workspace, list(launch.paths))
         self.jobs = Jobs(wake, self.fail)
         self.cursor: Cursor | None = None
         self.cursors: dict[Timeline, Cursor] = {}
@@ -54,9 +55,8 @@ class Session:
         self._present_at_first: set[Timeline] = set()
         self._recount_at = 0.0
         self._counted_for: object = None
-        self.loader.standard_input = launch.standard_input
         for path in launch.paths:
-            self.loader.add(path)
+            self.workspace.add(path)
         if launch.fork:
             self.show_file(*launch.fork)
         if launch.command:
@@ -75,7 +75,7 @@ class Session:
 
     def select(self, timeline: Timeline, *, by_user: bool = True) -> Cursor:
         self._usher.has_chosen |= by_user
-        self.loader.reading.want(timeline)
+        self.workspace.prioritise(timeline)
         if timeline not in self.cursors:
             self.cursors[timeline] = cursor = Cursor(timeline)
             self.guards[cursor] = Guard(cursor)
@@ -100,14 +100,14 @@ class Session:
 
     def show_file(self, path: Path, origin: Origin | None) -> None:
         """Open one more file, and go to its thread once that is read."""
-        self.loader.add(path, named=origin is None, origin=origin)
+        self.workspace.add(path, origin=origin)
         self._usher.awaited_file = path
         self._wake()
 
     def note_own_write(self, file: Path, *, undoes_restore: bool = False) -> None:
         """A file that the debugger has just written is not live for that reason."""
         self._own_writes[file] = signature_of(file)
-        self._usher.undone = set(self.loader.reading.reopen(file) if undoes_restore else ())
+        self._usher.undone = set(self.workspace.reopen(file) if undoes_restore else ())
         self._wake()
 
     def is_live(self, timeline: Timeline) -> bool:
@@ -115,11 +115,11 @@ class Session:
         if guard and guard.link.state is not None:
             return guard.link.state != "gone"
         file = Path(timeline.file)
-        signature = self.loader.reading.signatures.get(file)
+        signature = self.workspace.signature(file)
         if file in self._own_writes and self._own_writes[file] == signature:
             return False
         over = timeline.history_so_far.head.run.status in TERMINAL_STATUSES
-        return self.follower.is_live(timeline) and not over
+        return self.workspace.is_live(timeline) and not over
 
     def cuts_of(self, timeline: Timeline) -> list[int]:
         """The steps after which this thread was forked, or the threads that it came from were."""
@@ -137,23 +137,23 @@ class Session:
         for guard in self.guards.values():
             guard.link.close()
         self.agents.stop()
-        self.follower.close()
+        self.workspace.close()
 
     # Keeping up
 
     @property
     def busy(self) -> bool:
-        return self.loader.busy or bool(self.jobs)
+        return self.workspace.busy or bool(self.jobs)
 
     def look(self) -> None:
-        self.follower.look(self.cursor.timeline if self.cursor else None)
+        self.workspace.look(self.cursor.timeline if self.cursor else None)
 
     def work(self, seconds: float) -> bool:
         """Read and search for about this long. Returns whether a job has finished."""
         deadline, finished = time.perf_counter() + seconds, False
         while self.busy and time.perf_counter() < deadline:
             if not self.jobs.awaited or not self.first_read_done:
-                self.loader.work()
+                self.workspace.work()
             if self.jobs:
                 finished |= self.jobs.work()
         return finished
@@ -173,22 +173,22 @@ class Session:
     def recount(self) -> None:
         """Bring the problems and the cursor's findings up to date."""
         started = time.monotonic()
-        if self._counted_for != self.loader.reading.changes:
-            self.problems, self._counted_for = self.loader.problems(), self.loader.reading.changes
+        if self._counted_for != self.workspace.changes:
+            self.problems, self._counted_for = self.workspace.problems(), self.workspace.changes
         if self.cursor:
             self.cursor.update_findings(
-                running=self.is_live(self.cursor.timeline) or self.loader.busy
+                running=self.is_live(self.cursor.timeline) or self.workspace.busy
             )
         self._recount_at = started + (time.monotonic() - started) * _RECOUNT_SPACING
 
     def _choose_thread(self) -> None:
-        idle = not self.loader.busy
+        idle = not self.workspace.busy
         self._usher.lead(idle=idle)
         if idle and not self.first_read_done:
             self.first_read_done = True
             self._present_at_first = set(self.catalog.timelines.values())
         if idle and not (self.catalog.timelines or self.launch.follow or self.fatal):
-            causes = ((path, why_nothing_opened(self.loader, path)) for path in self.launch.paths)
+            causes = ((path, self.workspace.why_nothing_opened(path)) for path in self.launch.paths)
             self.fatal = next((f"{shown_path(at)}: {why}" for at, why in causes if why), None)
 
     def _load_notes(self, cursor: Cursor) -> None:
@@ -203,7 +203,7 @@ class Session:
         timeline = cursor.timeline
         if timeline.retired:
             guard.link.close()  # The agent of the new run is its own thread's to control.
-        reading = self.loader.reading.is_behind_on(timeline)
+        reading = self.workspace.is_behind_on(timeline)
         if guard.checked_to is None and not reading and self.first_read_done:
             born_live = timeline not in self._present_at_first and cursor.following
             guard.checked_to = (
@@ -228,10 +228,8 @@ class Session:
             cursor.following = True
         if timeline.retired:
             return
-        feed = self.loader.reading.feeds.get(Path(timeline.file))
-        guard.tell_agent(
-            feed[1].bytes_read if feed and not reading and self._usher.has_chosen else None
-        )
+        is_caught_up = not reading and self._usher.has_chosen
+        guard.tell_agent(self.workspace.bytes_read(timeline) if is_caught_up else None)
         if guard.link.state == "gone" and not guard.link.restore_taken:
             guard.link.forget_restore()
             self.say("The agent has gone without confirming the restore.", "warning")

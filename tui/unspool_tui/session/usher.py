@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from unspool.errors import UnspoolError
-from unspool.opening.log import why_nothing_opened
 from unspool.replay.timeline import Timeline
 from unspool.storage.notes import Breakpoint
 from unspool_tui.session.cursor import Cursor
@@ -16,7 +15,11 @@ if TYPE_CHECKING:
 class Usher:
     def __init__(self, session: "Session") -> None:
         self._session = session
-        self._launch, self._loader, self._catalog = session.launch, session.loader, session.catalog
+        self._launch, self._workspace, self._catalog = (
+            session.launch,
+            session.workspace,
+            session.catalog,
+        )
         # Until then, the thread on show is only the best one found so far.
         self.has_chosen = False
         self.awaited_file: Path | None = None
@@ -29,7 +32,7 @@ class Usher:
             session.cursor, self.has_chosen = None, False
         if session.cursor and session.cursor.timeline.retired and not session.cursor.succeeded:
             self._go_to_new_run(session.cursor)
-        if not self.has_chosen and not self._loader.scanning and self._catalog.timelines:
+        if not self.has_chosen and not self._workspace.scanning and self._catalog.timelines:
             self._go_as_launched(idle=idle)
         if self.awaited_file is not None and idle:
             self._go_to_awaited_file(self.awaited_file)
@@ -40,14 +43,14 @@ class Usher:
             timeline = self._thread_asked_for()
             if session.cursor is None or session.cursor.timeline is not timeline:
                 session.select(timeline, by_user=False)
-            if idle and not self._loader.busy:
+            if idle and not self._workspace.busy:
                 if launch.at is not None:
                     found, step = timeline.locate(launch.at)
                     session.select(found).move(step)
                 self.has_chosen = True
                 self._add_launch_breakpoints()
         except UnspoolError as error:
-            if idle and not launch.follow and not session.follower.has_open_pipe:
+            if idle and not launch.follow and not session.workspace.has_open_pipe:
                 session.fatal = str(error)
 
     def _thread_asked_for(self) -> Timeline:
@@ -85,7 +88,7 @@ class Usher:
         if timeline := next(cut, threads[0] if threads else None):
             self._session.jump(timeline.history_so_far.last, timeline)
             self._inherit_watches(self._session.cursors[timeline])
-        elif cause := why_nothing_opened(self._loader, path):
+        elif cause := self._workspace.why_nothing_opened(path):
             self._session.fail(f"{path}: {cause}")
 
     def _inherit_watches(self, fork: Cursor) -> None:

@@ -1,11 +1,14 @@
 """The threads of a log: their ids, their family tree, and choosing one."""
 
+import contextlib
 from collections import defaultdict
 from collections.abc import Container, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from unspool.errors import ThreadChoiceError
+from unspool.errors import SourceError, ThreadChoiceError
+from unspool.model.problem import Problem
+from unspool.replay.step import fingerprint
 from unspool.replay.timeline import Timeline
 from unspool.storage.folders import real
 from unspool.values.preview import clip
@@ -14,7 +17,10 @@ _IDS_LISTED = 20
 
 
 class Place(NamedTuple):
-    """Where a file stands in what was opened. Of two threads with one id, the lesser keeps it."""
+    """Where a file stands in what was opened.
+
+    When ids collide, the thread from the shallowest file keeps the plain id.
+    """
 
     depth: int
     relative_path: str
@@ -30,6 +36,8 @@ def free_name(wanted: str, taken: Container[str]) -> str:
 
 
 class Catalog:
+    """Every open thread, under an id that is unique in the workspace."""
+
     def __init__(self) -> None:
         self.timelines: dict[str, Timeline] = {}
         # Counts additions, removals and renamings.
@@ -150,6 +158,17 @@ class Catalog:
         """One thread of each set whose parent or origin links lead in a circle."""
         return (each for each, depth in self.tree() if depth == 0 and self.above(each))
 
+    def problems(self) -> Iterator[Problem]:
+        """The damage in each thread's steps, and what is wrong with the links between threads."""
+        for timeline in self.timelines.values():
+            yield from timeline.damage()
+        for timeline in self.loops():
+            yield timeline.problem(0, "its parent links lead in a circle", "warning")
+        for timeline in self.timelines.values():
+            source = self.origin_of(timeline) if timeline.origin else None
+            if source and not source.is_unread and (text := outdated_origin(timeline, source)):
+                yield timeline.problem(0, text, "warning")
+
     # Choosing
 
     def choose(self, wanted: str | None) -> Timeline:
@@ -194,3 +213,20 @@ def _listed(timelines: list[Timeline]) -> str:
     more = len(timelines) - _IDS_LISTED
     names = ", ".join(clip(each.id, 200) for each in timelines[:_IDS_LISTED])
     return f"{names} and {more:,} more" if more > 0 else names
+
+
+def outdated_origin(fork: Timeline, source: Timeline) -> str | None:
+    """A warning, if `source` is where the fork came from but has been rewritten or run again."""
+    origin = fork.origin
+    if not origin or not origin.fingerprint or origin.step is None:
+        return None
+    is_its_file = str(real(source.file)) == origin.path or source.file == fork.file
+    if origin.thread != source.source_id or fork is source or not is_its_file:
+        return None
+    with contextlib.suppress(SourceError):
+        history = source.history
+        if origin.step <= history.last and fingerprint(history, origin.step) == origin.fingerprint:
+            return None
+    return (
+        f"step {origin.step} of '{source.id}' is no longer the one that '{fork.id}' was forked at"
+    )

@@ -1,16 +1,21 @@
 """Telling a source's format from its content."""
 
+import os
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 from unspool.adapter import CERTAIN
-from unspool.adapter.format import Access, Format
-from unspool.errors import SourceError
-from unspool.formats import FORMAT_NAMES, all_formats
-from unspool.replay.faults import explain_fault
+from unspool.adapter.format import FALLBACK, Access, Format
+from unspool.errors import BadRecord, SourceError
 from unspool.sources.decoding import check_expansion, uncompressed_name
 from unspool.sources.open_file import OpenFile
-from unspool.sources.sample import Sample, growing_samples
+from unspool.sources.pipe import Pipe
+from unspool.sources.sample import Sample, Sampler, growing_samples
+from unspool.sources.source import STANDARD_INPUT, PipeSource
+from unspool.workspace.registry import all_formats, format_named, format_names, warn_of_bug
 
 _LINES_ENDINGS = (".jsonl", ".ndjson", ".sse")
 _LOG_STARTS = (b"{", b"[", b"data:", b"event:", b"id:", b"retry:", b":", b"\0")
@@ -29,6 +34,7 @@ class Detected(NamedTuple):
     format: Format
     access: Access
     sample: Sample
+    score: float = CERTAIN
 
 
 def detect(sample: Sample, forced: Format | None, *, settle: bool = False) -> Detected | None:
@@ -42,21 +48,21 @@ def detect(sample: Sample, forced: Format | None, *, settle: bool = False) -> De
     best, top = None, 0.0
     for candidate in (forced,) if forced else all_formats():
         try:
-            score = candidate.detect(sample)
-        except Exception as error:
-            explain_fault(error, candidate.name)
+            if (score := candidate.detect(sample)) > top:
+                best, top = Detected(candidate, candidate.access(sample), sample, score), score
+        except BadRecord:
             continue
-        if score > top:
-            best, top = candidate, score
+        except Exception as error:
+            warn_of_bug(error, f"the {candidate.name} format, which was passed over")
         if top >= CERTAIN:
             break
     if best and (settle or top >= CERTAIN):
-        return Detected(best, best.access(sample), sample)
+        return best
     if not (forced and sample.named and settle and sample.head.strip()):
         return None
     # Odd records can still be read as what the user says they are; some other format cannot.
     other = detect(sample, None, settle=True)
-    if other and other.format.name != "jsonl":
+    if other and other.score > FALLBACK:
         raise NotALog(f"its format is {other.format.name}, not {forced.name}", hopeless=True)
     if forced.access(sample) is Access.WHOLE:
         raise NotALog(f"it is not in the {forced.name} format")
@@ -75,6 +81,13 @@ def detect_file(file: OpenFile, forced: Format | None, *, named: bool) -> Detect
                 return found
             break
     raise NotALog(why_not_a_log(sample), hopeless=_is_binary(sample))
+
+
+def format_of(path: Path, format_name: str | None = None, *, named: bool = True) -> str:
+    """The name of the format that a file would be read in. Raises `SourceError`."""
+    forced = format_named(format_name) if format_name else None
+    with OpenFile(path) as file:
+        return detect_file(file, forced, named=named).format.name
 
 
 def _may_be_log(sample: Sample) -> bool:
@@ -97,4 +110,35 @@ def why_not_a_log(sample: Sample) -> str:
         if sample.first_fault and sample.head.lstrip().startswith((b"{", b"[")):
             return "it holds no whole record; line {}: {}".format(*sample.first_fault)
         return "it holds no JSON records"
-    return f"it is in no format that unspool knows ({', '.join(FORMAT_NAMES)})"
+    return f"it is in no format that unspool knows ({', '.join(format_names())})"
+
+
+class UndetectedPipe:
+    """A pipe whose format is not known yet, since its first records may be slow to come."""
+
+    def __init__(self, path: Path, standard_input: int, wake: Callable[[], None] | None) -> None:
+        is_standard = path == STANDARD_INPUT
+        opener = (
+            partial(os.dup, standard_input) if is_standard else partial(os.open, path, os.O_RDONLY)
+        )
+        self._pipe = Pipe(opener, wake)
+        self._sampler = Sampler(path, named=True)
+        self._head = bytearray()
+
+    def try_to_detect(self, forced: Format | None) -> tuple[Detected, PipeSource] | None:
+        """None if more must arrive first. Raises if the pipe will never be a log."""
+        sample, detected = self._sampler.sample, None
+        while not (detected or sample.complete) and (chunk := self._pipe.read()):
+            self._head += chunk
+            detected = detect(self._sampler.push(chunk), forced)
+        if detected is None:
+            self._sampler.pause(final=self._pipe.ended)
+            detected = detect(sample, forced, settle=bool(sample.records or sample.prefixed[1:]))
+        if detected is None:
+            if sample.complete:
+                raise NotALog(why_not_a_log(sample))
+            return None
+        if detected.access is Access.DATABASE:
+            raise SourceError("a database cannot be read from a pipe")
+        whole = detected.access is Access.WHOLE
+        return detected, PipeSource(sample.path, self._pipe, bytes(self._head), whole=whole)

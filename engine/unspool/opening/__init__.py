@@ -1,1 +1,0 @@
-"""Joining sources to formats: what `unspool.open` does."""

@@ -1,0 +1,77 @@
+"""What was opened, and the threads found in it."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from types import MappingProxyType
+from typing import Self
+
+from unspool.errors import SourceError, ThreadChoiceError
+from unspool.model.problem import Problem
+from unspool.replay.timeline import Timeline
+from unspool.sources.source import require_path, shown_path
+from unspool.workspace.workspace import Workspace
+
+
+class Log:
+    """What `unspool.open` returns: the public face of a workspace."""
+
+    def __init__(self, workspace: Workspace, paths: list[Path]) -> None:
+        self.workspace = workspace
+        self.paths = paths
+
+    @property
+    def timelines(self) -> Mapping[str, Timeline]:
+        """By id. In a large folder, a transcript is read when its timeline is first used."""
+        return MappingProxyType(dict(self.workspace.catalog.timelines))
+
+    @property
+    def problems(self) -> list[Problem]:
+        """The damage and failed patches found while reading. Asking reads every thread."""
+        self.read_all()
+        return self.workspace.problems()
+
+    def timeline(self, thread_id: str | None = None) -> Timeline:
+        """The thread with this id or unique prefix; by default, the only top-level one."""
+        catalog = self.workspace.catalog
+        if thread_id is not None and thread_id not in catalog.timelines:
+            # A branch is found only by reading the thread that it leaves.
+            for timeline in list(catalog.timelines.values()):
+                if thread_id.startswith(f"{timeline.id}~"):
+                    timeline.load()
+        try:
+            return catalog.choose(thread_id)
+        except ThreadChoiceError as error:
+            raise ThreadChoiceError(f"{self.name}: {error}") from None
+
+    @property
+    def name(self) -> str:
+        return ", ".join(map(shown_path, self.paths))
+
+    def read_all(self) -> None:
+        self.workspace.run(everything=True)
+
+    def close(self) -> None:
+        self.workspace.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def open_log(
+    path: str | os.PathLike[str], *more_paths: str | os.PathLike[str], format: str | None = None
+) -> Log:
+    """Read what is in these files, folders or pipes now; `-` is standard input."""
+    paths = [require_path(each) for each in (path, *more_paths)]
+    workspace = Workspace(format)
+    for each in paths:
+        workspace.add(each)
+    workspace.run()
+    for each in paths:
+        if cause := workspace.why_nothing_opened(each):
+            workspace.close()
+            raise SourceError(f"{shown_path(each)}: {cause}")
+    return Log(workspace, paths)

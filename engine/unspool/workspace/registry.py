@@ -1,0 +1,81 @@
+"""The formats that can be read: the built-in ones, then those of installed plug-ins."""
+
+import re
+import warnings
+from collections.abc import Iterator
+from functools import cache
+from importlib import import_module
+
+from unspool.adapter import Format
+from unspool.errors import UnspoolError
+from unspool.formats import BUILT_IN, FALLBACK_FORMAT
+from unspool.replay.faults import report_bug
+
+ENTRY_POINT_GROUP = "unspool.formats"
+_NAME = re.compile(r"[a-z0-9][a-z0-9._-]{0,39}")
+_warned: set[str] = set()
+
+
+class FormatWarning(UserWarning):
+    """A format could not be loaded or raised during detection, and is passed over."""
+
+
+def format_named(name: str) -> Format:
+    if name in BUILT_IN:
+        return _built_in(name)
+    if name not in plug_ins():
+        raise UnspoolError(f"there is no format '{name}': use one of {', '.join(format_names())}")
+    return plug_ins()[name]
+
+
+def format_names() -> list[str]:
+    return [*BUILT_IN, *plug_ins()]
+
+
+def all_formats() -> Iterator[Format]:
+    """In the order of detection. Each is imported when it is reached, so a log that a built-in
+    format is certain of costs no search for plug-ins.
+    """
+    yield from (_built_in(name) for name in BUILT_IN if name != FALLBACK_FORMAT)
+    yield from plug_ins().values()
+    yield _built_in(FALLBACK_FORMAT)
+
+
+def warn_of_bug(error: BaseException, culprit: str) -> None:
+    """Warn once for each culprit, however many files it fails on."""
+    if culprit not in _warned:
+        _warned.add(culprit)
+        warnings.warn(report_bug(error, culprit), FormatWarning, stacklevel=1)
+
+
+@cache
+def _built_in(name: str) -> Format:
+    found: Format = import_module(f"unspool.formats.{BUILT_IN[name]}").FORMAT
+    return found
+
+
+@cache
+def plug_ins() -> dict[str, Format]:
+    """By name. An entry point gives a `Format`, or a subclass that takes no arguments."""
+    from importlib.metadata import entry_points  # Slow to import.
+
+    found: dict[str, Format] = {}
+    try:
+        listed = sorted(entry_points(group=ENTRY_POINT_GROUP), key=lambda each: each.name)
+    except Exception as error:
+        warn_of_bug(error, "the metadata of an installed package, so no plug-in was loaded")
+        return found
+    for entry in listed:
+        try:
+            loaded = entry.load()
+            format = loaded() if isinstance(loaded, type) else loaded
+            if not isinstance(format, Format):
+                raise TypeError("it is not an unspool.adapter.Format")
+            if not _NAME.fullmatch(format.name):
+                raise ValueError("a name is up to 40 lower-case letters, digits, '.', '_' or '-'")
+            if format.name in BUILT_IN or format.name in found:
+                raise ValueError(f"there is a format '{format.name}' already")
+            found[format.name] = format
+        except (Exception, SystemExit) as error:
+            warn_of_bug(error, f"the plug-in {entry.name} ({entry.value}), which was not loaded")
+    return found
