@@ -13,8 +13,9 @@ import pytest
 import unspool
 from generate import key_list
 from support import FIXTURES, ROOT
+from unspool.adapter import ThreadView
 from unspool.formats import FORMAT_NAMES
-from unspool.formats.unspool_log.copying import start_of, step_lines
+from unspool.formats.unspool_log.copies import start_of, step_lines
 from unspool_demos import DEMOS
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -87,8 +88,8 @@ def test_the_schema_takes_the_example_and_all_that_unspool_writes(tmp_path):
         json.loads(line)
         for line in (example + DEMOS["order"].bundled_path.read_text()).splitlines()
     ]
-    for timeline in unspool.open(FIXTURES).timelines.values():
-        lines += [start_of(timeline, "copy"), *step_lines(timeline, 1, timeline.last_step)]
+    for thread in map(ThreadView, unspool.open(FIXTURES).timelines.values()):
+        lines += [start_of(thread, "copy"), *step_lines(thread, 1, thread.last)]
     for line in lines:
         validator.validate(line)
     assert not validator.is_valid({"type": "patch", "ops": [{"op": "add", "path": "/a"}]})

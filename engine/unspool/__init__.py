@@ -15,9 +15,8 @@ if TYPE_CHECKING:
     from unspool.model.checkpoint import Checkpoint
     from unspool.model.custom_messages import CustomMessage, CustomMessageRegistry
     from unspool.model.message import Message, ToolCall
-    from unspool.model.patch import TrackedPatch
     from unspool.model.run_state import RunState
-    from unspool.model.thread import Thread
+    from unspool.model.tirea import Thread, TrackedPatch
     from unspool.opening.log import Log
     from unspool.opening.log import open_log as open
     from unspool.recording.recorder import Recorder
@@ -60,10 +59,10 @@ _MODULES = {
     "Recorder": "recording.recorder",
     "RunState": "model.run_state",
     "Step": "replay.step",
-    "Thread": "model.thread",
+    "Thread": "model.tirea",
     "Timeline": "replay.timeline",
     "ToolCall": "model.message",
-    "TrackedPatch": "model.patch",
+    "TrackedPatch": "model.tirea",
     "create_chat": "branching.chats",
     "open": "opening.log",
 }

@@ -10,7 +10,7 @@ from support import FIXTURES, call, header, json_rows, put, run_cli, say, write_
 from unspool.branching.edits import Edits
 from unspool.branching.fork import ForkRequest, plan_fork
 from unspool.formats import FORMAT_NAMES
-from unspool.formats.unspool_log import forking
+from unspool.formats.unspool_log import copies
 
 
 @pytest.fixture
@@ -106,7 +106,7 @@ def test_a_fork_never_overwrites(trip, tmp_path):
 
 
 def test_a_fork_that_would_not_read_back_is_not_written(trip, tmp_path, monkeypatch):
-    monkeypatch.setattr(forking, "_edit_lines", lambda draft: ())
+    monkeypatch.setattr(copies, "_edit_lines", lambda draft: ())
     request = ForkRequest(edits=Edits(sets=[("/budget", 1)]), out=tmp_path / "f.jsonl")
     with pytest.raises(unspool.UnspoolError, match="the state differs at '/budget'"):
         plan_fork(unspool.open(trip).timeline(), request).save()

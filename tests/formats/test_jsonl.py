@@ -8,6 +8,7 @@ import pytest
 
 import unspool
 from support import FIXTURES, append_lines, as_lines, canonical, json_rows, run_cli, write_lines
+from unspool.adapter.testing import FormatContract
 from unspool.errors import SourceError
 
 
@@ -138,3 +139,15 @@ def test_following_through_a_rotation(tmp_path, follow):
     write_lines(path, [{"i": 3}])
     following.until(lambda: following.log.timeline().at("end").state == {"i": 3})
     assert kinds_of(following.log) == ["snapshot", "snapshot", "marker", "snapshot"]
+
+
+class TestResumingAfterAState:
+    """A resumed reader must remember that it has seen a state, or the array would become one."""
+
+    format = "jsonl"
+    _format = FormatContract._format
+    test_resumes = FormatContract.test_a_reader_that_saves_goes_on_from_there
+
+    @pytest.fixture
+    def folder(self, tmp_path):
+        return write_lines(tmp_path / "log.jsonl", [{"a": 1}, [1, 2], {"a": 2}])

@@ -21,6 +21,7 @@ __all__ = [
     "files_in",
     "first_records",
     "read_document",
+    "read_start",
     "read_whole",
     "salvage",
     "stem_of",
@@ -40,6 +41,12 @@ def first_records(path: Path) -> list[JsonObject]:
             return next(each for each in samples if each.records or each.complete).objects
     except SourceError:
         return []
+
+
+def read_start(path: Path, size: int) -> bytes:
+    """The first `size` bytes of a file, not decoded. Raises `SourceError`."""
+    with OpenFile(path) as file:
+        return file.read(0, min(size, file.status().st_size))
 
 
 def read_whole(path: Path) -> bytes:

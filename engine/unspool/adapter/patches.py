@@ -1,10 +1,33 @@
-"""Descriptions of steps that write to the state."""
+"""What steps change: summaries of patches, and the effects of a thread's steps in neutral terms.
 
-from collections.abc import Sequence
+The effects serve a format that copies the steps of any other, as the unspool log does.
+"""
 
-from unspool.replay.fold import Description
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from unspool.adapter.threads import ThreadView
+from unspool.replay.doc import Splice, TextAppended
+from unspool.replay.effects import Effects, effects_of
+from unspool.replay.fold import OWN_ACTOR, Description
+from unspool.replay.index import Failure, Label, Rewind, TrustChange, TurnEdge, facts_at
+from unspool.replay.step import find_again
 from unspool.values.preview import SUMMARY_WIDTH, clip, preview
 from unspool.values.types import MISSING, Json
+
+__all__ = [
+    "OWN_ACTOR",
+    "Effects",
+    "Marks",
+    "Splice",
+    "TextAppended",
+    "describe_patch",
+    "find_step",
+    "marks_at",
+    "step_effects",
+    "steps_that_change_trust",
+    "write_summary",
+]
 
 
 def write_summary(writes: Sequence[tuple[str, str, Json]]) -> str:
@@ -24,7 +47,7 @@ def write_summary(writes: Sequence[tuple[str, str, Json]]) -> str:
 
 
 def describe_patch(ops: Json, time: str | None = None, actor: str | None = None) -> Description:
-    """For RFC 6902 ops, which need not be valid."""
+    """Describe a step of RFC 6902 ops, which need not be valid."""
     listed = [op for op in ops if type(op) is dict] if type(ops) is list else []
     writes = [(str(op.get("op")), _target(op), op.get("value", MISSING)) for op in listed]
     written = [op["value"] for op in listed if "value" in op and op.get("op") != "test"]
@@ -42,3 +65,41 @@ def _target(op: dict[str, Json]) -> str:
     path = op.get("path")
     target = path if type(path) is str else preview(path, 40)
     return f"{op['from']} → {target}" if type(op.get("from")) is str else target
+
+
+# The effects of steps
+
+
+class Marks(NamedTuple):
+    """What the fold noted about one step, apart from its edits."""
+
+    turn_edges: Sequence[TurnEdge]
+    checkpoints: Sequence[Label]
+    failures: Sequence[Failure]
+    rewinds: Sequence[Rewind]
+    trust: Sequence[TrustChange]
+
+
+def step_effects(thread: ThreadView, first: int, last: int) -> Iterator[Effects]:
+    """The edits that steps `first` to `last` made, both included."""
+    return effects_of(thread._history, first, last)
+
+
+def marks_at(thread: ThreadView, step: int) -> Marks:
+    index = thread._history.index
+    return Marks(
+        facts_at(index.turn_edges, step),
+        facts_at(index.checkpoints, step),
+        facts_at(index.failures, step),
+        facts_at(index.rewinds, step),
+        facts_at(index.trust, step),
+    )
+
+
+def steps_that_change_trust(thread: ThreadView) -> set[int]:
+    return {change.step for change in thread._history.index.trust}
+
+
+def find_step(thread: ThreadView, near: int, fingerprint: str | None) -> int | None:
+    """The step with this fingerprint that is nearest to `near`, whose number may have shifted."""
+    return find_again(thread._history, near, fingerprint)

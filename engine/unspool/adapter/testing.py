@@ -21,11 +21,10 @@ from unittest.mock import patch
 import pytest
 
 import unspool
-from unspool.adapter import Context, Format, Reader
+from unspool.adapter import Context, Format, Reader, ThreadView
 from unspool.adapter.reader import Ref
 from unspool.formats import format_named
-from unspool.formats.unspool_log.copying import start_of, step_lines
-from unspool.formats.unspool_log.writing import encode_line
+from unspool.formats.unspool_log.copies import encode_line, start_of, step_lines
 from unspool.model.message import ROLES
 from unspool.model.run_state import STATUSES
 from unspool.replay import faults, history, kinds
@@ -184,7 +183,8 @@ class FormatContract:
 
         path = folder.with_name("copy.jsonl")
         for timeline in _timelines(folder):
-            lines = [start_of(timeline, "copy"), *step_lines(timeline, 1, timeline.last_step)]
+            thread = ThreadView(timeline)
+            lines = [start_of(thread, "copy"), *step_lines(thread, 1, thread.last)]
             path.write_bytes(b"".join(map(encode_line, lines)))
             copied = unspool.open(path).timeline()
             assert copied.last_step == timeline.last_step

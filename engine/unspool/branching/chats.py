@@ -9,7 +9,7 @@ from unspool.formats import format_named
 from unspool.model.chats import FORK, ChatSource, CreateChatParams
 from unspool.model.message import Message
 from unspool.model.origin import Origin
-from unspool.model.thread import Thread
+from unspool.model.tirea import Thread
 from unspool.opening.log import Log
 from unspool.replay.positions import find_turn
 from unspool.replay.timeline import Timeline

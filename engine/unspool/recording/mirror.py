@@ -1,4 +1,4 @@
-"""Keeping all that a followed source shows in an unspool log, which no runtime will prune."""
+"""Recording a followed source to an unspool log, which keeps what its runtime later erases."""
 
 import contextlib
 import os
@@ -6,9 +6,9 @@ from array import array
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from unspool.adapter import ThreadView
 from unspool.errors import Refusal
-from unspool.formats.unspool_log.copying import start_of, step_lines
-from unspool.formats.unspool_log.writing import encode_line, line_restoring
+from unspool.formats.unspool_log.copies import encode_line, line_restoring, start_of, step_lines
 from unspool.opening.catalog import Catalog
 from unspool.replay.history import shared_steps
 from unspool.replay.timeline import Timeline
@@ -21,6 +21,8 @@ from unspool.values.types import JsonObject
 
 @dataclass
 class _Copy:
+    """How far one thread has been copied."""
+
     id: str
     revision: int
     handles: "array[int]"
@@ -30,6 +32,8 @@ class _Copy:
 
 
 class Mirror:
+    """Appends the new steps of a catalog's threads, or of the one named `only`, to a new log."""
+
     def __init__(self, catalog: Catalog, path: Path, only: str | None = None) -> None:
         self.steps_written = 0
         self._only = only
@@ -90,7 +94,7 @@ class Mirror:
         if copy.revision != history.revision:
             copy.revision = history.revision
             self._go_back(timeline, copy, shared_steps(history, copy.handles))
-        for line in step_lines(timeline, len(copy.handles), history.last):
+        for line in step_lines(ThreadView(timeline), len(copy.handles), history.last):
             self._write(copy, line)
             copy.numbers.append(copy.length)
         copy.handles += history.handles[len(copy.handles) :]
@@ -110,16 +114,16 @@ class Mirror:
         }
         if origin in self._copies and timeline.origin:
             lineage["origin"] = timeline.origin.brief() | {"thread": self._copies[origin].id}
-        self._file.write(encode_line(start_of(timeline, name) | without_nulls(lineage)))
+        header = start_of(ThreadView(timeline), name) | without_nulls(lineage)
+        self._file.write(encode_line(header))
         history = timeline.history
         self._copies[timeline] = _Copy(name, history.revision, history.handles[:1])
         return self._copies[timeline]
 
     def _go_back(self, timeline: Timeline, copy: _Copy, step: int) -> None:
-        """The source revised its history. What it had said stays, as abandoned steps."""
-        frame = timeline.at(step)
+        """Restore the copy to `step`, after which the source was revised. Later steps stay."""
         del copy.handles[step + 1 :], copy.numbers[step + 1 :]
-        line = line_restoring(frame, frame.state, frame.messages, frame.run)
+        line = line_restoring(ThreadView(timeline), step)
         self._write(copy, line | {"to": copy.numbers[step]})
 
     def _write(self, copy: _Copy, line: JsonObject) -> None:

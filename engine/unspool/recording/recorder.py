@@ -9,8 +9,8 @@ from types import TracebackType
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 from unspool.model.message import Message, content_text
-from unspool.model.patch import TrackedPatch
 from unspool.model.run_state import STATUSES
+from unspool.model.tirea import TrackedPatch
 from unspool.recording.existing_log import ThreadList, end_of_log, require_log_or_nothing
 from unspool.recording.log_file import LogFile, warn
 from unspool.recording.masking import MASKED, Mask

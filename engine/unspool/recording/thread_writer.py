@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from unspool.errors import PatchError, UnspoolError
-from unspool.model.patch import TrackedPatch, replay_patches
+from unspool.model.tirea import TrackedPatch, replay_patches
 from unspool.recording.existing_log import ThreadList, end_of_log, start_of_run
 from unspool.recording.log_file import Line, LogFile, warn
 from unspool.recording.masking import Mask

@@ -18,7 +18,7 @@ from unspool.values.types import MISSING, Json
 
 if TYPE_CHECKING:
     from unspool.model.checkpoint import Checkpoint
-    from unspool.model.thread import Thread
+    from unspool.model.tirea import Thread
     from unspool.replay.timeline import Timeline
 
 # How far to look for a step with a time, in logs where only some have one.
@@ -69,7 +69,7 @@ class Frame:
 
     def thread(self) -> Thread:
         """This frame as a thread value, with its state as the base."""
-        from unspool.model.thread import Thread
+        from unspool.model.tirea import Thread
 
         parent = self.timeline.parent
         return Thread(

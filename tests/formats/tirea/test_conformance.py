@@ -9,8 +9,8 @@ from formats.tirea.builders import opened, thread, tracked
 from support import canonical, replace_by_rename
 from unspool import Thread
 from unspool.errors import PatchError, PositionError
+from unspool.model.tirea import apply_ops
 from unspool.values.editor import Editor, Frozen, roll_back
-from unspool.values.tirea_ops import apply_ops
 
 
 @pytest.fixture

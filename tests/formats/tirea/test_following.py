@@ -17,7 +17,7 @@ from formats.tirea.builders import (
     write,
 )
 from support import canonical, replace_by_rename
-from unspool.formats.tirea import FORMAT, version
+from unspool.formats.tirea import FORMAT, thread_file
 
 ASK, ANSWER = message("user", "ask", "r"), message("assistant", "answer", "r", 0)
 STARTED = thread([ASK], [run_patch("r"), write("x", 1)], version=1)
@@ -125,7 +125,7 @@ def test_a_new_version_folds_and_locates_only_what_is_new(watch, monkeypatch):
         return fold(doc, record, note)
 
     monkeypatch.setattr(watched.timeline.history, "_fold_record", counting)
-    monkeypatch.setattr(version, "read_document", lambda data: pytest.fail("parsed twice"))
+    monkeypatch.setattr(thread_file, "read_document", lambda data: pytest.fail("parsed twice"))
     later = thread([*messages, ANSWER], [*patches, write("n", "last")], version=1)
     watched.becomes(later)
     assert folded == [ANSWER, write("n", "last")]

@@ -276,7 +276,7 @@ def _carry_out(plan: "RestorePlan", *, as_json: bool) -> None:
 
 
 def _sent_to_agent(plan: "RestorePlan") -> bool:
-    from unspool.formats.unspool_log.writing import restore_line
+    from unspool.formats.unspool_log.copies import restore_line
     from unspool.recording.control import DebuggerLink
 
     if plan.restoration.path is None or not plan.is_being_recorded:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from unspool.branching.fork import forks_of
 from unspool.branching.restore import RestorePlan, plan_restore
 from unspool.errors import Refusal
-from unspool.formats.unspool_log.writing import restore_line
+from unspool.formats.unspool_log.copies import restore_line
 from unspool.replay.frame import Frame
 from unspool.slices import Sliced
 from unspool_tui.panes.view import Selected

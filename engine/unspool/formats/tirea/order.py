@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from unspool.formats.tirea.clues import CLEANUP_SOURCE, Clues
-from unspool.formats.tirea.runtime import run_id_of, time_in_id
+from unspool.formats.tirea.records import CLEANUP_SOURCE, PatchInfo, run_id_of, time_in_id
 from unspool.values.fields import lenient
 from unspool.values.types import Json
 
@@ -19,7 +18,7 @@ AT_END = "placed after all messages; nothing ties it to one"
 
 
 class Place(NamedTuple):
-    """A patch stands after `messages` messages. `inferred` is None if the file names the link."""
+    """Where a patch goes: after `messages` messages. `inferred` says how, if that is a guess."""
 
     messages: int
     inferred: str | None = None
@@ -51,7 +50,7 @@ class Conversation:
                 self.results[call_id].append(at)
                 self.results_of_tool[tools.get(call_id, "")].append(at)
                 self.all_results.append(at)
-        self._timed, self._times = _orderly_times(messages)
+        self._timed, self._times = _ascending_times(messages)
 
     def count_by(self, time: int) -> int | None:
         """How many messages there were at `time`, if their ids tell."""
@@ -70,19 +69,21 @@ class Conversation:
             end += 1
         return start, end
 
-    def run_end(self, run_id: str, time: int | None, *, goes_on: bool) -> int | None:
-        """How many messages there were when a run ended, or paused if it `goes_on` later."""
+    def run_end(self, run_id: str, time: int | None, *, resumes: bool) -> int | None:
+        """How many messages there were when a run ended, or paused if it `resumes` later."""
         own = self.of_run.get(run_id)
         if not own:
             return None
-        by_time = self.count_by(time) if time and goes_on else None
+        by_time = self.count_by(time) if time and resumes else None
         return own[-1] + 1 if by_time is None else min(own[-1] + 1, by_time)
 
 
-def place_patches(talk: Conversation, patches: Sequence[Clues], first: int) -> list[Place]:
+def place_patches(
+    conversation: Conversation, patches: Sequence[PatchInfo], first: int
+) -> list[Place]:
     """A place for each patch, in order, and none before message `first`."""
-    named = _named_places(talk, patches, first)
-    limits, limit = [], len(talk.messages)
+    named = _named_places(conversation, patches, first)
+    limits, limit = [], len(conversation.messages)
     for place in reversed(named):
         limit = place.messages if place else limit
         limits.append(limit)
@@ -91,33 +92,37 @@ def place_patches(talk: Conversation, patches: Sequence[Clues], first: int) -> l
     cursor, result_taken = first, first
     for _, group in groupby(range(len(patches)), lambda at: named[at] or patches[at].source):
         indexes = list(group)
-        results = _results_for(talk, patches[indexes[0]].tool, result_taken, len(indexes))
+        results = _results_for(conversation, patches[indexes[0]].tool, result_taken, len(indexes))
         for at, result in zip(indexes, results, strict=True):
-            place = named[at] or _guess(talk, patches[at], result, cursor, limits[at])
+            place = named[at] or _guess(conversation, patches[at], result, cursor, limits[at])
             if place:
                 cursor = max(cursor, place.messages)
                 place = place._replace(messages=cursor)
             places.append(place)
         result_taken = cursor
-    return _fill_gaps(places, len(talk.messages))
+    return _fill_gaps(places, len(conversation.messages))
 
 
-def _named_places(talk: Conversation, patches: Sequence[Clues], first: int) -> list[Place | None]:
+def _named_places(
+    conversation: Conversation, patches: Sequence[PatchInfo], first: int
+) -> list[Place | None]:
     """The places of patches that name a call or a run."""
-    last_mention = {clues.run.id: at for at, clues in enumerate(patches) if clues.run}
+    last_mention = {info.run.id: at for at, info in enumerate(patches) if info.run}
     places: list[Place | None] = []
     cursor = first
     # Models use call ids again, so each result answers for one patch only.
     unclaimed: dict[str, int] = {}
-    for at, clues in enumerate(patches):
+    for at, info in enumerate(patches):
         count = None
-        if clues.call_id and clues.tool:
-            count = _after_call(talk, clues.call_id, unclaimed.get(clues.call_id, first), cursor)
-            unclaimed[clues.call_id] = count or first
-        elif clues.run and clues.run.outcome:
-            goes_on = last_mention[clues.run.id] > at
-            count = talk.run_end(clues.run.id, clues.time, goes_on=goes_on)
-        elif clues.run and (span := talk.run_start(clues.run.id, cursor)):
+        if info.call_id and info.tool:
+            count = _after_call(
+                conversation, info.call_id, unclaimed.get(info.call_id, first), cursor
+            )
+            unclaimed[info.call_id] = count or first
+        elif info.run and info.run.outcome:
+            resumes = last_mention[info.run.id] > at
+            count = conversation.run_end(info.run.id, info.time, resumes=resumes)
+        elif info.run and (span := conversation.run_start(info.run.id, cursor)):
             count = span[1]
         cursor = cursor if count is None else max(cursor, count)
         places.append(None if count is None else Place(cursor))
@@ -129,53 +134,62 @@ def _named_places(talk: Conversation, patches: Sequence[Clues], first: int) -> l
     return places
 
 
-def _after_call(talk: Conversation, call_id: str, unclaimed: int, cursor: int) -> int | None:
+def _after_call(
+    conversation: Conversation, call_id: str, unclaimed: int, cursor: int
+) -> int | None:
+    """The count of messages up to the call's result, or up to the call if it has none."""
     # Parallel calls may finish out of order, so look back as far as the reply that made them.
-    replies_before = bisect_left(talk.replies, cursor)
-    reply = talk.replies[replies_before - 1] if replies_before else 0
-    found = _next(talk.results.get(call_id, ()), max(unclaimed, reply))
+    replies_before = bisect_left(conversation.replies, cursor)
+    reply = conversation.replies[replies_before - 1] if replies_before else 0
+    found = _next(conversation.results.get(call_id, ()), max(unclaimed, reply))
     if found is None:
-        found = _next(talk.calls.get(call_id, ()), max(unclaimed, reply))
+        found = _next(conversation.calls.get(call_id, ()), max(unclaimed, reply))
     return None if found is None else found + 1
 
 
-def _results_for(talk: Conversation, tool: str | None, first: int, count: int) -> list[int | None]:
+def _results_for(
+    conversation: Conversation, tool: str | None, first: int, count: int
+) -> list[int | None]:
     """Share `count` patches in a row among the tool's next results in a row."""
-    own = talk.results_of_tool.get(tool, []) if tool else []
+    own = conversation.results_of_tool.get(tool, []) if tool else []
     start = bisect_left(own, first)
     if start == len(own):
         return [None] * count
-    among_all = bisect_left(talk.all_results, own[start])
+    among_all = bisect_left(conversation.all_results, own[start])
     pairs = zip(
-        own[start : start + count], talk.all_results[among_all : among_all + count], strict=False
+        own[start : start + count],
+        conversation.all_results[among_all : among_all + count],
+        strict=False,
     )
     row = [mine for mine, any_tool in pairs if mine == any_tool]
     return [row[at * len(row) // count] for at in range(count)]
 
 
 def _guess(
-    talk: Conversation, clues: Clues, result: int | None, cursor: int, limit: int
+    conversation: Conversation, info: PatchInfo, result: int | None, cursor: int, limit: int
 ) -> Place | None:
-    if clues.time and (count := talk.count_by(clues.time)) is not None:
-        return _by_time(talk, clues.tool, max(min(count, limit), cursor), limit)
+    """A place from `cursor` to `limit`: by time, else by tool result, else by reply."""
+    if info.time and (count := conversation.count_by(info.time)) is not None:
+        return _by_time(conversation, info.tool, max(min(count, limit), cursor), limit)
     if result is not None and result < limit:
-        return Place(result + 1, BY_TOOL, talk.messages[result]["tool_call_id"])
-    reply = _next(talk.replies, cursor) if clues.counts_tokens else None
+        return Place(result + 1, BY_TOOL, conversation.messages[result]["tool_call_id"])
+    reply = _next(conversation.replies, cursor) if info.counts_tokens else None
     return Place(reply + 1, BY_REPLY) if reply is not None and reply < limit else None
 
 
-def _by_time(talk: Conversation, tool: str | None, count: int, limit: int) -> Place:
-    """A tool writes a little before or after its result is made; that result names its call."""
-    own = talk.results_of_tool.get(tool, []) if tool else []
-    replies_before = bisect_left(talk.replies, count)
-    turn_start = talk.replies[replies_before - 1] if replies_before else 0
-    turn_end = min(limit, _next(talk.replies, count) or limit)
+def _by_time(conversation: Conversation, tool: str | None, count: int, limit: int) -> Place:
+    """A place found by time, with the call of the tool's nearest result in the same turn."""
+    own = conversation.results_of_tool.get(tool, []) if tool else []
+    replies_before = bisect_left(conversation.replies, count)
+    turn_start = conversation.replies[replies_before - 1] if replies_before else 0
+    turn_end = min(limit, _next(conversation.replies, count) or limit)
     at = bisect_left(own, count)
     near = [each for each in own[max(at - 1, 0) : at + 1] if turn_start <= each < turn_end]
-    return Place(count, BY_TIME, talk.messages[near[0]]["tool_call_id"] if near else None)
+    return Place(count, BY_TIME, conversation.messages[near[0]]["tool_call_id"] if near else None)
 
 
 def _fill_gaps(places: list[Place | None], end: int) -> list[Place]:
+    """Put each patch that has no place beside its nearest placed neighbour."""
     known = next(filter(None, places), None)
     if known is None:
         return [Place(end, AT_END if end else None)] * len(places)
@@ -186,8 +200,11 @@ def _fill_gaps(places: list[Place | None], end: int) -> list[Place]:
     return filled
 
 
-def _orderly_times(messages: Sequence[Json]) -> tuple[list[int], list[int]]:
-    """The most messages whose times ascend, and those times: a client may supply any id."""
+def _ascending_times(messages: Sequence[Json]) -> tuple[list[int], list[int]]:
+    """The positions and times of the longest subsequence of messages whose times ascend.
+
+    The others are ignored, since a client may supply any id.
+    """
     times = [time_in_id(message) for message in messages]
     tails: list[int] = []
     lengths: list[tuple[int, int, int]] = []

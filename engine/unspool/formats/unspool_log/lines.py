@@ -1,19 +1,23 @@
-"""What each type of line does to the document."""
+"""The types of line in an unspool log: what each does to the document, and its description."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
-from unspool.errors import BadRecord
-from unspool.formats.unspool_log import copied
-from unspool.model.message import Message, custom_message
+from unspool.adapter import BadRecord, Description, Doc, Message, chat, kinds
+from unspool.adapter.patches import describe_patch
+from unspool.errors import BadPointer
+from unspool.model.message import custom_message
 from unspool.model.run_state import STATUSES, TERMINAL_STATUSES
-from unspool.model.usage import CACHE_KEYS, token_usage
-from unspool.replay import kinds
-from unspool.replay.doc import Doc
-from unspool.values.fields import lenient, optional, present, required, without_nulls
-from unspool.values.preview import preview
+from unspool.model.usage import CACHE_KEYS, USAGE_KEYS, checked_cost, token_usage
+from unspool.values.fields import as_object, lenient, optional, present, required, without_nulls
+from unspool.values.pointer import as_index, lookup, parse_pointer
+from unspool.values.preview import clip, one_line, preview
 from unspool.values.rfc6902 import apply_patch
-from unspool.values.types import Json, JsonObject
+from unspool.values.times import as_time
+from unspool.values.types import Json, JsonObject, Key
 
+VERSION = 1
+# By type of line: the key that such a line always has.
 REQUIRED_KEY = {
     "message": "role",
     "custom": "name",
@@ -29,6 +33,14 @@ SETTINGS = ("provider", "model", "system_prompt")
 LINE_KEYS = frozenset(
     {"type", "thread", "time", "source", "copied", "turn", "usage", "cost", "provider", "model"}
 )
+_KIND_CODES = {name: kinds.NAMES.index(name) for name in kinds.NAMES if name != "start"} | {
+    "failed_patch": kinds.FAILED_PATCH
+}
+_RUN_FIELDS: dict[str, type] = {
+    **dict.fromkeys(("status", "provider", "model", "system_prompt", "last_error"), str),
+    **dict.fromkeys(("iteration", "prompt_tokens"), int),
+}
+COPIED_RUN_FIELDS = (*_RUN_FIELDS, "last_finish", "total_usage", "cost")
 
 
 def is_header(record: Json) -> bool:
@@ -43,20 +55,20 @@ def fold_line(doc: Doc, line: JsonObject) -> int:
         return kinds.UNKNOWN
     if "copied" not in line:
         return fold(doc, line)
-    with copied.turns_as_marked(doc):
-        return copied.fold_facts(doc, required(line, "copied", dict), fold(doc, line))
+    with _explicit_turns(doc):
+        return _fold_copied(doc, required(line, "copied", dict), fold(doc, line))
 
 
 def fold_header(doc: Doc, header: JsonObject) -> int:
     doc.state.set((), header.get("state", {}))
-    with copied.turns_as_marked(doc, when="copied" in header):
+    with _explicit_turns(doc, when="copied" in header):
         doc.set_messages(read_messages(header, "messages"))
-    _settings(doc, header)
+    _fold_settings(doc, header)
     doc.set_trust("exact")
-    return copied.fold_facts(doc, optional(header, "copied", dict) or {}, kinds.SNAPSHOT)
+    return _fold_copied(doc, optional(header, "copied", dict) or {}, kinds.SNAPSHOT)
 
 
-def read_message(line: JsonObject) -> Message:
+def _read_message(line: JsonObject) -> Message:
     return Message.from_json(line, ignore=LINE_KEYS)
 
 
@@ -64,56 +76,56 @@ def read_messages(line: JsonObject, key: str) -> list[Message]:
     return [Message.from_json(each) for each in optional(line, key, list) or []]
 
 
-def _message(doc: Doc, line: JsonObject) -> int:
-    message, turn = read_message(line), optional(line, "turn", str)
+def _fold_message(doc: Doc, line: JsonObject) -> int:
+    message, turn = _read_message(line), optional(line, "turn", str)
     if turn is not None and message.role == "user":
         doc.begin_turn(turn)
-    with copied.turns_as_marked(doc, when=turn is not None):
+    with _explicit_turns(doc, when=turn is not None):
         kind = doc.add_message(message)
-    _settings(doc, line)
-    _usage(doc, line)
+    _fold_settings(doc, line)
+    _fold_usage(doc, line)
     return kind
 
 
-def _custom(doc: Doc, line: JsonObject) -> int:
+def _fold_custom(doc: Doc, line: JsonObject) -> int:
     return doc.add_message(custom_message(required(line, "name", str), line.get("data")))
 
 
-def _patch(doc: Doc, line: JsonObject) -> int:
+def _fold_patch(doc: Doc, line: JsonObject) -> int:
     apply_patch(doc.state, line.get("ops"))
     return kinds.PATCH
 
 
-def _snapshot(doc: Doc, line: JsonObject) -> int:
+def _fold_snapshot(doc: Doc, line: JsonObject) -> int:
     doc.state.set((), present(line, "state"))
     if "messages" in line:
-        with copied.turns_as_marked(doc, when=line["type"] == "restore"):
+        with _explicit_turns(doc, when=line["type"] == "restore"):
             doc.set_messages(read_messages(line, "messages"))
-    _settings(doc, line)
+    _fold_settings(doc, line)
     doc.set_trust("exact")
     return kinds.SNAPSHOT
 
 
-def _restore(doc: Doc, line: JsonObject) -> int:
+def _fold_restore(doc: Doc, line: JsonObject) -> int:
     required(line, "messages", list)
-    _snapshot(doc, line)
+    _fold_snapshot(doc, line)
     doc.update_run(**{key: None for key in SETTINGS if line.get(key, "") is None})
     target = optional(line, "to", int)
     if target is not None:
         doc.mark_rewind(target)
     if doc.run.status in TERMINAL_STATUSES:
         doc.update_run(status="Waiting")
-    copied.fold_trust(doc, line)
+    _fold_trust(doc, line)
     return kinds.RESTORE
 
 
-def _checkpoint(doc: Doc, line: JsonObject) -> int:
+def _fold_checkpoint(doc: Doc, line: JsonObject) -> int:
     checkpoint_id = optional(line, "id", str)
     doc.mark_checkpoint(str(doc.step) if checkpoint_id is None else checkpoint_id)
     return kinds.CHECKPOINT
 
 
-def _event(doc: Doc, line: JsonObject) -> int:
+def _fold_event(doc: Doc, line: JsonObject) -> int:
     status, error = optional(line, "status", str), optional(line, "error", str)
     if status is not None and status not in STATUSES:
         raise BadRecord(f"'status' must be one of {', '.join(STATUSES)}, not {preview(status, 40)}")
@@ -124,21 +136,21 @@ def _event(doc: Doc, line: JsonObject) -> int:
         "last_error": error,
     }
     doc.update_run(**without_nulls(changes))
-    _settings(doc, line)
-    _usage(doc, line)
+    _fold_settings(doc, line)
+    _fold_usage(doc, line)
     if error is None:
         return kinds.EVENT
     doc.mark_failed(error)
     return kinds.ERROR
 
 
-def _settings(doc: Doc, line: JsonObject) -> None:
+def _fold_settings(doc: Doc, line: JsonObject) -> None:
     if changes := without_nulls({key: optional(line, key, str) for key in SETTINGS}):
         doc.update_run(**changes)
 
 
-def _usage(doc: Doc, line: JsonObject) -> None:
-    """A bad figure costs only itself, and not the message that it came with."""
+def _fold_usage(doc: Doc, line: JsonObject) -> None:
+    """Count the line's tokens and cost. A bad figure is reported, and the line still applies."""
     try:
         _add_usage(doc, line)
     except BadRecord as error:
@@ -155,13 +167,180 @@ def _add_usage(doc: Doc, line: JsonObject) -> None:
         doc.add_usage(None, cost=cost)
 
 
+# Lines that copy a step of another log: its edits, and under `copied` what was noted about it
+
+
+@contextmanager
+def _explicit_turns(doc: Doc, *, when: bool = True) -> Iterator[None]:
+    """Inside this, a user message does not start a turn by itself."""
+    before = doc.user_turns
+    doc.user_turns = before and not when
+    try:
+        yield
+    finally:
+        doc.user_turns = before
+
+
+def _fold_step(doc: Doc, line: JsonObject) -> int:
+    """A `step` line: any mix of edits to the state and to the messages."""
+    for edit in optional(line, "edits", list) or []:
+        if lenient(edit, "op", str) == "append_text":
+            doc.state.append_text(
+                _path_to_text(doc.state.value, edit), required(edit, "value", str)
+            )
+        else:
+            apply_patch(doc.state, [edit])
+    for edit in optional(line, "message_edits", list) or []:
+        at = required(edit, "at", int)
+        if "text" in edit:
+            doc.append_text(at, edit["text"], "thinking" if edit.get("thinking") else "content")
+        else:
+            inserted = [Message.from_json(each) for each in required(edit, "insert", list)]
+            doc.splice_messages(at, at + (optional(edit, "remove", int) or 0), inserted)
+    return kinds.EVENT
+
+
+def _path_to_text(value: Json, edit: JsonObject) -> tuple[Key, ...]:
+    try:
+        tokens = parse_pointer(required(edit, "path", str))
+    except BadPointer as error:
+        raise BadRecord(str(error)) from None
+    path: list[Key] = []
+    for token in tokens:
+        index = as_index(token) if type(value) is list else None
+        path.append(token if index is None else index)
+        value = lookup(value, path[-1:])
+    if type(value) is not str:
+        raise BadRecord(f"there is no text at {clip(edit['path'], 80)} to append to")
+    return tuple(path)
+
+
+def _fold_copied(doc: Doc, facts: JsonObject, kind: int) -> int:
+    """Apply a line's `copied` object. Returns the kind that the step had in its own log."""
+    if run := optional(facts, "run", dict):
+        doc.update_run(**_run_fields(run))
+    for edge in optional(facts, "turns", list) or []:
+        if "earlier" in as_object(edge, "a turn"):
+            doc.add_earlier_turn(required(edge, "earlier", str), required(edge, "end", int))
+        elif "end" in edge:
+            doc.end_turn(required(edge, "end", int))
+        else:
+            doc.begin_turn(optional(edge, "begin", str))
+    for checkpoint_id in optional(facts, "checkpoints", list) or []:
+        doc.mark_checkpoint(str(checkpoint_id))
+    if (target := optional(facts, "rewind", int)) is not None:
+        doc.mark_rewind(target)
+    if (failure := optional(facts, "error", str)) is not None:
+        damage = optional(facts, "damage", bool)
+        doc.mark_failed(failure, "run" if damage is None else "record" if damage else "patch")
+    _fold_trust(doc, facts)
+    return _KIND_CODES.get(lenient(facts, "kind", str) or "", kind)
+
+
+def _fold_trust(doc: Doc, facts: JsonObject) -> None:
+    trust = facts.get("trust")
+    if trust in ("exact", "partial", "uncertain"):
+        doc.set_trust("exact")
+        doc.set_trust(trust, optional(facts, "reason", str))
+
+
+def _run_fields(run: JsonObject) -> JsonObject:
+    fields = {key: run[key] for key in COPIED_RUN_FIELDS if key in run}
+    for key in fields.keys() & _RUN_FIELDS.keys():
+        optional(run, key, _RUN_FIELDS[key])
+    if "status" in fields:
+        required(run, "status", str)
+    if usage := optional(run, "total_usage", dict):
+        fields["total_usage"] = token_usage(**{key: usage.get(key) for key in USAGE_KEYS})
+    elif "total_usage" in fields:
+        fields["total_usage"] = None
+    if "cost" in fields:
+        fields["cost"] = checked_cost(fields["cost"])
+    token_usage(fields.get("prompt_tokens"))
+    return fields
+
+
 _FOLDS: dict[str, Callable[[Doc, JsonObject], int]] = {
-    "message": _message,
-    "custom": _custom,
-    "patch": _patch,
-    "snapshot": _snapshot,
-    "restore": _restore,
-    "checkpoint": _checkpoint,
-    "event": _event,
-    "step": copied.fold_edits,
+    "message": _fold_message,
+    "custom": _fold_custom,
+    "patch": _fold_patch,
+    "snapshot": _fold_snapshot,
+    "restore": _fold_restore,
+    "checkpoint": _fold_checkpoint,
+    "event": _fold_event,
+    "step": _fold_step,
 }
+
+
+# Descriptions
+
+
+def describe_line(line: JsonObject) -> Description:
+    description = _describe_by_type(line)
+    description.time = as_time(line.get("time"))
+    description.actor = lenient(line, "source", str) or description.actor
+    description.call_id = description.call_id or lenient(line, "tool_call_id", str)
+    facts = lenient(line, "copied", dict)
+    if facts:
+        if summary := lenient(facts, "summary", str):
+            description.summary, description.overwrite = summary, None
+        description.inferred = lenient(facts, "inferred", str)
+        description.only_counts |= facts.get("only_counts") is True
+        named = [tool for tool in lenient(facts, "tools", list) or [] if type(tool) is str]
+        description.tools = named or description.tools
+    return description
+
+
+def _describe_by_type(line: JsonObject) -> Description:
+    match "thread" if is_header(line) else line.get("type"):
+        case "patch":
+            description = describe_patch(line.get("ops"))
+            if label := lenient(line, "description", str):
+                description.summary = f"{one_line(label, 80)}: {description.summary}"
+                description.content = [*description.content, label]
+            return description
+        case "message":
+            return chat.describe(_read_message(line))
+        case "custom":
+            return chat.describe(custom_message(present(line, "name"), line.get("data")))
+        case "checkpoint":
+            name = lenient(line, "id", str) or ""
+            return Description(one_line(name) or "checkpoint", content=[name])
+        case "snapshot" | "thread":
+            why = lenient(line, "reason", str) or "state replaced"
+            state = line.get("state")
+            return Description(f"{one_line(why, 80)}: {preview(state)}", content=[state])
+        case "restore":
+            target = lenient(line, "to", int)
+            summary = "restored" if target is None else f"restored to step {preview(target)}"
+            return Description(summary, content=[line.get("state")])
+        case "event":
+            return _describe_event(line)
+        case "step":
+            return _describe_step(line)
+    return Description(preview(line), content=[line])
+
+
+def _describe_event(line: JsonObject) -> Description:
+    usage = lenient(line, "usage", dict) or {}
+    counts = [(lenient(usage, f"{side}put_tokens", int), side) for side in ("in", "out")]
+    texts = [lenient(line, key, str) for key in ("event", "error", "text", "model", "status")]
+    parts = [*texts, *(f"{preview(count)} {side}" for count, side in counts if count is not None)]
+    summary = " · ".join(one_line(part) for part in parts if part)
+    only_counts = line.get("event") == "usage" and not line.get("text")
+    return Description(
+        summary or "event", content=list(filter(None, texts)), only_counts=only_counts
+    )
+
+
+def _describe_step(line: JsonObject) -> Description:
+    description = describe_patch(line.get("edits", []))
+    content: list[Json] = list(description.content)
+    for edit in lenient(line, "message_edits", list) or []:
+        if "text" in as_object(edit, "a message edit"):
+            content = [edit["text"]]
+        else:
+            for message in read_messages(edit, "insert"):
+                content += message.searchable()
+    description.content = content
+    return description

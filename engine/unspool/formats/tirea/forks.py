@@ -8,16 +8,20 @@ import uuid
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from unspool.errors import Refusal
+from unspool.adapter import Draft, Message, Restoration, Written
+from unspool.adapter.files import read_whole
+from unspool.errors import Refusal, SourceError
 from unspool.formats.serde_limits import check_loadable
-from unspool.formats.tirea import labels, provenance
-from unspool.formats.tirea.messages import DIALECT, INTERNAL, ROLES, read_message
-from unspool.formats.tirea.provenance import Provenance
-from unspool.formats.tirea.version import Version
-from unspool.formats.writing import Draft, Restoration, Written
-from unspool.model.message import Message
-from unspool.sources.decoding import decode_whole
-from unspool.sources.open_file import describe_os_error
+from unspool.formats.tirea.records import (
+    DIALECT,
+    INTERNAL,
+    PROVENANCE_KEY,
+    ROLES,
+    Provenance,
+    loadable_metadata,
+    read_message,
+)
+from unspool.formats.tirea.thread_file import Version
 from unspool.values.fields import lenient, without_nulls
 from unspool.values.preview import clip, counted, preview, type_name
 from unspool.values.types import JsonObject
@@ -28,9 +32,9 @@ _NOT_INHERITED = ("created_at", "updated_at", "version", "version_timestamp", "_
 
 def fork_of(draft: Draft, path: Path) -> Written:
     thread_id = _id_for(path, draft)
-    context, messages = _wire_messages(draft.context, draft.messages)
+    context, messages = _stored_messages(draft.context, draft.messages)
     inherited = {k: v for k, v in draft.source.metadata.items() if k not in _NOT_INHERITED}
-    noted = Provenance(draft.origin, len(context), len(messages))
+    provenance = Provenance(draft.origin, len(context), len(messages))
     now = _now()
     # No `parent_thread_id`: to tirea that means ownership, and the fork's runs would be refused.
     header = {
@@ -39,7 +43,7 @@ def fork_of(draft: Draft, path: Path) -> Written:
         **without_nulls({"resource_id": draft.source.owner}),
         "metadata": {**inherited, "created_at": now, "updated_at": now},
     }
-    data, rounded = _encode(header, draft, noted, context + messages)
+    data, rounded = _encode(header, draft, provenance, context + messages)
     resume = (
         f"Put it in the store's folder under the same name, if it is not there yet:\n"
         f"  cp -n {shlex.quote(str(path))} ./threads/\n"
@@ -53,16 +57,16 @@ def fork_of(draft: Draft, path: Path) -> Written:
 
 def restoration_of(draft: Draft) -> Restoration:
     path = Path(draft.source.file)
-    current = _current_version(path, draft.source.source_id)
-    context, messages = _wire_messages(draft.source.context, draft.messages)
+    current = _current_version(path, draft.source.id)
+    context, messages = _stored_messages(draft.source.context, draft.messages)
     number = current.number + 1
     restored = {"step": draft.frame.step, "fingerprint": draft.origin.fingerprint}
-    noted = Provenance(
+    provenance = Provenance(
         current.provenance.origin, len(context), len(messages), restored | {"version": number}
     )
-    metadata = {**labels.sound_metadata(current.metadata), "updated_at": _now()}
+    metadata = {**loadable_metadata(current.metadata), "updated_at": _now()}
     header = {**current.header, "_version": number, "metadata": metadata}
-    data, rounded = _encode(header, draft, noted, context + messages)
+    data, rounded = _encode(header, draft, provenance, context + messages)
     notes = [
         "The file is replaced: the state becomes its base, and its patches and later messages "
         "stay only in the backup.",
@@ -71,10 +75,10 @@ def restoration_of(draft: Draft) -> Restoration:
         *_losses(draft, draft.messages),
         *rounded,
     ]
-    if path.name != f"{draft.source.source_id}.json":
+    if path.name != f"{draft.source.id}.json":
         notes.append(
             f"tirea loads a thread by its file's name but saves it by its id, so put this file in "
-            f"the store as {clip(draft.source.source_id, 80)}.json before a run."
+            f"the store as {clip(draft.source.id, 80)}.json before a run."
         )
     read_back = list(map(read_message, messages))
     return Restoration(path, data, state=draft.state, messages=read_back, notes=notes)
@@ -105,9 +109,9 @@ def _id_for(path: Path, draft: Draft) -> str:
 
 def _current_version(path: Path, thread_id: str) -> Version:
     try:
-        version = Version.parse(decode_whole(path.read_bytes()))
-    except OSError as error:
-        raise Refusal(describe_os_error(error)) from None
+        version = Version.parse(read_whole(path))
+    except SourceError as error:
+        raise Refusal(str(error)) from None
     version.check()
     for line, cause in version.faults:
         raise Refusal(f"it is not one whole thread (line {line}: {cause}); fork it instead")
@@ -120,28 +124,32 @@ def _current_version(path: Path, thread_id: str) -> Version:
 
 
 def _encode(
-    header: JsonObject, draft: Draft, noted: Provenance, messages: list[JsonObject]
+    header: JsonObject, draft: Draft, provenance: Provenance, messages: list[JsonObject]
 ) -> tuple[bytes, list[str]]:
     """The file as the store would write it, and what tirea will not read exactly."""
     if type(draft.state) is not dict:
         raise Refusal(f"tirea's state must be an object, and this one is {type_name(draft.state)}")
     # With patches, the snapshot at the start of a run could drop them unapplied.
     thread = {**header, "messages": messages, "state": draft.state, "patches": []}
-    thread["metadata"] = {**header["metadata"], provenance.KEY: noted.to_json()}
+    thread["metadata"] = {**header["metadata"], PROVENANCE_KEY: provenance.to_json()}
     rounded = check_loadable(thread, "tirea")
     return json.dumps(thread, indent=2, sort_keys=True, ensure_ascii=False).encode(), rounded
 
 
-def _wire_messages(
+def _stored_messages(
     context: Sequence[Message], own: Sequence[Message]
 ) -> tuple[list[JsonObject], list[JsonObject]]:
-    """A side chat's context is for the model alone, which is what `internal` means to tirea."""
+    """Both lists as tirea stores them. The context is marked `internal`: for the model alone."""
     ids: set[str] = set()
-    told = [_wire(each, ids) | {"visibility": INTERNAL} for each in context if each.role in ROLES]
-    return told, [_wire(each, ids) for each in own if each.role in ROLES]
+    hidden = [
+        _stored_message(each, ids) | {"visibility": INTERNAL}
+        for each in context
+        if each.role in ROLES
+    ]
+    return hidden, [_stored_message(each, ids) for each in own if each.role in ROLES]
 
 
-def _wire(message: Message, ids: set[str]) -> JsonObject:
+def _stored_message(message: Message, ids: set[str]) -> JsonObject:
     # The store skips a message whose id it already has.
     message_id = message.id if message.id and message.id not in ids else str(uuid.uuid4())
     ids.add(message_id)
