@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from unspool.adapter.threads import ThreadView
+from unspool.replay import kinds
 from unspool.replay.doc import Splice, TextAppended
 from unspool.replay.effects import Effects, effects_of
 from unspool.replay.fold import OWN_ACTOR, Description
@@ -24,6 +25,7 @@ __all__ = [
     "describe_patch",
     "find_step",
     "marks_at",
+    "raw_records",
     "step_effects",
     "steps_that_change_trust",
     "write_summary",
@@ -94,6 +96,14 @@ def marks_at(thread: ThreadView, step: int) -> Marks:
         facts_at(index.rewinds, step),
         facts_at(index.trust, step),
     )
+
+
+def raw_records(thread: ThreadView, last: int) -> Iterator[bytes | None]:
+    """`thread.raw` of steps 1 to `last`, but faster. None also for a step that was not folded."""
+    history = thread._history
+    raw = history.store.raw
+    steps = zip(history.handles[1 : last + 1], history.kinds[1 : last + 1], strict=True)
+    return (raw(ref) if kind < kinds.FAILED_PATCH else None for ref, kind in steps)
 
 
 def steps_that_change_trust(thread: ThreadView) -> set[int]:

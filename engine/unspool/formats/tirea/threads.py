@@ -397,11 +397,12 @@ class TrackedThread:
 
     def _replaced(self, patch: Json) -> tuple[tuple[int, Json], ...]:
         """The subtrees that a patch is about to replace, for its summary to show the change."""
-        state, replaced = self.writer.head.state, []
+        replaced = []
         for at, op in enumerate(ops_of(patch)):
             path, kind = op["path"], type(op.get("value"))
             if op.get("op") != "set" or kind not in (dict, list) or is_bookkeeping(path):
                 continue
+            state = self.writer.head.state
             if all(type(key) in (str, int) for key in path) and type(state.get(path)) is kind:
                 replaced.append((at, state.share(path)))
         return tuple(replaced)

@@ -13,6 +13,7 @@ from unspool.adapter.patches import (
     Splice,
     TextAppended,
     marks_at,
+    raw_records,
     step_effects,
     steps_that_change_trust,
 )
@@ -87,10 +88,8 @@ def _encoded_steps(thread: ThreadView, last: int) -> Iterator[bytes]:
         yield from map(encode_line, step_lines(thread, 1, last))
         return
     trust_changes = steps_that_change_trust(thread)
-    for step in range(1, last + 1):
-        is_plain = step not in trust_changes and thread.kind(step) < kinds.FAILED_PATCH
-        raw = thread.raw(step) if is_plain else None
-        if raw is not None and not _MAY_NAME_A_THREAD.search(raw):
+    for step, raw in enumerate(raw_records(thread, last), 1):
+        if raw is not None and step not in trust_changes and not _MAY_NAME_A_THREAD.search(raw):
             yield raw.strip() + b"\n"
         else:
             yield encode_line(_own_line(thread, step, trust_changes))
