@@ -8,7 +8,8 @@ from unspool.errors import PositionError, Refusal
 from unspool.model.chats import FORK, ChatSource, CreateChatParams
 from unspool.model.message import Message
 from unspool.model.origin import Origin
-from unspool.model.thread import Thread
+from unspool.model.tirea import Thread
+from unspool.opening.log import Log
 from unspool.replay.positions import find_turn
 from unspool.replay.timeline import Timeline
 from unspool.replay.turns import Turn
