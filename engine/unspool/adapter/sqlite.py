@@ -1,4 +1,4 @@
-"""The database that a reader's `poll` is given, for built-in formats that copy rows to a fork."""
+"""The read-only SQLite file that a reader's `poll` is given. A fork may open one of its own."""
 
 from unspool.sources.sqlite import SqliteFile
 

@@ -37,7 +37,7 @@ def is_serialised(item: JsonObject) -> bool:
 
 
 def type_of_class(name: str) -> str:
-    """`ai` for `AIMessage`. LangChain.js leaves out of a message what its class's name says."""
+    """The `type` for a message class: `ai` for `AIMessage`. LangChain.js saves only the class."""
     return name.removesuffix("Chunk").removesuffix("Message").lower()
 
 
@@ -46,7 +46,7 @@ def message_id(item: Json) -> str | None:
 
 
 def read(item: Json) -> Message:
-    """Takes any value, because a reducer may put anything in the channel."""
+    """The message for any value. One that is in no known form gets the role `custom`."""
     fields = _fields(item)
     kind = lenient(fields, "role", str) or lenient(fields, "type", str) or "value"
     role = _ROLE_OF.get(kind, "custom")
@@ -100,7 +100,7 @@ def _calls(fields: JsonObject) -> list[ToolCall]:
 
 
 def fields_of(message: Message) -> JsonObject:
-    """The fields of the LangChain object that says what `message` says."""
+    """The fields of the LangChain object that is equivalent to `message`."""
     kind = TYPE_OF_ROLE.get(message.role, "chat")
     fields: JsonObject = {"content": message.content, "additional_kwargs": {}}
     fields |= {"response_metadata": {}, "type": kind, "name": message.name, "id": message.id}

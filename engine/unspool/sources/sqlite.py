@@ -19,6 +19,7 @@ from unspool.errors import SourceError
 from unspool.sources import writers
 from unspool.sources.decoding import decode_whole
 from unspool.sources.open_file import describe_os_error
+from unspool.values.preview import clip
 
 _FIRST_TIMEOUT_SECONDS = 1.0
 # Later polls run between key presses, and there is always a next one.
@@ -29,8 +30,12 @@ _FIRST_RECHECK_SECONDS = 0.25
 Signature = tuple[int, ...]
 
 
+class DatabaseLocked(SourceError):
+    """Another connection holds a lock on the database. A later read may succeed."""
+
+
 def uri_of(path: Path, options: str = "") -> str:
-    """SQLite takes no host in a URI, so the server of a UNC path goes into the path."""
+    """A read-only URI. SQLite allows no host in it, so a UNC path's server goes into the path."""
     uri = path.as_uri()
     if not uri.startswith("file:///"):
         uri = "file:////" + uri.removeprefix("file://")
@@ -55,21 +60,37 @@ def is_database(path: Path) -> bool:
 
 
 def tables_of(path: Path) -> dict[str, set[str]]:
-    """The columns of each table, as far as they can be had from a locked or corrupt file too."""
+    """The columns of each table. For a locked or corrupt file: the words of its definition."""
     database = SqliteFile(path, timeout=0)
     with suppress(SourceError), database.reading():
         return {table: database.columns(table) for table in database.tables()}
     uri = uri_of(database.path, "&immutable=1")
     with suppress(sqlite3.Error), closing(sqlite3.connect(uri, uri=True)) as connection:
         connection.text_factory = lambda text: text.decode(errors="replace")
-        connection.execute("PRAGMA writable_schema = ON")  # It overlooks damage, too.
+        connection.execute("PRAGMA writable_schema = ON")  # Also reads a damaged schema.
         listed = connection.execute("SELECT name, sql FROM sqlite_master WHERE type = 'table'")
         return {str(name): set(re.findall(r"\w+", str(sql))) for name, sql in listed}
     return {}
 
 
+def why_unrecognised(path: Path) -> str:
+    """What to tell the user about a database that no format has claimed."""
+    database = SqliteFile(path, timeout=0)
+    try:
+        with database.reading():
+            tables = database.tables()
+    except SourceError as error:
+        return str(error)
+    has = f"its tables are {clip(', '.join(tables))}" if tables else "it has no tables"
+    return f"it is an SQLite database, but in no format that unspool knows ({has})"
+
+
 class SqliteFile:
-    """All reading happens inside `reading()`, which sees one committed version of the file."""
+    """A database file, opened read-only.
+
+    Queries run only inside `reading()`, which sees one committed version of the file. Failures are
+    raised as `SourceError`, or as `DatabaseLocked` where trying again may help.
+    """
 
     def __init__(self, path: Path, timeout: float = _FIRST_TIMEOUT_SECONDS) -> None:
         self.path = Path(os.path.realpath(path))
@@ -77,9 +98,9 @@ class SqliteFile:
         self._timeout = timeout
         self._connection: sqlite3.Connection | None = None
         self._had_writer = False
-        # The last read took no lock, so it stands only if `signature` is still what it was.
+        # Whether the last read took no lock. If so, it is valid only while `signature` is the same.
         self.read_unlocked = False
-        # Another file has taken the name since the last read, so rows may have other numbers.
+        # Set by the caller if the path may name another file than at the last read.
         self.was_replaced = False
 
     @property
@@ -88,7 +109,7 @@ class SqliteFile:
 
     def signature(self) -> Signature:
         """The inode, then the time and size of the database and of its `-wal` file."""
-        with self._explained():
+        with self._as_source_errors():
             status = self.path.stat()
         try:
             wal = self._wal.stat()
@@ -97,7 +118,7 @@ class SqliteFile:
         return status.st_ino, status.st_mtime_ns, status.st_size, wal.st_mtime_ns, wal.st_size
 
     def version(self) -> Signature:
-        """Differs whenever the file is worth reading again. It starts with `signature`.
+        """A value that changes whenever the file should be read again: `signature` and an age.
 
         A commit becomes visible some time after its last write, and two writes can share a file
         time. So the version also changes at doubling intervals after each write.
@@ -115,7 +136,7 @@ class SqliteFile:
     @contextmanager
     def reading(self) -> Iterator[None]:
         try:
-            with self._explained(), closing(self._connect()) as self._connection:
+            with self._as_source_errors(), closing(self._connect()) as self._connection:
                 self._connection.execute("BEGIN")
                 yield
         finally:
@@ -134,11 +155,11 @@ class SqliteFile:
         try:
             return self._connection.execute(query, parameters).fetchone()
         except sqlite3.Error as error:
-            raise SourceError(_cause(error)) from None
+            raise _source_error(error) from None
 
     def rows(self, query: str, *parameters: object) -> Iterator[Any]:
         assert self._connection is not None
-        with self._explained():
+        with self._as_source_errors():
             # Not `yield from`, which would close the cursor after its connection.
             for row in self._connection.execute(query, parameters):  # noqa: UP028
                 yield row
@@ -161,28 +182,28 @@ class SqliteFile:
         return connection
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _as_source_errors(self) -> Iterator[None]:
         try:
             yield
         except sqlite3.Error as error:
-            raise SourceError(_cause(error)) from None
+            raise _source_error(error) from None
         except UnicodeDecodeError:
             raise SourceError("the database is corrupt (its schema is not text)") from None
         except OSError as error:
             raise SourceError(describe_os_error(error)) from None
 
 
-def _cause(error: sqlite3.Error) -> str:
+def _source_error(error: sqlite3.Error) -> SourceError:
     name = getattr(error, "sqlite_errorname", None) or ""
     if name.startswith(("SQLITE_BUSY", "SQLITE_LOCKED")):
-        return "the database is locked by another program"
+        return DatabaseLocked("the database is locked by another program")
     if name.startswith("SQLITE_NOTADB"):
-        return "it is not an SQLite database, or its header is corrupt"
+        return SourceError("it is not an SQLite database, or its header is corrupt")
     if name.startswith("SQLITE_CORRUPT"):
-        return f"the database is corrupt ({error})"
+        return SourceError(f"the database is corrupt ({error})")
     if name.startswith(("SQLITE_CANTOPEN", "SQLITE_READONLY")):
-        return (
+        return SourceError(
             f"the database cannot be opened for reading ({error}); "
             "try a copy of it, with its -wal or -journal file, in a folder that you can write to"
         )
-    return f"the database cannot be read ({error})"
+    return SourceError(f"the database cannot be read ({error})")

@@ -9,8 +9,12 @@ import pytest
 import unspool
 from formats.langgraph.databases import Saver, blamed, everything, execute, ext, fixture_copy, said
 from support import canonical, run_cli, write_lines
+from unspool.adapter import CERTAIN
 from unspool.errors import SourceError, UnspoolError
-from unspool.formats.langgraph import blobs
+from unspool.formats.langgraph import FORMAT, blobs
+from unspool.sources.open_file import SQLITE_HEADER
+from unspool.sources.sample import Sample
+from unspool.sources.sqlite import DatabaseLocked, SqliteFile, why_unrecognised
 
 
 @pytest.fixture
@@ -33,13 +37,46 @@ def messages_of(log):
 def test_an_unrelated_database_is_named_or_passed_over(path, statement, cause):
     execute(path, statement)
     before = path.read_bytes()
-    result = run_cli("threads", path)
+    with pytest.raises(SourceError, match=r"run\.db: "):
+        unspool.open(path)
+    result = run_cli("threads", path, "--format", "langgraph")
     assert result.returncode == 2
     assert f"{path}: it is an SQLite database, but not LangGraph's" in result.stderr
     assert cause in result.stderr
     fixture_copy(path.parent)
     assert unspool.open(path.parent).problems == []
     assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize("named", [True, False])
+def test_only_a_database_with_the_saver_s_tables_is_claimed(path, named):
+    def score(file):
+        return FORMAT.detect(Sample(file, named, SQLITE_HEADER))
+
+    execute(path, "CREATE TABLE checkpoints (name)")
+    assert (score(path), score(fixture_copy(path.parent))) == (0, CERTAIN)
+
+
+def test_an_unclaimed_database_is_explained_by_its_tables_or_its_damage(path):
+    execute(path, "CREATE TABLE recipes (name)")
+    assert why_unrecognised(path).endswith("unspool knows (its tables are recipes)")
+    path.write_bytes(path.read_bytes()[:100] + b"\xff" * 8092)
+    assert why_unrecognised(path).startswith("the database is corrupt")
+    path.write_bytes(gzip.compress(fixture_copy(path.parent).read_bytes())[:-100])
+    assert "the gzip data ends early" in why_unrecognised(path)
+
+
+def test_a_lock_has_an_error_class_of_its_own(path):
+    saver, file = Saver(path, journal="DELETE").put(0), SqliteFile(path, timeout=0)
+    saver.connection.execute("BEGIN EXCLUSIVE")
+    with pytest.raises(DatabaseLocked), file.reading():
+        file.tables()
+    with pytest.raises(DatabaseLocked), file.reading():
+        file.row("SELECT * FROM checkpoints")
+    saver.connection.execute("COMMIT")
+    with pytest.raises(SourceError, match="no such table") as raised, file.reading():
+        file.row("SELECT * FROM locked")
+    assert not isinstance(raised.value, DatabaseLocked)
 
 
 def test_a_locked_database(path):
@@ -137,8 +174,10 @@ def nested(levels):
         (nested(500), "objects are nested deeper than the limit of 64 levels"),
         (b"\x81\xa1a\xdd\xff\xff\xff\xff", "not valid msgpack"),
         (msgpack.packb({"channel_values": {"n": ext(5, 1)}}), "does not name its class"),
+        (msgpack.packb({"channel_values": {"n": ext(6, "<f8")}}), "does not give its type"),
+        (msgpack.packb({"channel_values": {(1, 2): 3}}), "a key is not text"),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_a_damaged_checkpoint_costs_only_itself(path, data, cause):
     saver = Saver(path).put(0, {"n": 0}).put(1, blob=("msgpack", data)).put(2, {"n": 2})
@@ -184,6 +223,43 @@ def test_a_class_that_the_data_names_is_not_imported(path):
     assert state["future"]["$opaque"] == "extension 99"
     assert timeline.step(1).summary.startswith('/plan = Plan(goal="x")')
     assert "antigravity" not in sys.modules
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "argument", "shown"),
+    [
+        ("uuid", "UUID", "0" * 32, "00000000-0000-0000-0000-000000000000"),
+        ("uuid", "UUID", 7, 7),
+        ("datetime", "date", [2024, 2, 29], "2024-02-29"),
+        ("datetime", "date", [2024, 2, 30], [2024, 2, 30]),
+        ("datetime", "date", ["2024"], ["2024"]),
+        ("datetime", "timedelta", [1, 2, 500_000], 86_402.5),
+        ("datetime", "timedelta", [None], [None]),
+        ("datetime", "time", {"hour": 6, "tzinfo": None}, "06:00:00"),
+        ("datetime", "time", {"day": 6, "tzinfo": None}, {"day": 6, "tzinfo": None}),
+        ("datetime", "time", [6], [6]),
+        ("pathlib", "PosixPath", ["/", 7], ["/", 7]),
+    ],
+)
+def test_a_standard_type_with_an_odd_argument_shows_it(path, module, name, argument, shown):
+    log = unspool.open(Saver(path).put(0, {"v": ext(1, module, name, argument)}).done())
+    assert (log.timeline().at("end").state, log.problems) == ({"v": shown}, [])
+
+
+def test_a_json_object_that_does_not_name_its_class_is_damage(path):
+    value = {"lc": 2, "type": "constructor", "id": [7, "Order"], "args": 1}
+    body = json.dumps({"channel_values": {"v": value}}).encode()
+    [problem] = messages_of(unspool.open(Saver(path).put(0, blob=("json", body)).done()))
+    assert problem.endswith("is damaged: an object does not name its class")
+
+
+def test_the_highest_rowid_does_not_stop_following(path, follow):
+    saver = Saver(path).put(0, {"n": 0})
+    saver.connection.execute("UPDATE checkpoints SET rowid = ?", [2**63 - 1])
+    following = follow(path)
+    saver.put(1, {"n": 1})
+    following.until(lambda: following.log.timeline().at("end").state == {"n": 1})
+    assert following.log.problems == []
 
 
 def test_the_early_json_encoding(path):

@@ -1,4 +1,4 @@
-"""Decoding a saver's blobs with msgpack alone."""
+"""Decoding a saver's blobs with msgpack alone, without importing LangGraph or the user's code."""
 
 import json
 from contextlib import suppress
@@ -6,9 +6,10 @@ from typing import Any
 
 import msgpack
 
-from unspool.errors import BadRecord
+from unspool.adapter import BadRecord
+from unspool.dialects import langchain
 from unspool.formats.langgraph.database import Blob
-from unspool.formats.langgraph.typed import (
+from unspool.formats.langgraph.objects import (
     MASK,
     Decoded,
     TypeTree,
@@ -29,13 +30,15 @@ TRANSCRIPT_POINTER = 8
 _READABLE = ("msgpack", "json", "null", "bytes", "bytearray")
 # Each level takes a large frame of the C stack, whose overflow Python could not catch.
 _OBJECT_LEVELS = 64
-_FAULTS = (ValueError, TypeError, LookupError, RecursionError, msgpack.UnpackException)
+_PARSE_ERRORS = (ValueError, RecursionError, msgpack.UnpackException)
+# A changed map is decoded a member at a time, down to this depth and from this size in bytes.
 _LEVELS_SHARED = 4
 _WORTH_SPLITTING = 512
-_REMEMBERED_BYTES = 32 * MEBIBYTE
+_CACHE_BYTES = 32 * MEBIBYTE
 
 
 def why_opaque(encoding: str) -> str | None:
+    """Why values in this encoding cannot be shown; None if they can."""
     if encoding in _READABLE:
         return None
     if "+" in encoding:
@@ -52,23 +55,26 @@ def _bad_record(error: Exception, encoding: str) -> BadRecord:
 
 
 class Decoder:
-    """Every checkpoint repeats the objects of the last, so each is decoded once and shared."""
+    """Turns blobs into JSON.
+
+    Every checkpoint repeats the objects of the last, so each object is decoded once and shared.
+    """
 
     def __init__(self) -> None:
         self._objects: dict[tuple[int, bytes], Decoded] = {}
-        self._remembered_bytes = 0
+        self._cached_bytes = 0
         self._level = 0
 
     def decode(self, blob: Blob) -> Decoded:
-        """Raises `BadRecord` if the blob is damaged."""
+        """The value in a blob of any encoding. Raises `BadRecord` if it is damaged."""
         if cause := why_opaque(blob.encoding):
             return Decoded(opaque(cause, blob.data), {})
         if blob.encoding == "msgpack":
             return self.unpack(blob.data)
         if blob.encoding == "json":
             try:
-                return flatten(json.loads(blob.data, object_hook=_constructed))
-            except _FAULTS as error:
+                return flatten(json.loads(blob.data, object_hook=_json_object))
+            except _PARSE_ERRORS as error:
                 raise _bad_record(error, "JSON") from None
         return flatten(None if blob.encoding == "null" else blob.data)
 
@@ -81,7 +87,7 @@ class Decoder:
                 strict_map_key=False,
                 unicode_errors="surrogateescape",
             )
-        except _FAULTS as error:
+        except _PARSE_ERRORS as error:
             raise _bad_record(error, "msgpack") from None
         return flatten(tree)
 
@@ -138,10 +144,10 @@ class Decoder:
         finally:
             self._level -= 1
         if code != DELTA_SNAPSHOT:
-            if self._remembered_bytes > _REMEMBERED_BYTES:
-                self._objects, self._remembered_bytes = {}, 0
+            if self._cached_bytes > _CACHE_BYTES:
+                self._objects, self._cached_bytes = {}, 0
             self._objects[code, data] = decoded
-            self._remembered_bytes += len(data)
+            self._cached_bytes += len(data)
         return decoded
 
     def _object(self, code: int, data: bytes) -> Decoded:
@@ -157,7 +163,11 @@ class Decoder:
             raise BadRecord(f"an object (extension {code}) does not name its class")
         what = "pointer to a transcript" if code == TRANSCRIPT_POINTER else f"extension {code}"
         if code == NUMPY_ARRAY:
-            what = "numpy array of {} with shape {}".format(*self.unpack(data).value[:2])
+            match self.unpack(data).value:
+                case [dtype, shape, *_]:
+                    what = f"numpy array of {dtype} with shape {shape}"
+                case _:
+                    raise BadRecord("a numpy array does not give its type and shape")
         return Decoded(opaque(what, data), {})
 
 
@@ -169,12 +179,12 @@ def members(data: bytes) -> dict[str, bytes]:
     try:
         for _ in range(unpacker.read_map_header()):
             key, start = unpack(), tell()
+            if type(key) is not str:
+                raise BadRecord("a key is not text")
             skip()
             found[key] = data[start : tell()]
-    except _FAULTS as error:
+    except _PARSE_ERRORS as error:
         raise _bad_record(error, "msgpack") from None
-    if not set(map(type, found)) <= {str}:
-        raise BadRecord("a key is not text")
     return found
 
 
@@ -200,7 +210,7 @@ def _with_text_keys(pairs: list[tuple[Any, Any]]) -> JsonObject:
     return {key if type(key) is str else key_text(key): value for key, value in pairs}
 
 
-def _constructed(found: JsonObject) -> Any:
+def _json_object(found: JsonObject) -> Any:
     """An object of the JSON encoding, which spells constructor calls out."""
     match found:
         case {"lc": 1, "type": "secret"}:
@@ -208,13 +218,12 @@ def _constructed(found: JsonObject) -> Any:
         case {"lc": 2, "type": "undefined"}:
             return None
         case {"lc": 1 | 2, "type": "constructor", "id": [*path, str(name)]}:
-            fields = found.get("kwargs")
+            fields, arguments = found.get("kwargs"), found.get("args") or []
+            if not all(type(part) is str for part in path):
+                raise BadRecord("an object does not name its class")
             if path[-1:] == ["messages"] and type(fields) is dict:
-                # LangChain.js leaves out what the class's name says.
-                kind = name.removesuffix("Chunk").removesuffix("Message").lower()
-                fields.setdefault("type", kind)
+                fields.setdefault("type", langchain.type_of_class(name))
                 fields.setdefault("additional_kwargs", {})
-            arguments = found.get("args") or []
-            only = arguments[0] if len(arguments) == 1 else arguments
-            return typed_object(".".join(path), name, flatten(found.get("kwargs") or only))
+            only = arguments[0] if type(arguments) is list and len(arguments) == 1 else arguments
+            return typed_object(".".join(path), name, flatten(fields or only))
     return found

@@ -1,133 +1,210 @@
-"""Read-only access to a saver's SQLite file, which a running graph may hold open."""
+"""The tables of LangGraph's SQLite saver. All of the format's SQL is in this module."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NewType, Self
 
+from unspool.adapter.sqlite import SqliteFile
 from unspool.errors import SourceError
-from unspool.sources.sqlite import SqliteFile, tables_of
 from unspool.values.preview import clip
 
-COLUMNS = {
-    "checkpoints": (
-        *("thread_id", "checkpoint_ns", "checkpoint_id"),
-        *("parent_checkpoint_id", "type", "checkpoint", "metadata"),
-    ),
-    "writes": (
-        *("thread_id", "checkpoint_ns", "checkpoint_id"),
-        *("task_id", "task_path", "idx", "channel", "type", "value"),
-    ),
+# Where a row is stored. Other modules may only compare positions, which rise in the order of
+# writing, and hand them back. Here it is the rowid.
+Position = NewType("Position", int)
+
+_KEY = ("thread_id", "checkpoint_ns", "checkpoint_id")
+_COLUMNS = {
+    "checkpoints": (*_KEY, "parent_checkpoint_id", "type", "checkpoint", "metadata"),
+    "writes": (*_KEY, "task_id", "task_path", "idx", "channel", "type", "value"),
 }
-LOWEST_ROWID = -(2**63)
+_SCHEMA = """
+CREATE TABLE checkpoints (
+    thread_id TEXT NOT NULL, checkpoint_ns TEXT NOT NULL DEFAULT '', checkpoint_id TEXT NOT NULL,
+    parent_checkpoint_id TEXT, type TEXT, checkpoint BLOB, metadata BLOB,
+    PRIMARY KEY (thread_id, checkpoint_ns, checkpoint_id)
+);
+CREATE TABLE writes (
+    thread_id TEXT NOT NULL, checkpoint_ns TEXT NOT NULL DEFAULT '', checkpoint_id TEXT NOT NULL,
+    task_id TEXT NOT NULL, task_path TEXT NOT NULL DEFAULT '', idx INTEGER NOT NULL,
+    channel TEXT NOT NULL, type TEXT, value BLOB,
+    PRIMARY KEY (thread_id, checkpoint_ns, checkpoint_id, task_id, idx)
+);
+"""
 
 
 class CheckpointRow(NamedTuple):
-    rowid: int
+    """A row of `checkpoints`, without its blobs."""
+
+    position: Position
     thread: str
     namespace: str
     id: str
     parent: str
 
+    @property
+    def label(self) -> str:
+        """Names the row in an error message."""
+        return f"checkpoint {self.id} (row {self.position} of 'checkpoints')"
+
 
 class WriteRow(NamedTuple):
-    rowid: int
+    """A row of `writes`, without its value: one task's write to one channel."""
+
+    position: Position
     thread: str
     namespace: str
     checkpoint: str
     task: str
     path: str
     channel: str
-    position: int
+    # Its number among the task's writes; negative for an interrupt, an answer or an error.
+    idx: int
+    # Of the value, in bytes.
     size: int
+
+    @property
+    def label(self) -> str:
+        """Names the row in an error message."""
+        return f"row {self.position} of 'writes' (channel '{self.channel}')"
 
 
 class Blob(NamedTuple):
+    """A serialised value."""
+
     encoding: str
     data: bytes
 
 
-class Unrelated(SourceError):
-    """A sound database that is not a saver's."""
+class Replacement(NamedTuple):
+    """New content for one checkpoint of a copy."""
 
-    def __init__(self, cause: str, tables: list[str]) -> None:
-        super().__init__(f"it is an SQLite database, but not LangGraph's: {cause}")
-        self.tables = tables
+    row: CheckpointRow
+    metadata: bytes
+    # None keeps the checkpoint itself as it is stored.
+    data: bytes | None
 
 
-class Database(SqliteFile):
-    _task_path = "''"
+class Database:
+    """A saver's rows, as one read transaction sees them. Every method may raise `SourceError`."""
 
+    def __init__(self, file: SqliteFile) -> None:
+        self._file = file
+        _check_schema(file)
+        self._task_path = "task_path" if "task_path" in file.columns("writes") else "''"
+
+    @classmethod
     @contextmanager
-    def reading(self) -> Iterator[None]:
-        with super().reading():
-            self._check_schema()
-            yield
+    def open(cls, path: Path) -> Iterator[Self]:
+        file = SqliteFile(path)
+        with file.reading():
+            yield cls(file)
 
-    def checkpoint_rows(self, first_rowid: int = LOWEST_ROWID) -> Iterator[CheckpointRow]:
-        names = ", ".join(map(_as_text, COLUMNS["checkpoints"][:4]))
-        query = f"SELECT rowid, {names} FROM checkpoints WHERE rowid >= ? ORDER BY rowid"
-        return map(CheckpointRow._make, self.rows(query, first_rowid))
+    def checkpoint_rows(self, after: Position | None = None) -> Iterator[CheckpointRow]:
+        """In the order of their positions."""
+        return self._checkpoint_rows(">", after)
 
-    def write_rows(self, first_rowid: int = LOWEST_ROWID) -> Iterator[WriteRow]:
-        names = ", ".join(map(_as_text, (*COLUMNS["writes"][:4], self._task_path, "channel")))
-        numbers = "ifnull(CAST(idx AS INTEGER), 0), ifnull(length(value), 0)"
-        query = f"SELECT rowid, {names}, {numbers} FROM writes WHERE rowid >= ? ORDER BY rowid"
-        return map(WriteRow._make, self.rows(query, first_rowid))
+    def write_rows(self, after: Position | None = None) -> Iterator[WriteRow]:
+        """In the order of their positions."""
+        return self._write_rows(">", after)
 
-    def count(self, table: str) -> int:
-        count: int = next(self.rows(f"SELECT count(*) FROM {table}"))[0]
-        return count
+    def still_has(self, row: CheckpointRow | WriteRow) -> bool:
+        """Whether a row from an earlier transaction is unchanged, and at the same position."""
+        rows = self._checkpoint_rows if isinstance(row, CheckpointRow) else self._write_rows
+        return next(rows("=", row.position), None) == row
 
-    def checkpoint(self, rowid: int) -> tuple[Blob, bytes]:
+    def row_counts(self) -> tuple[int, int]:
+        """How many checkpoints there are, and how many writes."""
+        query = "SELECT (SELECT count(*) FROM checkpoints), (SELECT count(*) FROM writes)"
+        checkpoints, writes = self._file.row(query)
+        return checkpoints, writes
+
+    def checkpoint(self, row: CheckpointRow) -> tuple[Blob, bytes]:
         """A checkpoint and its metadata."""
-        names = f"{_as_text('type')}, {_as_bytes('checkpoint')}, {_as_bytes('metadata')}"
-        encoding, data, metadata = self._row(names, "checkpoints", rowid)
+        columns = f"{_as_text('type')}, {_as_bytes('checkpoint')}, {_as_bytes('metadata')}"
+        encoding, data, metadata = self._fetch(columns, "checkpoints", row.position)
         return Blob(encoding, data or b""), metadata or b""
 
-    def metadata(self, rowid: int) -> bytes:
-        return self._row(_as_bytes("metadata"), "checkpoints", rowid)[0] or b""
+    def metadata(self, row: CheckpointRow) -> bytes:
+        return self._fetch(_as_bytes("metadata"), "checkpoints", row.position)[0] or b""
 
-    def written(self, rowid: int) -> Blob:
-        encoding, data = self._row(f"{_as_text('type')}, {_as_bytes('value')}", "writes", rowid)
+    def value(self, row: WriteRow) -> Blob:
+        columns = f"{_as_text('type')}, {_as_bytes('value')}"
+        encoding, data = self._fetch(columns, "writes", row.position)
         return Blob(encoding, data or b"")
 
-    def whole_row(self, table: str, rowid: int) -> dict[str, Any]:
-        columns = COLUMNS[table]
-        names = (self._task_path if name == "task_path" else name for name in columns)
-        return dict(zip(columns, self._row(", ".join(names), table, rowid), strict=True))
+    def copy(
+        self,
+        checkpoints: Iterable[CheckpointRow],
+        writes: Iterable[WriteRow],
+        thread: str,
+        replacement: Replacement,
+    ) -> bytes:
+        """A new SQLite file that holds these rows, in their order here, under the id `thread`."""
+        try:
+            with closing(sqlite3.connect(":memory:")) as copy:
+                copy.executescript(_SCHEMA)
+                for row in sorted(checkpoints):
+                    values = self._all_columns("checkpoints", row.position)
+                    if row == replacement.row:
+                        values["metadata"] = replacement.metadata
+                        values["checkpoint"] = replacement.data or values["checkpoint"]
+                    _insert(copy, "checkpoints", values | {"thread_id": thread})
+                for write in sorted(writes):
+                    values = self._all_columns("writes", write.position)
+                    _insert(copy, "writes", values | {"thread_id": thread, "task_path": write.path})
+                copy.commit()
+                return copy.serialize()
+        except (sqlite3.Error, UnicodeEncodeError) as error:
+            raise SourceError(str(error)) from None
 
-    def _check_schema(self) -> None:
-        tables = self.tables()
-        has = f"its tables are {clip(', '.join(tables))}" if tables else "it has no tables"
-        for table, wanted in COLUMNS.items():
-            if table not in tables:
-                raise Unrelated(f"there is no '{table}' table ({has})", tables)
-            found = self.columns(table)
-            for name in wanted:
-                if name == "task_path":
-                    self._task_path = name if name in found else "''"
-                elif name not in found:
-                    raise Unrelated(f"its table '{table}' has no column '{name}'", tables)
+    def _checkpoint_rows(self, operator: str, position: Position | None) -> Iterator[CheckpointRow]:
+        columns = map(_as_text, (*_KEY, "parent_checkpoint_id"))
+        return map(CheckpointRow._make, self._select(columns, "checkpoints", operator, position))
 
-    def _row(self, names: str, table: str, rowid: int) -> Any:
-        row = self.row(f"SELECT {names} FROM {table} WHERE rowid = ?", rowid)
+    def _write_rows(self, operator: str, position: Position | None) -> Iterator[WriteRow]:
+        texts = map(_as_text, (*_KEY, "task_id", self._task_path, "channel"))
+        columns = (*texts, "ifnull(CAST(idx AS INTEGER), 0)", "ifnull(length(value), 0)")
+        return map(WriteRow._make, self._select(columns, "writes", operator, position))
+
+    def _select(
+        self, columns: Iterable[str], table: str, operator: str, position: Position | None
+    ) -> Iterator[Any]:
+        query = f"SELECT rowid, {', '.join(columns)} FROM {table}"
+        if position is None:
+            return self._file.rows(f"{query} ORDER BY rowid")
+        return self._file.rows(f"{query} WHERE rowid {operator} ? ORDER BY rowid", position)
+
+    def _all_columns(self, table: str, position: Position) -> dict[str, Any]:
+        names = _COLUMNS[table]
+        columns = ", ".join(self._task_path if name == "task_path" else name for name in names)
+        return dict(zip(names, self._fetch(columns, table, position), strict=True))
+
+    def _fetch(self, columns: str, table: str, position: Position) -> Any:
+        row = self._file.row(f"SELECT {columns} FROM {table} WHERE rowid = ?", position)
         if row is None:
-            raise SourceError(f"the database is corrupt: row {rowid} of '{table}' cannot be found")
+            cause = f"row {position} of '{table}' cannot be found"
+            raise SourceError(f"the database is corrupt: {cause}")
         return row
 
 
-def may_hold_checkpoints(path: Path) -> bool:
-    """For a database found in a folder: whether it is worth a reader, or an error message."""
-    database = Database(path, timeout=0)
-    try:
-        with database.reading():
-            return True
-    except Unrelated as error:
-        # A saver makes its tables in the log, so the file itself will not look any different.
-        return database.has_wal and error.tables in ([], ["checkpoints"])
-    except SourceError:
-        return "checkpoint_ns" in tables_of(path).get("checkpoints", ())
+def _check_schema(file: SqliteFile) -> None:
+    unrelated, tables = "it is an SQLite database, but not LangGraph's", file.tables()
+    for table, wanted in _COLUMNS.items():
+        if table not in tables:
+            has = f"its tables are {clip(', '.join(tables))}" if tables else "it has no tables"
+            raise SourceError(f"{unrelated}: there is no '{table}' table ({has})")
+        found = file.columns(table)
+        for name in wanted:
+            # Older savers, and that of LangGraph.js, have no `task_path`.
+            if name not in found and name != "task_path":
+                raise SourceError(f"{unrelated}: its table '{table}' has no column '{name}'")
+
+
+def _insert(connection: sqlite3.Connection, table: str, values: dict[str, Any]) -> None:
+    names, places = ", ".join(values), ", ".join(f":{name}" for name in values)
+    connection.execute(f"INSERT OR REPLACE INTO {table} ({names}) VALUES ({places})", values)
 
 
 def _as_text(column: str) -> str:

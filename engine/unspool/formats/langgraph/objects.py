@@ -2,26 +2,30 @@
 
 import base64
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import date, time, timedelta
 from typing import Any, TypeAlias
 from uuid import UUID
 
 from unspool.values.codec import dumps
+from unspool.values.fields import without_nulls
 from unspool.values.pointer import format_pointer
 from unspool.values.types import Json, JsonObject, Key, KeyPath
 
-# Shaped like the value, but only where it is typed. The key None holds the type's own name.
+# The class names of a value's parts, nested like the value. The key None holds a part's own name.
 TypeTree: TypeAlias = dict[Key | None, Any]
 
 MASK = "**********"
 _OPAQUE = "$opaque"
+_TIME_FIELDS = frozenset({"hour", "minute", "second", "microsecond", "fold"})
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 
 
 @dataclass(frozen=True, slots=True)
 class Decoded:
+    """A value as plain JSON, and the Python classes that its parts had."""
+
     value: Json
     types: TypeTree
 
@@ -35,7 +39,7 @@ class Decoded:
 
 
 def opaque(what: str, data: bytes = b"") -> JsonObject:
-    """Stands for a value that cannot be shown. The checksum lets a diff see it change."""
+    """A placeholder for a value that cannot be shown. The checksum lets a diff see it change."""
     return {_OPAQUE: what, **({"crc32": f"{zlib.crc32(data):08x}"} if data else {})}
 
 
@@ -49,32 +53,39 @@ def typed_object(module: str, name: str, argument: Decoded) -> Decoded:
         return Decoded(MASK, {None: f"{module}.{name}"})
     try:
         value = _well_known(module.partition(".")[0], name, argument.value)
-    except (TypeError, ValueError, LookupError, AttributeError, OverflowError):
+    except (ValueError, OverflowError):
         value = argument.value
     inner = argument.types if value is argument.value else {}
     return Decoded(value, {**inner, None: f"{module}.{name}"})
 
 
 def _well_known(package: str, name: str, argument: Json) -> Json:
-    only = argument[0] if type(argument) is list and argument else argument
-    match package, name:
-        case "uuid", "UUID":
-            return str(UUID(only))
-        case "datetime", "date":
-            return date(*argument).isoformat()
-        case "datetime", "timedelta":
-            return timedelta(*argument).total_seconds()
-        case "datetime", "time" if argument["tzinfo"] is None:
-            return time(**argument).isoformat()
-        case "pathlib", _ if type(argument) is list:
-            root = only if argument and only.endswith(("/", "\\")) else ""
-            return root + "/".join(argument[bool(root) :])
-        case _, "SecretBytes":
+    """The usual JSON form of a standard type. Any other argument is returned as it is."""
+    match package, name, argument:
+        case "uuid", "UUID", str(text) | [str(text), *_]:
+            return str(UUID(text))
+        case "datetime", "date", [int(year), int(month), int(day)]:
+            return date(year, month, day).isoformat()
+        case "datetime", "timedelta", [*parts] if len(parts) <= 3 and _all_are(parts, int, float):
+            return timedelta(*parts).total_seconds()
+        case "datetime", "time", {"tzinfo": None}:
+            fields = without_nulls(argument)
+            if fields.keys() <= _TIME_FIELDS and _all_are(fields.values(), int):
+                return time(**fields).isoformat()
+        case "pathlib", _, [*parts] if _all_are(parts, str):
+            root = parts[0] if parts and parts[0].endswith(("/", "\\")) else ""
+            return root + "/".join(parts[bool(root) :])
+        case _, "SecretBytes", _:
             return MASK
     return argument
 
 
+def _all_are(values: Iterable[Json], *types: type) -> bool:
+    return all(type(value) in types for value in values)
+
+
 def key_text(key: Any) -> str:
+    """A dict key of any type, as the text of a JSON key."""
     if type(key) is str:
         return key
     value = flatten(key).value
@@ -100,7 +111,7 @@ def flatten(tree: Any) -> Decoded:
                 pending.append((child, (trail, key)))
             elif kind is Decoded:
                 container[key] = child.value
-                types = _grown_along(root, trail) if types is None else types
+                types = _subtree_at(root, trail) if types is None else types
                 types[key] = child.types
             elif kind is bytes:
                 container[key] = {"$bytes": base64.b64encode(child).decode()}
@@ -109,7 +120,8 @@ def flatten(tree: Any) -> Decoded:
     return Decoded(box[0], root.get(0, {}))
 
 
-def _grown_along(root: TypeTree, trail: Any) -> TypeTree:
+def _subtree_at(root: TypeTree, trail: Any) -> TypeTree:
+    """The part of the type tree for the container at `trail`, created if need be."""
     keys = []
     while trail is not None:
         trail, key = trail
@@ -120,7 +132,7 @@ def _grown_along(root: TypeTree, trail: Any) -> TypeTree:
 
 
 def type_names(types: TypeTree, path: KeyPath = ()) -> Iterator[tuple[str, str]]:
-    """The pointers and names of the types at, above and below `path`. Messages name their own."""
+    """The pointer and class of each object at, above and below `path`, except for messages."""
     found = []
     for depth, key in enumerate(path):
         found.append((path[:depth], types.get(None)))

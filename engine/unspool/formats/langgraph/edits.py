@@ -1,6 +1,7 @@
 """Edits to a packed checkpoint. What is not edited keeps its bytes, and so its Python type."""
 
 import base64
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from decimal import Decimal
@@ -9,6 +10,10 @@ from uuid import UUID
 
 import msgpack
 
+from unspool.adapter import (
+    lenient,
+)
+from unspool.dialects.langchain import is_message
 from unspool.errors import Refusal
 from unspool.formats.langgraph import channels
 from unspool.formats.langgraph.blobs import (
@@ -18,11 +23,12 @@ from unspool.formats.langgraph.blobs import (
     Decoder,
     members,
 )
-from unspool.formats.langgraph.changes import message_changes, patched
-from unspool.formats.langgraph.checkpoint import Outline
-from unspool.formats.langgraph.messages import is_message
-from unspool.formats.langgraph.sends import changes_to_sent_calls
-from unspool.formats.langgraph.typed import key_text
+from unspool.formats.langgraph.checkpoints import (
+    CheckpointInfo,
+)
+from unspool.formats.langgraph.objects import (
+    key_text,
+)
 from unspool.values.diff import Change, diff
 from unspool.values.equality import equal
 from unspool.values.pointer import format_pointer, lookup
@@ -40,22 +46,22 @@ _PACKING_FAULTS = (ValueError, OverflowError, RecursionError)
 
 
 @dataclass
-class _Opened:
+class _Extension:
     """An extension value, unpacked one level so that its argument can be edited."""
 
     code: int
     payload: list[Any]
 
 
-class Repacker:
-    """`losses` says what the edits made could not keep."""
+class CheckpointEditor:
+    """Changes the values in a packed checkpoint. `losses` says what could not be kept."""
 
-    def __init__(self, data: bytes, outline: Outline, conversation: str | None) -> None:
+    def __init__(self, data: bytes, info: CheckpointInfo, conversation: str | None) -> None:
         self.losses: list[str] = []
         self._fields = members(data)
         self._values = members(self._fields["channel_values"])
         self._versions: JsonObject = _unpack(self._fields.get("channel_versions", b"\x80"))
-        self._outline = outline
+        self._info = info
         self._conversation = conversation
 
     def edit(self, before: JsonObject, after: JsonObject) -> None:
@@ -69,7 +75,7 @@ class Repacker:
                 except _PACKING_FAULTS as error:
                     where = format_pointer([channel])
                     raise Refusal(f"LangGraph cannot store the new {where}: {error}") from None
-        if due := ", ".join(dict.fromkeys(self._outline.sent_to)):
+        if due := ", ".join(dict.fromkeys(self._info.sent_to)):
             self.losses.append(
                 f"A Send has already given {due} its input, which no edit changes but that of a "
                 "tool call. To change the rest, fork before the node that sent it."
@@ -87,15 +93,15 @@ class Repacker:
 
     def packed(self) -> bytes:
         fields = {
-            "channel_values": _joined(self._values),
+            "channel_values": _pack_map(self._values),
             "channel_versions": _pack(self._versions),
         }
-        return _joined({**self._fields, **fields})
+        return _pack_map({**self._fields, **fields})
 
     def _edit_channel(self, channel: str, old: Json, new: Json) -> None:
         if not channels.is_state(channel):
             raise Refusal(f"'{channel}' is one of LangGraph's own channels, and is not state")
-        is_delta = channel in self._outline.deltas
+        is_delta = channel in self._info.deltas
         if new is MISSING:
             if is_delta:
                 raise Refusal(f"the delta channel '{channel}' cannot be removed; empty it instead")
@@ -114,7 +120,7 @@ class Repacker:
                 self._apply(box, change, new)
             value = box[0]
         else:
-            value = self._fresh(new, channel)
+            value = self._new_value(new, channel)
             if is_delta and channel != self._conversation and old is not MISSING:
                 self.losses.append(f"Objects in the delta channel '{channel}' become plain values.")
         self._values[channel] = _pack(_snapshot(value) if is_delta else value)
@@ -122,8 +128,8 @@ class Repacker:
     def _edit_sent_calls(self, old_messages: Json, new_messages: Json) -> None:
         packed = self._values[channels.SENDS]
         sends = {channels.SENDS: Decoder().unpack(packed).value}
-        if changes := changes_to_sent_calls(sends, old_messages, new_messages):
-            edited = patched(sends, [change.as_op() for change in changes])
+        if changes := _changes_to_sent_calls(sends, old_messages, new_messages):
+            edited = channels.patched(sends, [change.as_op() for change in changes])
             box = [_unpack(packed)]
             for change in changes:
                 self._apply(box, change, edited[channels.SENDS])
@@ -133,40 +139,44 @@ class Repacker:
         if channel != self._conversation or type(new) is not list or type(old) is not list:
             return list(diff(old, new, (channel,)))
         changes: list[Change] = []
-        for change in message_changes(channel, old, new):
+        for change in channels.message_changes(channel, old, new):
             kinds = [lookup(side, ["type"]) for side in (change.before, change.after)]
             is_same_class = kinds[0] == kinds[1] and MISSING not in (change.before, change.after)
             changes += diff(change.before, change.after, change.path) if is_same_class else [change]
         return changes
 
     def _apply(self, box: list[Any], change: Change, new_value: Json) -> None:
+        """Make one change to the unpacked value in `box[0]`."""
         container: Any = box
         key: Any = 0
         for depth, following in enumerate(change.path[1:], 1):
-            inside = _opened(container, key)
+            inside = _editable(container, key)
             if inside is None:
                 # It shows as a container but is none, as bytes do. It is replaced as a whole.
                 path = change.path[:depth]
-                container[key] = self._replacing(container[key], lookup(new_value, path[1:]), path)
+                container[key] = self._replacement(
+                    container[key], lookup(new_value, path[1:]), path
+                )
                 return
-            container, key = inside, _own_key(inside, following)
+            container, key = inside, _stored_key(inside, following)
         is_message_slot = len(change.path) <= 2 and change.path[0] == self._conversation
         if change.after is MISSING:
             del container[key]
         elif is_message_slot and type(change.after) in (dict, list):
-            fresh = self._fresh(change.after, self._conversation)
+            fresh = self._new_value(change.after, self._conversation)
             if change.before is MISSING and container is not box:
                 container.insert(key, fresh)
             else:
                 container[key] = fresh
         elif change.before is not MISSING:
-            container[key] = self._replacing(container[key], change.after, change.path)
+            container[key] = self._replacement(container[key], change.after, change.path)
         elif type(container) is list:
-            container.insert(key, _like_its_neighbour(change.after, container))
+            container.insert(key, _typed_like_last_item(change.after, container))
         else:
             container[key] = change.after
 
-    def _replacing(self, old: Any, new: Json, path: KeyPath) -> Any:
+    def _replacement(self, old: Any, new: Json, path: KeyPath) -> Any:
+        """What to store in place of `old`: `new`, as the same Python type if possible."""
         if type(old) is bytes and type(new) is dict and list(new) == ["$bytes"]:
             return base64.b64decode(str(new["$bytes"]), validate=True)
         if type(old) is not msgpack.ExtType or old.code == DELTA_SNAPSHOT or new is None:
@@ -181,39 +191,41 @@ class Repacker:
         if name.startswith("Secret"):
             raise Refusal(f"{where} is a secret, and a fork does not change secrets")
         argument = _argument_for(name, new) if type(was) is type(new) else MISSING
-        typed = _Opened(old.code, [*payload[:2], argument, *payload[3:]])
+        typed = _Extension(old.code, [*payload[:2], argument, *payload[3:]])
         if argument is not MISSING and equal(Decoder().unpack(_pack(typed)).value, new):
             return typed
         self.losses.append(f"{where} was a {name}, and becomes a plain value.")
         return new
 
-    def _fresh(self, value: Json, channel: str | None) -> Any:
+    def _new_value(self, value: Json, channel: str | None) -> Any:
+        """A value to store. In the conversation, messages become LangChain objects."""
         if channel != self._conversation:
             return value
         return list(map(_message_object, value)) if type(value) is list else _message_object(value)
 
     def _version(self, *, after_all: bool) -> str | int:
+        """A channel version in the form of the others: the first, or one after all of them."""
         known = list(self._versions.values()) if after_all else []
         number = 1 + max((int(str(each).partition(".")[0]) for each in known), default=0)
         are_numbers = any(type(each) is int for each in self._versions.values())
         return number if are_numbers else f"{number:032}.0"
 
 
-def _opened(container: Any, key: Any) -> Any:
+def _editable(container: Any, key: Any) -> Any:
     """The editable list or dict at `container[key]`, or None if the value is no such thing."""
     value = container[key]
     if type(value) is msgpack.ExtType and value.code == DELTA_SNAPSHOT:
         value = container[key] = _unpack(value.data)
     if type(value) is msgpack.ExtType and value.code < NUMPY_ARRAY:
-        value = container[key] = _Opened(value.code, list(_unpack(value.data)))
-    if type(value) is _Opened:
+        value = container[key] = _Extension(value.code, list(_unpack(value.data)))
+    if type(value) is _Extension:
         container, key, value = value.payload, 2, value.payload[2]
     if type(value) is tuple:
         value = container[key] = list(value)
     return value if type(value) in (list, dict) else None
 
 
-def _own_key(container: Any, shown: Any) -> Any:
+def _stored_key(container: Any, shown: Any) -> Any:
     """The key that is shown as `shown`; a dict may have numbers, tuples or objects for keys."""
     if type(container) is list or shown in container:
         return shown
@@ -245,13 +257,13 @@ def _argument_for(class_name: str, value: Json) -> Any:
     return value
 
 
-def _like_its_neighbour(value: Json, items: list[Any]) -> Any:
+def _typed_like_last_item(value: Json, items: list[Any]) -> Any:
     """An object added to a list of one class is of that class, if it has the same fields."""
     neighbour: Any = items[-1] if items and type(value) is dict else None
     if type(neighbour) is msgpack.ExtType and neighbour.code < NUMPY_ARRAY:
-        neighbour = _Opened(neighbour.code, list(_unpack(neighbour.data)))
-    if type(neighbour) is _Opened and type(fields := neighbour.payload[2]) is dict:
-        typed = _Opened(neighbour.code, [*neighbour.payload[:2], value, *neighbour.payload[3:]])
+        neighbour = _Extension(neighbour.code, list(_unpack(neighbour.data)))
+    if type(neighbour) is _Extension and type(fields := neighbour.payload[2]) is dict:
+        typed = _Extension(neighbour.code, [*neighbour.payload[:2], value, *neighbour.payload[3:]])
         return typed if fields.keys() == value.keys() else value
     return value
 
@@ -263,7 +275,9 @@ def _message_object(item: Json) -> Any:
     module = f"langchain_core.messages.{kind.removesuffix('MessageChunk').lower()}"
     name = kind if kind.endswith("MessageChunk") else _MESSAGE_CLASSES.get(kind)
     known = name is not None and module.rpartition(".")[2] in _MESSAGE_CLASSES
-    return _Opened(PYDANTIC_MODEL, [module, name, item, "model_validate_json"]) if known else item
+    return (
+        _Extension(PYDANTIC_MODEL, [module, name, item, "model_validate_json"]) if known else item
+    )
 
 
 def _snapshot(value: Any) -> msgpack.ExtType:
@@ -278,16 +292,49 @@ def _unpack(data: bytes) -> Any:
 
 
 def _pack(value: Any) -> bytes:
-    data: bytes = msgpack.packb(value, default=_closed)
+    data: bytes = msgpack.packb(value, default=_pack_extension)
     return data
 
 
-def _closed(value: Any) -> msgpack.ExtType:
-    if type(value) is not _Opened:
+def _pack_extension(value: Any) -> msgpack.ExtType:
+    if type(value) is not _Extension:
         raise OverflowError("an integer must fit in 64 bits")
     return msgpack.ExtType(value.code, _pack(value.payload))
 
 
-def _joined(packed: dict[str, bytes]) -> bytes:
+def _pack_map(packed: dict[str, bytes]) -> bytes:
     header: bytes = msgpack.Packer().pack_map_header(len(packed))
     return header + b"".join(_pack(key) + data for key, data in packed.items())
+
+
+def _changes_to_sent_calls(sends: Json, old_messages: Json, new_messages: Json) -> list[Change]:
+    """Edits to tool calls, repeated in the copies that a `Send` holds.
+
+    Prebuilt agents send each call to a node, and a `Send` that is due has its own input, which
+    edits to the state do not reach.
+    """
+    old, new = _calls_by_id(old_messages), _calls_by_id(new_messages)
+    return [
+        change
+        for path, call_id, copy in _objects_with_ids(sends)
+        if call_id in old and call_id in new and equal(copy, old[call_id])
+        for change in diff(copy, new[call_id], path)
+    ]
+
+
+def _calls_by_id(messages: Json) -> dict[str | None, Json]:
+    listed = messages if type(messages) is list else []
+    calls = (call for message in listed for call in lenient(message, "tool_calls", list) or ())
+    return {lenient(call, "id", str): call for call in calls}
+
+
+def _objects_with_ids(value: Json) -> Iterator[tuple[KeyPath, str, JsonObject]]:
+    pending: list[tuple[KeyPath, Json]] = [((), value)]
+    while pending:
+        path, value = pending.pop()
+        if type(value) is list:
+            pending += [((*path, at), item) for at, item in enumerate(value)]
+        elif type(value) is dict:
+            if identity := lenient(value, "id", str):
+                yield path, identity, value
+            pending += [((*path, key), member) for key, member in value.items()]
