@@ -11,7 +11,7 @@ from unspool.version import __version__
 
 if TYPE_CHECKING:
     from unspool.branching.chats import create_chat
-    from unspool.model.chats import ChatSource, CreateChatParams
+    from unspool.model.ahp import ChatSource, CreateChatParams
     from unspool.model.checkpoint import Checkpoint
     from unspool.model.custom_messages import CustomMessage, CustomMessageRegistry
     from unspool.model.message import Message, ToolCall
@@ -49,9 +49,9 @@ __all__ = [
 
 # Loaded on first use, so that an agent that only records imports only the recorder.
 _MODULES = {
-    "ChatSource": "model.chats",
+    "ChatSource": "model.ahp",
     "Checkpoint": "model.checkpoint",
-    "CreateChatParams": "model.chats",
+    "CreateChatParams": "model.ahp",
     "CustomMessage": "model.custom_messages",
     "CustomMessageRegistry": "model.custom_messages",
     "Frame": "replay.frame",

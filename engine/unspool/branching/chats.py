@@ -6,7 +6,7 @@ from unspool.adapter import ThreadView
 from unspool.adapter.forks import ChatRules, Sessions
 from unspool.errors import PositionError, Refusal
 from unspool.formats import format_named
-from unspool.model.chats import FORK, ChatSource, CreateChatParams
+from unspool.model.ahp import FORK, ChatSource, CreateChatParams
 from unspool.model.message import Message
 from unspool.model.origin import Origin
 from unspool.model.thread import Thread

@@ -18,7 +18,7 @@ from unspool.branching.preview import differences
 from unspool.branching.read_back import checking_it_reads_back
 from unspool.errors import Refusal, UnspoolError
 from unspool.formats import all_formats, format_named
-from unspool.model.chats import FORK, SIDE_CHAT, ChatSource
+from unspool.model.ahp import FORK, SIDE_CHAT, ChatSource
 from unspool.model.message import ToolCall
 from unspool.model.origin import Origin
 from unspool.replay.frame import Frame, snapshot_of

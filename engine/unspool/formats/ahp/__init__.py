@@ -5,30 +5,41 @@ import sys
 from collections.abc import Callable, Hashable, Iterable
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
+from unspool.adapter import (
+    CERTAIN,
+    Context,
+    Description,
+    Doc,
+    Draft,
+    Forks,
+    Format,
+    Reader,
+    Restoration,
+    Restores,
+    Sample,
+    ThreadView,
+    Written,
+)
+from unspool.adapter.forks import ChatRules, Sessions
+from unspool.adapter.format import SpansFiles
 from unspool.formats.ahp import masking, rotation
-from unspool.formats.ahp.wire import LOG_KEY
-from unspool.formats.base import Access, Format
-from unspool.formats.reader import Context, Reader
-from unspool.formats.writing import ChatRules, Draft, Restoration, Written
-from unspool.replay.doc import Doc
-from unspool.replay.fold import Description
-from unspool.replay.timeline import Timeline
-from unspool.sources.sample import Sample
+from unspool.formats.ahp.protocol import LOG_KEY, StepHint
 from unspool.values.fields import lenient
 from unspool.values.types import Json
 
 
-class Ahp(Format):
+class Ahp(Format, SpansFiles, Forks, Restores, Sessions):
     name = "ahp"
+    resumes = False
     edits_state = False
     unanswered_call = "A host works in whole turns, so it does not run the call again"
     reserved_keys = ("_meta",)
     turns_start_at_user_messages = False
+    hint_types = (StepHint,)
 
-    def detect(self, sample: Sample) -> Access | None:
-        return Access.RECORDS if any(map(self.recognises, sample.records)) else None
+    def detect(self, sample: Sample) -> float:
+        return CERTAIN if any(map(self.recognises, sample.records)) else 0
 
     def recognises(self, record: Json) -> bool:
         return lenient(record, LOG_KEY, dict) is not None
@@ -37,23 +48,23 @@ class Ahp(Format):
         return True  # Changing the state is what an action is for.
 
     def reader(self, context: Context) -> Reader:
-        from unspool.formats.ahp.reading import AhpReader
+        from unspool.formats.ahp.channels import AhpReader
 
         return AhpReader(context)
 
     @cached_property
-    def _fold(self) -> Callable[[Doc, Json, Any], int]:
-        from unspool.formats.ahp.folding import fold
+    def _fold(self) -> Callable[[Doc, Json, StepHint | None], int]:
+        from unspool.formats.ahp.reducers import fold
 
         return fold
 
-    def fold(self, doc: Doc, record: Json, note: Any) -> int:
-        return self._fold(doc, record, note)
+    def fold(self, doc: Doc, record: Json, hint: StepHint | None) -> int:
+        return self._fold(doc, record, hint)
 
-    def describe(self, record: Json, note: Any) -> Description:
-        from unspool.formats.ahp.describing import describe
+    def describe(self, record: Json, hint: StepHint | None) -> Description:
+        from unspool.formats.ahp.summaries import describe
 
-        return describe(record, note)
+        return describe(record, hint)
 
     def redact(self, record: Json) -> Json:
         return masking.redact(record)
@@ -84,25 +95,25 @@ class Ahp(Format):
             settings = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
         return [settings / build / "logs" for build in ("Code", "Code - Insiders")]
 
-    def fork_refusal(self, source: Timeline) -> str | None:
-        from unspool.formats.ahp.requests import session_of
+    def fork_refusal(self, source: ThreadView) -> str | None:
+        from unspool.formats.ahp.forks import session_of
 
         if session_of(source) is None:
             return "a createChat request needs an AHP chat, and its session, to start from"
         return None
 
     def write_fork(self, draft: Draft, path: Path) -> Written:
-        from unspool.formats.ahp.requests import create_chat_request
+        from unspool.formats.ahp.forks import create_chat_request
 
         return create_chat_request(draft)
 
     def restore(self, draft: Draft) -> Restoration:
-        from unspool.formats.ahp.requests import truncation
+        from unspool.formats.ahp.forks import truncation
 
         return truncation(draft)
 
-    def chat_rules(self, source: Timeline, threads: Iterable[Timeline]) -> ChatRules | None:
-        from unspool.formats.ahp.requests import chat_rules
+    def chat_rules(self, source: ThreadView, threads: Iterable[ThreadView]) -> ChatRules | None:
+        from unspool.formats.ahp.forks import chat_rules
 
         return chat_rules(source, threads)
 

@@ -2,15 +2,16 @@
 
 import binascii
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from unspool.formats.ahp import turn_marks
+from unspool.adapter import ThreadWriter
+from unspool.formats.ahp import conversation
 from unspool.formats.ahp.messages import prompt_in, turn_messages
-from unspool.formats.ahp.wire import ROOTS, header_of, objects_in, uri_text
-from unspool.model.chats import FORK, SIDE_CHAT
+from unspool.formats.ahp.protocol import ROOTS, header_of, objects_in, uri_text
+from unspool.model.ahp import FORK, SIDE_CHAT
 from unspool.model.message import Message
 from unspool.model.origin import Origin
-from unspool.replay.timeline import Timeline
 from unspool.values.fields import lenient, without_nulls
 from unspool.values.preview import one_line
 from unspool.values.types import Json, JsonObject
@@ -21,7 +22,7 @@ _FROM_URL_ALPHABET = str.maketrans("-_", "+/")
 
 
 @dataclass
-class _Facts:
+class _ChannelInfo:
     """What is known of a channel, often before it has a thread."""
 
     is_chat: bool = False
@@ -32,48 +33,51 @@ class _Facts:
     # The first prompt, which stands in for a title.
     prompt: str | None = None
     origin: Origin | None = None
+    # For a side chat: the history that the model is told.
     context: tuple[Message, ...] = ()
     is_default: bool = False
 
 
 class Lineage:
-    def __init__(self, threads: dict[str, Timeline]) -> None:
+    """Collects what any message says about a channel, and keeps its thread's info up to date."""
+
+    def __init__(self, threads: Mapping[str, ThreadWriter]) -> None:
         self._threads = threads
-        self._facts: dict[str, _Facts] = {}
+        self._infos: dict[str, _ChannelInfo] = {}
         self._defaults: dict[str, str | None] = {}
         # Until the log names a default, any chat is a better guess than the root or a session.
         self._has_named_default = False
-        # By source: the forks and side chats whose turn it has not shown yet.
-        self._unplaced: dict[str, list[str]] = {}
+        # By source chat: its forks and side chats that start from a turn that it has not shown yet.
+        self._origins_without_step: dict[str, list[str]] = {}
 
     def session_of(self, uri: str) -> str | None:
-        return self._about(uri).session
+        return self._info(uri).session
 
     def origin_of(self, uri: str, state: JsonObject) -> Origin | None:
         self._read_origin(uri, state.get("origin"), is_new=False)
-        return self._about(uri).origin
+        return self._info(uri).origin
 
     def opened(self, uri: str) -> None:
-        self._show(uri)
+        self._update_thread(uri)
 
     def read_snapshot(self, uri: str, state: JsonObject) -> None:
-        facts = self._about(uri)
+        info = self._info(uri)
         is_older_session = header_of(state) is not state and "turns" in state
         if is_older_session or "chats" in state:
-            facts.is_default = is_older_session
+            info.is_default = is_older_session
             for summary in objects_in(state, "chats"):
                 self._read_summary(uri, summary, is_new=False)
             self._set_default(uri, uri_text(state.get("defaultChat")))
         elif "turns" in state:
-            facts.is_chat = True
+            info.is_chat = True
             self._read_origin(uri, state.get("origin"), is_new=False)
-        self._adopt(lenient(state.get("claim"), "session", str), uri)
+        self._set_session(lenient(state.get("claim"), "session", str), uri)
         # A chat's own title is never updated; its session has the current one.
         title = lenient(header_of(state), "title", str)
-        facts.title = (facts.title or title) if facts.is_chat else (title or facts.title)
+        info.title = (info.title or title) if info.is_chat else (title or info.title)
         self._read_prompts(uri, [*objects_in(state, "turns"), state.get("activeTurn")])
-        self._place_waiting(uri)
-        self._show(uri)
+        self._retry_origins(uri)
+        self._update_thread(uri)
 
     def read_action(self, uri: str, kind: str, action: JsonObject) -> None:
         if kind in ("chat/turnStarted", "session/turnStarted"):
@@ -88,16 +92,16 @@ class Lineage:
         elif kind == "session/chatRemoved" and self._defaults.get(uri) == action.get("chat"):
             self._set_default(uri, None)
         elif kind in ("session/titleChanged", "terminal/titleChanged"):
-            self._about(uri).title = lenient(action, "title", str)
-            self._show(uri)
+            self._info(uri).title = lenient(action, "title", str)
+            self._update_thread(uri)
         elif kind == "session/turnStarted" and uri not in self._defaults:
-            self._about(uri).is_default = True
-            self._show(uri)
+            self._info(uri).is_default = True
+            self._update_thread(uri)
         elif kind == "chat/turnsLoaded":
-            self._place_waiting(uri)
+            self._retry_origins(uri)
 
     def read_success(self, method: str, channel: str, params: JsonObject) -> None:
-        """Earlier builds record no origin, which leaves the request as the only evidence."""
+        """Take a new chat's origin from the request that made it, as older hosts record none."""
         chat = uri_text(params.get("chat"))
         if method == "createChat" and chat is not None:
             source = lenient(params, "source", dict)
@@ -106,90 +110,93 @@ class Lineage:
         elif method == "createSession" and (fork := lenient(params, "fork", dict)):
             origin = {"kind": FORK, "chat": fork.get("session"), "turnId": fork.get("turnId")}
             self._read_origin(channel, origin, is_new=True)
-            self._show(channel)
+            self._update_thread(channel)
 
-    def _about(self, uri: str) -> _Facts:
-        if uri not in self._facts:
-            self._facts[uri] = _suggested_by(uri)
-        return self._facts[uri]
+    def _info(self, uri: str) -> _ChannelInfo:
+        if uri not in self._infos:
+            self._infos[uri] = _info_from_uri(uri)
+        return self._infos[uri]
 
-    def _adopt(self, session: str | None, uri: str | None) -> None:
+    def _set_session(self, session: str | None, uri: str | None) -> None:
         if session is not None and uri is not None:
-            self._about(uri).session = session
-            self._show(uri)
+            self._info(uri).session = session
+            self._update_thread(uri)
 
     def _read_prompts(self, uri: str, turns: list[Json]) -> None:
-        facts = self._about(uri)
-        if facts.prompt is None:
+        info = self._info(uri)
+        if info.prompt is None:
             texts = (one_line(lenient(prompt_in(each), "text", str) or "", 80) for each in turns)
-            facts.prompt = next(filter(None, texts), None)
-            self._show(uri)
+            info.prompt = next(filter(None, texts), None)
+            self._update_thread(uri)
 
     def _read_summary(self, session: str, summary: Json, *, is_new: bool) -> None:
         chat = uri_text(lenient(summary, "resource", str))
         if chat is not None:
-            facts = self._about(chat)
-            facts.is_chat, facts.title = True, lenient(summary, "title", str) or facts.title
+            info = self._info(chat)
+            info.is_chat, info.title = True, lenient(summary, "title", str) or info.title
             self._read_origin(chat, summary.get("origin"), is_new=is_new)
-            self._adopt(session, chat)
+            self._set_session(session, chat)
 
     def _set_default(self, session: str, chat: str | None) -> None:
         earlier, self._defaults[session] = self._defaults.get(session), chat
         for each in filter(None, (earlier, chat)):
-            self._about(each).is_default = each == chat
-            self._show(each)
+            self._info(each).is_default = each == chat
+            self._update_thread(each)
 
     def _read_origin(self, uri: str, origin: Json, *, is_new: bool) -> None:
-        facts, kind = self._about(uri), lenient(origin, "kind", str)
+        info, kind = self._info(uri), lenient(origin, "kind", str)
         source = kind and uri_text(origin.get("chat"))
         if kind == "tool" and source:
-            facts.caller = source
-        elif kind in (FORK, SIDE_CHAT) and source and facts.origin is None:
+            info.caller = source
+        elif kind in (FORK, SIDE_CHAT) and source and info.origin is None:
             turn, selection = lenient(origin, "turnId", str), lenient(origin, "selection", dict)
-            facts.origin = Origin(source, None, kind, turn=turn, selection=selection)
-            self._place(uri, is_new=is_new)
+            info.origin = Origin(source, None, kind, turn=turn, selection=selection)
+            self._find_origin_step(uri, is_new=is_new)
 
-    def _place_waiting(self, source: str) -> None:
-        for uri in self._unplaced.pop(source, ()):
-            self._place(uri, is_new=False)
-            self._show(uri)
+    def _retry_origins(self, source: str) -> None:
+        for uri in self._origins_without_step.pop(source, ()):
+            self._find_origin_step(uri, is_new=False)
+            self._update_thread(uri)
 
-    def _place(self, uri: str, *, is_new: bool) -> None:
-        """Find the origin's step. One inside an active turn is known only as the chat is made."""
-        facts = self._about(uri)
-        origin = facts.origin
+    def _find_origin_step(self, uri: str, *, is_new: bool) -> None:
+        """Find the step of the source that a fork or side chat starts from.
+
+        A step inside an active turn is known only if `is_new`: the chat is being made now.
+        """
+        info = self._info(uri)
+        origin = info.origin
         if origin is None or origin.turn is None:
             return
         source, step = self._threads.get(origin.thread), None
         if source is not None:
-            head = source.history.head
+            head = source.head
             is_active = head.state.get(("activeTurn", "id")) == origin.turn
-            step = turn_marks.end_step(head, origin.turn)
+            step = conversation.turn_end_step(head.scratch.value, origin.turn)
             if is_active and is_new and origin.kind == SIDE_CHAT:
-                step = source.history.last
+                step = source.last
             if step is not None and origin.kind == SIDE_CHAT:
-                facts.context = _history_through(source, origin.turn, is_active=is_active)
+                info.context = _history_through(source, origin.turn, is_active=is_active)
         if step is None:
-            self._unplaced.setdefault(origin.thread, []).append(uri)
-        facts.origin = replace(origin, step=step)
+            self._origins_without_step.setdefault(origin.thread, []).append(uri)
+        info.origin = replace(origin, step=step)
 
-    def _show(self, uri: str) -> None:
-        timeline, facts = self._threads.get(uri), self._about(uri)
-        if facts.is_default and not self._has_named_default:
+    def _update_thread(self, uri: str) -> None:
+        thread, info = self._threads.get(uri), self._info(uri)
+        if info.is_default and not self._has_named_default:
             self._has_named_default = True
             for each in self._threads.values():
                 each.is_default = False
-        stands_in = facts.is_chat and facts.caller is None and not self._has_named_default
-        if timeline is not None:
-            timeline.title = facts.title or facts.prompt
-            timeline.parent = facts.caller or facts.session
-            timeline.origin, timeline.context = facts.origin, facts.context
-            timeline.is_default = facts.is_default or stands_in
-            timeline.metadata = without_nulls({"session": facts.session if facts.is_chat else None})
+        stands_in = info.is_chat and info.caller is None and not self._has_named_default
+        if thread is not None:
+            thread.title = info.title or info.prompt
+            thread.parent = info.caller or info.session
+            thread.origin, thread.context = info.origin, info.context
+            thread.is_default = info.is_default or stands_in
+            thread.metadata = without_nulls({"session": info.session if info.is_chat else None})
 
 
-def _history_through(source: Timeline, turn_id: str, *, is_active: bool) -> tuple[Message, ...]:
-    head, count = source.history.head, 0
+def _history_through(source: ThreadWriter, turn_id: str, *, is_active: bool) -> tuple[Message, ...]:
+    head, count = source.head, 0
     if is_active:
         return (*source.context, *head.messages)
     for turn in objects_in(head.state.value, "turns"):
@@ -199,18 +206,18 @@ def _history_through(source: Timeline, turn_id: str, *, is_active: bool) -> tupl
     return ()
 
 
-def _suggested_by(uri: str) -> _Facts:
-    """How VS Code spells its URIs is all there is to go by until a session says otherwise."""
+def _info_from_uri(uri: str) -> _ChannelInfo:
+    """What VS Code's way of spelling URIs implies, until a session says otherwise."""
     if uri in ROOTS:
-        return _Facts(title="Host")
+        return _ChannelInfo(title="Host")
     if uri.endswith("/annotations"):
-        return _Facts(session=uri.removesuffix("/annotations"), title="Annotations")
-    facts = _Facts(is_chat=uri.startswith("ahp-chat:"))
+        return _ChannelInfo(session=uri.removesuffix("/annotations"), title="Annotations")
+    info = _ChannelInfo(is_chat=uri.startswith("ahp-chat:"))
     if named := _VS_CODE_CHAT.fullmatch(uri):
-        facts.is_default = named[1] == "default"
+        info.is_default = named[1] == "default"
         try:
             session = binascii.a2b_base64(named[2].translate(_FROM_URL_ALPHABET) + "==")
         except binascii.Error:
-            return facts
-        facts.session = session.decode() if _URI.fullmatch(session) else None
-    return facts
+            return info
+        info.session = session.decode() if _URI.fullmatch(session) else None
+    return info

@@ -8,7 +8,7 @@ from unspool.values.equality import clone
 from unspool.values.types import Json
 
 MASK = "<redacted>"
-# Shorter text would also be found where it is no token.
+# A shorter token is masked only in its own request: elsewhere it could be ordinary text.
 _SHORTEST_TOKEN = 8
 _TOKENS_REMEMBERED = 64
 _URL = re.compile(r"https?://")
@@ -17,7 +17,7 @@ _POSITIONAL_CALL = re.compile(r'(authenticate\\*"\s*,\s*\\*"params\\*"\s*:\s*\[)
 
 
 def strings_in(value: Json) -> Iterator[tuple[Json, Json, str]]:
-    """Every string inside `value`, after its container and its key there."""
+    """Every string inside `value`, as `(container, key, string)`."""
     pending = [value] if type(value) in (dict, list) else []
     while pending:
         container = pending.pop()
@@ -65,7 +65,7 @@ class KnownTokens:
     """The tokens sent so far, which an error message or a tool's output may repeat."""
 
     def __init__(self) -> None:
-        # Each with its spelling inside a JSON string.
+        # By token, oldest first: its bytes as they stand inside a JSON string.
         self.spellings: dict[str, bytes] = {}
 
     def learn(self, record: Json) -> None:

@@ -6,7 +6,7 @@ call's result comes straight after it.
 
 from collections.abc import Sequence
 
-from unspool.formats.ahp.wire import objects_in, uri_text
+from unspool.formats.ahp.protocol import objects_in, uri_text
 from unspool.model.detached import Shared
 from unspool.model.message import Message, ToolCall
 from unspool.values.codec import dumps, parse_embedded
@@ -14,6 +14,7 @@ from unspool.values.fields import lenient
 from unspool.values.types import Json, JsonObject
 
 DIALECT = "ahp"
+# Parts share a message for as long as they come in this order.
 _PLACE_IN_MESSAGE = {"reasoning": 1, "markdown": 2, "toolCall": 3}
 _CANCELLATIONS = {
     "denied": "The call was denied.",
@@ -32,7 +33,7 @@ def turn_messages(turn: Json) -> tuple[list[Message], list[int]]:
         starts += [len(messages)] * (stop - first)
         messages += group_messages(parts[first:stop])
     if (error := lenient(turn, "error", dict)) is not None:
-        messages.append(_aside("error", error_text(error), error))
+        messages.append(_custom_message("error", error_text(error), error))
     return messages, starts
 
 
@@ -55,7 +56,10 @@ def _continues(earlier: Json, later: Json) -> bool:
 
 
 def group_messages(parts: Sequence[Json]) -> list[Message]:
-    """The parts must not change afterwards. A call is no message while its input streams."""
+    """The messages for one group of parts, which must not change afterwards.
+
+    A call is left out while its input is still streaming.
+    """
     if not _place(parts[0]):
         return [part_message(parts[0])]
     texts = {
@@ -67,26 +71,26 @@ def group_messages(parts: Sequence[Json]) -> list[Message]:
     made = [] if call is None or call.get("status") == "streaming" else [_tool_call(call)]
     if not texts and not made:
         return []
-    said, thought = texts.get("markdown", ""), texts.get("reasoning")
-    reply = Message("assistant", said, tuple(made), thinking=thought, dialect=DIALECT)
-    return [reply, _result_message(call, made[0])] if call and is_over(call) else [reply]
+    text, thinking = texts.get("markdown", ""), texts.get("reasoning")
+    reply = Message("assistant", text, tuple(made), thinking=thinking, dialect=DIALECT)
+    return [reply, _result_message(call, made[0])] if call and is_finished(call) else [reply]
 
 
 def part_message(part: Json) -> Message:
-    """For a part that is not the model's own words or calls."""
+    """The message for a part other than the model's text, reasoning or tool call."""
     kind = lenient(part, "kind", str) or "part"
     if kind == "systemNotification":
         text = display_text(part.get("content"))
         return Message("system", text, dialect=DIALECT, native=Shared(part))
     if kind == "inputRequest":
-        return _aside(kind, _exchange_text(part), part)
+        return _custom_message(kind, _exchange_text(part), part)
     if kind == "error":
-        return _aside(kind, error_text(part.get("error")), part)
+        return _custom_message(kind, error_text(part.get("error")), part)
     reference = uri_text(part.get("uri")) if kind == "contentRef" else None
-    return _aside(kind, reference or dumps(part), part)
+    return _custom_message(kind, reference or dumps(part), part)
 
 
-def _aside(name: str, text: str, data: Json) -> Message:
+def _custom_message(name: str, text: str, data: Json) -> Message:
     return Message("custom", text, name=name, dialect=DIALECT, native=Shared(data))
 
 
@@ -104,11 +108,11 @@ def call_in(part: Json) -> JsonObject | None:
     return lenient(part, "toolCall", dict) if lenient(part, "kind", str) == "toolCall" else None
 
 
-def is_over(call: JsonObject) -> bool:
+def is_finished(call: JsonObject) -> bool:
     return call.get("status") in ("completed", "cancelled")
 
 
-def fails(call: JsonObject) -> bool:
+def has_failed(call: JsonObject) -> bool:
     return call.get("success") is False
 
 
@@ -131,14 +135,14 @@ def _result_message(call: JsonObject, made: ToolCall) -> Message:
         cancellation_text(call) if call["status"] == "cancelled" else result_text(call),
         tool_call_id=made.id,
         name=made.name,
-        is_error=fails(call),
+        is_error=has_failed(call),
         dialect=DIALECT,
         native=Shared(call),
     )
 
 
 def display_text(value: Json) -> str:
-    """Text for people comes plain or as `{markdown}`."""
+    """The text of a field for display, which is a string or `{markdown}`."""
     return value if type(value) is str else lenient(value, "markdown", str) or ""
 
 

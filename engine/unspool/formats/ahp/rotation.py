@@ -4,19 +4,22 @@ import os
 import re
 from pathlib import Path
 
-from unspool.sources.decoding import uncompressed_name
+from unspool.adapter.files import uncompressed_name
 
 _NAME = re.compile(r"(.+?)(?:\.([0-9]{1,9}))?(\.jsonl)", re.DOTALL)
 _NUMBERS_AT_END = re.compile(r"(?:\.[0-9]{1,9})*\.jsonl$")
 
 
 def family_of(path: Path) -> str:
-    """A connection id may end in numbers too, as an IP address does, so all of them are dropped."""
+    """The name that a connection's files share: any one's, without its trailing numbers.
+
+    All of those are dropped, since a connection id may end in numbers too, as an IP address does.
+    """
     return _NUMBERS_AT_END.sub(".jsonl", uncompressed_name(path.name))
 
 
 def order_of(path: Path) -> tuple[int, str]:
-    """Within a family the unnumbered name is the shortest, and longer numbers are larger."""
+    """The sort key within a family: by length first, so the unnumbered name leads."""
     name = uncompressed_name(path.name)
     return len(name), name
 

@@ -1,19 +1,17 @@
-"""One action being applied, and the kinds of edit that the protocol's reducers are made of."""
+"""The edits that the protocol's reducers are made of."""
 
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime, timedelta
 
+from unspool.adapter import Doc
 from unspool.errors import BadRecord
-from unspool.formats.ahp import versions
-from unspool.formats.ahp.wire import PARTS, Version, time_of
-from unspool.replay.doc import Doc
+from unspool.formats.ahp import protocol
+from unspool.formats.ahp.protocol import PARTS, Version, time_of
 from unspool.values.fields import lenient, required
 from unspool.values.pointer import format_pointer
 from unspool.values.times import to_unix
 from unspool.values.types import Json, JsonObject, KeyPath
 
-IDLE, FAILED, IN_PROGRESS, INPUT_NEEDED = 1, 2, 8, 24
-ACTIVITY_BITS, READ, ARCHIVED = 31, 32, 64
 # Shorter lists are searched; longer ones get an index in the scratch.
 _INDEXED_LENGTH = 32
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -36,7 +34,10 @@ def by(key: str) -> KeyOf:
 
 
 class Reduction:
-    """Null and absent are the same here, as they are in the protocol."""
+    """One action being applied to a document, with the edits that a reducer can make.
+
+    A null member and an absent one are the same, as they are in the protocol.
+    """
 
     __slots__ = ("action", "doc", "record", "state")
 
@@ -52,6 +53,7 @@ class Reduction:
         return version
 
     def text(self, key: str) -> str:
+        """A string field that the action must have."""
         return required(self.action, key, str)
 
     # Members
@@ -91,7 +93,10 @@ class Reduction:
             self.state.append(path, entry)
 
     def positions(self, path: KeyPath, key_of: KeyOf, wanted: str) -> Sequence[int]:
-        """Where the entries with this key stand. A list is always searched by the same key."""
+        """The positions of a list's entries whose key is `wanted`.
+
+        A long list is indexed, so every search of one list must use the same `key_of`.
+        """
         items = self.items(path)
         if len(items) <= _INDEXED_LENGTH or not (len(path) == 1 or path == PARTS):
             return [at for at, item in enumerate(items) if key_of(item) == wanted]
@@ -122,7 +127,7 @@ class Reduction:
             self._forget_index(entry)
 
     def remove(self, path: KeyPath, key: str, wanted: str, *, keep_empty: bool = True) -> bool:
-        """Returns whether there was such an entry."""
+        """Remove the entry whose `key` is `wanted`, and return whether there was one."""
         found = self.find(path, key, wanted)
         if found and not keep_empty and len(self.items(path)) == 1:
             self.put(path, None)
@@ -147,7 +152,7 @@ class Reduction:
 
     def touch(self) -> None:
         """Set `modifiedAt` to the time of the line, in the versions whose reducers read a clock."""
-        if self.version >= versions.NO_CLOCK:
+        if self.version >= protocol.NO_CLOCK:
             return
         now, path = milliseconds_of(time_of(self.record)), self.header("modifiedAt")
         if now is None:
@@ -155,8 +160,9 @@ class Reduction:
             self.doc.set_trust("partial", "a line has no time to set 'modifiedAt' from")
             return
         old = self.state.get(path)
-        counts = self.version <= versions.TURNS_IN_SESSIONS if old is None else type(old) is not str
-        self.put(path, now if counts else iso_time(now))
+        is_old_version = self.version <= protocol.TURNS_IN_SESSIONS
+        is_number = is_old_version if old is None else type(old) is not str
+        self.put(path, now if is_number else iso_time(now))
 
 
 Reducer = Callable[[Reduction], None]
@@ -179,4 +185,4 @@ def remover(name: str, field: str = "id", key: str = "id") -> Reducer:
 
 
 def no_change(edit: Reduction) -> None:
-    """For actions that the protocol knows, and that leave the state as it is."""
+    """The reducer of a known action that leaves the state as it is."""
