@@ -351,3 +351,68 @@ def test_a_changed_file_with_no_edit_is_not_called_deleted(tmp_path):
     script = connected()
     script.act("ahp-changeset:/c", "changeset/fileSet", file={"id": "notes.md"})
     assert summaries(script.open(tmp_path).timeline("ahp-changeset:/c")) == ["file notes.md"]
+
+
+def active(*parts):
+    return {"activeTurn": {"id": "t", "message": prompt("Go"), "responseParts": list(parts)}}
+
+
+@pytest.mark.parametrize(
+    ("state", "kind", "fields", "cause"),
+    [
+        (
+            active({"kind": "markdown", "id": "p"}),
+            "delta",
+            {"turnId": "t", "partId": "p", "content": "x"},
+            "no text at /activeTurn/responseParts/0/content",
+        ),
+        (
+            {"content": [{"type": "unclassified"}]},
+            "terminal/data",
+            {"data": "x"},
+            "no text at /content/0/value",
+        ),
+        ({"config": []}, "configChanged", {"config": {"a": 1}}, "/config is not an object"),
+        (
+            {"config": {"values": []}},
+            "configChanged",
+            {"config": {"a": 1}},
+            "/config/values is not an object",
+        ),
+        ({}, "queuedMessagesReordered", {"order": [[]]}, "'order' must be an array of strings"),
+        ({}, "session/chatsReordered", {"chats": [{}]}, "'chats' must be an array of strings"),
+        (
+            {},
+            "changeset/filesReviewChanged",
+            {"files": [[]], "reviewed": True},
+            "'files' must be an array of strings",
+        ),
+    ],
+)
+def test_an_action_that_does_not_fit_is_bad_data_and_changes_nothing(
+    tmp_path, state, kind, fields, cause
+):
+    script = connected(chat=chat_state(**state))
+    script.act(CHAT, kind, **fields)
+    log = script.open(tmp_path)
+    [problem] = log.problems
+    assert problem.line == len(script.lines)
+    assert problem.message.startswith("bad record: ") and cause in problem.message
+    assert log.timeline(CHAT).at().state == chat_state(**state)
+
+
+@pytest.mark.parametrize("last", [7, turn("t", "Go", "", state="error", responseParts=[7])])
+def test_resuming_a_turn_that_is_not_one_does_nothing(tmp_path, last):
+    script = connected("0.9.0", chat=chat_state(turns=[last]))
+    script.act(CHAT, "turnResume", turnId="t")
+    log = script.open(tmp_path)
+    assert (log.problems, log.timeline(CHAT).at().state) == ([], chat_state(turns=[last]))
+
+
+def test_a_time_outside_the_calendar_is_reported_and_the_action_applied(tmp_path):
+    script = connected()
+    script.start("t", "Go")
+    script.lines[-1]["_ahpLog"]["ts"] = "9999-12-31T23:59:59-01:00"
+    log = script.open(tmp_path)
+    assert [each.message for each in log.problems] == ["'_ahpLog.ts' is missing or is not a time"]
+    assert said(log.timeline(CHAT).at()) == [("user", "Go")]

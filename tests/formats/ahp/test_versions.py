@@ -1,11 +1,14 @@
 """The versions before and after 0.8, as upstream describes them. It has no results for these."""
 
+from datetime import timedelta
+
 import pytest
 
 import unspool
 from formats.ahp.script import (
     CHAT,
     SESSION,
+    START,
     Script,
     chat_state,
     connected,
@@ -240,3 +243,25 @@ def test_a_duration_past_the_calendar_matters_only_where_it_sets_a_time(tmp_path
     script.act(CHAT, "turnComplete", turnId="t", duration=1e30)
     causes = [each.message for each in script.open(tmp_path).problems]
     assert causes == ["bad record: 'startedAt' plus a 'duration' of 1e+30 is not a time"] * faults
+
+
+@pytest.mark.parametrize("deltas", [3, 2500], ids=["at once", "after catching up"])
+def test_a_version_shown_late_is_applied_to_every_earlier_step(tmp_path, deltas):
+    def frames(version, folder):
+        script = Script()
+        if version:
+            script.initialize(version)
+        script.now = START + timedelta(seconds=1)
+        script.subscribe(CHAT, chat_state())
+        script.start("t", "Go")
+        script.write("t", *["x"] * deltas)
+        script.finish("t")
+        script.act(CHAT, "isReadChanged", isRead=True)  # No version before 0.9 has this.
+        script.exchange("u", "Again", "Done")
+        folder.mkdir()
+        chat = script.open(folder).timeline(CHAT)
+        return [chat.at(step).state for step in (3, chat.last_step - 5, chat.last_step)]
+
+    inferred = frames(None, tmp_path / "inferred")
+    assert inferred == frames("0.9.0", tmp_path / "declared")
+    assert inferred != frames("0.8.0", tmp_path / "older")

@@ -109,9 +109,14 @@ class Request(NamedTuple):
     params: JsonObject
     time: str | None
 
-    def latency(self, response: JsonObject) -> float | None:
+    def answer(self, response: JsonObject) -> StepHint:
+        """Add the response to the description of this request, and return the response's hint."""
         sent, answered = to_unix(self.time), to_unix(protocol.time_of(response))
-        return None if sent is None or answered is None else round(answered - sent, 6)
+        latency = None if sent is None or answered is None else round(answered - sent, 6)
+        outcome = preview(response.get("error") or response.get("result"))
+        own = self.channel.hint(self.step)._replace(method=self.method, latency=latency)
+        self.channel.thread.amend(self.step, own._replace(counterpart=outcome), refold=False)
+        return StepHint(method=self.method, latency=latency, counterpart=preview(self.params))
 
 
 class OpenRequests:
@@ -122,9 +127,8 @@ class OpenRequests:
 
     def add(self, record: JsonObject, request: Request) -> None:
         if protocol.expects_answer(record):
-            self._waiting.setdefault(
-                (protocol.direction_of(record), _request_key(record)), []
-            ).append(request)
+            key = (protocol.direction_of(record), _request_key(record))
+            self._waiting.setdefault(key, []).append(request)
 
     def take(self, response: JsonObject) -> Request | None:
         key = (_OPPOSITE.get(protocol.direction_of(response) or ""), _request_key(response))
@@ -197,13 +201,12 @@ class AhpReader(Reader):
         """Show in every channel that the logger dropped entries, since it does not say whose."""
         cause = f"The logger dropped {count:,} {'entry' if count == 1 else 'entries'}"
         self.context.report(self._line_of(ref), cause, "warning")
-        doubt: Doubt = ("uncertain", f"{cause} at line {self._line_of(ref)}")
-        for channel in list(self._channels.values()):
-            # What a client sends changes nothing until the host echoes it.
-            is_state_lost = protocol.direction_of(record) != "c2s"
-            channel.add(
-                ref, record, StepHint(unapplied=cause, doubt=doubt if is_state_lost else None)
-            )
+        hint = StepHint(unapplied=cause)
+        # What a client sends changes nothing until the host echoes it.
+        if protocol.direction_of(record) != "c2s":
+            hint = hint._replace(doubt=("uncertain", f"{cause} at line {self._line_of(ref)}"))
+        for channel in self._channels.values():
+            channel.add(ref, record, hint)
 
     # Calls and their responses
 
@@ -221,17 +224,7 @@ class AhpReader(Reader):
 
     def _response(self, record: JsonObject, ref: Ref) -> None:
         request, result = self._requests.take(record), record.get("result")
-        hint = StepHint(method=protocol.method_of(record))
-        if request is not None:
-            latency = request.latency(record)
-            hint = StepHint(
-                method=request.method, latency=latency, counterpart=preview(request.params)
-            )
-            answer = preview(record.get("error") or result)
-            answered = request.channel.hint(request.step)._replace(
-                method=request.method, latency=latency, counterpart=answer
-            )
-            request.channel.thread.amend(request.step, answered, refold=False)
+        hint = request.answer(record) if request else StepHint(method=protocol.method_of(record))
         home = request.channel if request else None
         if record.get("error") is not None:
             (home or self._channel(None)).add(ref, record, hint)
@@ -307,10 +300,8 @@ class AhpReader(Reader):
         if origin is None or origin.kind != "fork":
             return 0
         source = self._channels.get(origin.thread)
-        for held in (
-            turns,
-            protocol.objects_in(source and source.thread.head.state.value, "turns"),
-        ):
+        source_state = source and source.thread.head.state.value
+        for held in (turns, protocol.objects_in(source_state, "turns")):
             if origin.turn in (ids := [turn.get("id") for turn in held]):
                 return min(ids.index(origin.turn) + 1, len(turns))
         return len(turns)

@@ -49,7 +49,7 @@ def chat_rules(source: ThreadView, threads: Iterable[ThreadView]) -> ChatRules |
         return None
     # Without a snapshot, a list holds only what was added since the log began.
     is_whole = session is not None and session.at(session.last).scratch["has_snapshot"]
-    summaries = {each.get("resource"): each for each in objects_in(state, "chats")}
+    summaries = {lenient(each, "resource", str): each for each in objects_in(state, "chats")}
     header = protocol.header_of(state)
     own = _directories(_latest_state(source))
     agents = (

@@ -130,7 +130,7 @@ def _change_config(edit: Reduction) -> None:
     else:
         # These are the user's own values, among which null is one.
         for key, value in values.items():
-            edit.state.set(("config", "values", key), value)
+            edit.set(("config", "values", key), value)
 
 
 def _change_chat_config(edit: Reduction) -> None:
@@ -221,7 +221,7 @@ def _remove_chat(edit: Reduction) -> None:
 
 
 def _reorder_chats(edit: Reduction) -> None:
-    order = required(edit.action, "chats", list)
+    order = edit.texts("chats")
     chats = edit.state.share(_CHATS) if edit.items(_CHATS) else ()
     by_resource = {lenient(chat, "resource", str): chat for chat in chats}
     if chats and len(order) == len(chats) == len(set(order) & by_resource.keys()):
@@ -363,12 +363,12 @@ _CONTENT = ("content",)
 
 def _write_output(edit: Reduction) -> None:
     data, content = edit.text("data"), edit.items(_CONTENT)
-    last, path = content[-1] if content else None, (*_CONTENT, len(content) - 1)
+    last, path = content[-1] if content else {}, (*_CONTENT, len(content) - 1)
     kind = lenient(last, "type", str)
     if kind == "command" and not lenient(last, "isComplete", bool):
-        edit.state.append_text((*path, "output"), data)
+        edit.append_text(last, (*path, "output"), data)
     elif kind == "unclassified":
-        edit.state.append_text((*path, "value"), data)
+        edit.append_text(last, (*path, "value"), data)
     else:
         edit.append(_CONTENT, {"type": "unclassified", "value": data})
 
@@ -437,7 +437,7 @@ def _set_operation_status(edit: Reduction) -> None:
 
 def _review_files(edit: Reduction) -> None:
     reviewed = required(edit.action, "reviewed", bool)
-    for file_id in required(edit.action, "files", list):
+    for file_id in edit.texts("files"):
         for at in edit.positions(_FILES, by("id"), file_id):
             edit.put((*_FILES, at, "reviewed"), reviewed)
 

@@ -9,12 +9,14 @@ from unspool.formats.ahp import protocol
 from unspool.formats.ahp.protocol import PARTS, Version, time_of
 from unspool.values.fields import lenient, required
 from unspool.values.pointer import format_pointer
+from unspool.values.preview import preview
 from unspool.values.times import to_unix
 from unspool.values.types import Json, JsonObject, KeyPath
 
 # Shorter lists are searched; longer ones get an index in the scratch.
 _INDEXED_LENGTH = 32
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_YEARS_1_TO_9999 = range(-62_135_596_800_000, 253_402_300_800_000)
 
 KeyOf = Callable[[Json], str | None]
 
@@ -25,8 +27,10 @@ def iso_time(milliseconds: int) -> str:
 
 
 def milliseconds_of(time: str | None) -> int | None:
+    """None for anything but a time that `iso_time` can write."""
     seconds = to_unix(time)
-    return None if seconds is None else round(seconds * 1000)
+    milliseconds = None if seconds is None else round(seconds * 1000)
+    return milliseconds if milliseconds is not None and milliseconds in _YEARS_1_TO_9999 else None
 
 
 def by(key: str) -> KeyOf:
@@ -54,9 +58,29 @@ class Reduction:
 
     def text(self, key: str) -> str:
         """A string field that the action must have."""
-        return required(self.action, key, str)
+        value = self.action.get(key)
+        return value if type(value) is str else required(self.action, key, str)
+
+    def texts(self, key: str) -> list[str]:
+        """A field that the action must have, with an array of strings."""
+        values = required(self.action, key, list)
+        if any(type(value) is not str for value in values):
+            raise BadRecord(f"'{key}' must be an array of strings, not {preview(values, 40)}")
+        return values
 
     # Members
+
+    def set(self, path: KeyPath, value: Json) -> None:
+        """Set a member of an object, to null as well."""
+        if type(self.state.get(path[:-1])) is not dict:
+            raise BadRecord(f"the state's {format_pointer(path[:-1])} is not an object")
+        self.state.set(path, value)
+
+    def append_text(self, holder: JsonObject, path: KeyPath, text: str) -> None:
+        """Extend the string at `path`, which is a member of `holder`."""
+        if path[-1] not in holder:
+            raise BadRecord(f"the state has no text at {format_pointer(path)} to add to")
+        self.state.append_text(path, text)
 
     def put(self, path: KeyPath, value: Json) -> None:
         """Set a member, or with None remove it."""
@@ -68,7 +92,7 @@ class Reduction:
         if value is None:
             self.state.delete(path)
         else:
-            self.state.set(path, value)
+            self.set(path, value)
 
     def merge(self, path: KeyPath, members: JsonObject) -> None:
         for key, value in members.items():
@@ -88,7 +112,7 @@ class Reduction:
 
     def append(self, path: KeyPath, entry: Json) -> None:
         if not self.items(path) and self.state.get(path) is None:
-            self.state.set(path, [entry])
+            self.set(path, [entry])
         else:
             self.state.append(path, entry)
 

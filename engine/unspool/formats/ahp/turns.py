@@ -111,9 +111,10 @@ def _stream_text(kind: str, edit: Reduction) -> None:
     if not _is_for_active_turn(edit):
         return
     for at in _parts_named(edit, part_id):
-        found = edit.items(PARTS)[at].get("kind")
+        part = edit.items(PARTS)[at]
+        found = part.get("kind")
         if found == kind:
-            edit.state.append_text((*PARTS, at, "content"), text)
+            edit.append_text(part, (*PARTS, at, "content"), text)
             conversation.show_text(edit.doc, at, kind, text)
             if kind == "reasoning" and edit.version >= protocol.STEERING_IN_QUEUE:
                 times = {key: edit.action.get(key) for key in ("startedAt", "duration")}
@@ -161,7 +162,8 @@ def _end_turn(outcome: str, edit: Reduction) -> None:
 
 
 def _end_time(turn: JsonObject) -> str | None:
-    started, duration = milliseconds_of(lenient(turn, "startedAt", str)), turn.get("duration", 0)
+    started = milliseconds_of(lenient(turn, "startedAt", str))
+    duration = lenient(turn, "duration", float) or 0
     try:
         return None if started is None else iso_time(started + int(duration))
     except (OverflowError, ValueError):
@@ -171,10 +173,10 @@ def _end_time(turn: JsonObject) -> str | None:
 
 def _resume_turn(edit: Reduction) -> None:
     turn_id, turns = edit.text("turnId"), edit.items(_TURNS)
-    if edit.state.get(_ACTIVE) is not None or not turns or turns[-1].get("id") != turn_id:
+    if edit.state.get(_ACTIVE) is not None or not turns or lenient(turns[-1], "id", str) != turn_id:
         return
-    last_part = lenient(turns[-1], "responseParts", list) or [{}]
-    is_resumable = last_part[-1].get("kind") == "error" and last_part[-1].get("resumable") is True
+    last_part = (lenient(turns[-1], "responseParts", list) or [None])[-1]
+    is_resumable = lenient(last_part, "kind", str) == "error" and last_part.get("resumable") is True
     if turns[-1].get("state") != "error" or not is_resumable:
         return
     path = (*_TURNS, len(turns) - 1)
@@ -544,8 +546,8 @@ def _remove_pending(edit: Reduction) -> None:
 
 
 def _reorder_queue(edit: Reduction) -> None:
-    order = dict.fromkeys(required(edit.action, "order", list))
-    ranks = {message_id: rank for rank, message_id in enumerate(order)}
+    order = dict.fromkeys(edit.texts("order"))
+    ranks: dict[str | None, int] = {each: rank for rank, each in enumerate(order)}
     if edit.items(_QUEUE):
         queue = edit.state.share(_QUEUE)
         ranked = sorted(queue, key=lambda each: ranks.get(lenient(each, "id", str), len(ranks)))
