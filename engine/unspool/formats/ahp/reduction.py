@@ -1,22 +1,22 @@
-"""One action being applied, and the kinds of edit that the protocol's reducers are made of."""
+"""The edits that the protocol's reducers are made of."""
 
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime, timedelta
 
+from unspool.adapter import Doc
 from unspool.errors import BadRecord
-from unspool.formats.ahp import versions
-from unspool.formats.ahp.wire import PARTS, Version, time_of
-from unspool.replay.doc import Doc
+from unspool.formats.ahp import protocol
+from unspool.formats.ahp.protocol import PARTS, Version, time_of
 from unspool.values.fields import lenient, required
 from unspool.values.pointer import format_pointer
+from unspool.values.preview import preview
 from unspool.values.times import to_unix
 from unspool.values.types import Json, JsonObject, KeyPath
 
-IDLE, FAILED, IN_PROGRESS, INPUT_NEEDED = 1, 2, 8, 24
-ACTIVITY_BITS, READ, ARCHIVED = 31, 32, 64
 # Shorter lists are searched; longer ones get an index in the scratch.
 _INDEXED_LENGTH = 32
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_YEARS_1_TO_9999 = range(-62_135_596_800_000, 253_402_300_800_000)
 
 KeyOf = Callable[[Json], str | None]
 
@@ -27,8 +27,10 @@ def iso_time(milliseconds: int) -> str:
 
 
 def milliseconds_of(time: str | None) -> int | None:
+    """None for anything but a time that `iso_time` can write."""
     seconds = to_unix(time)
-    return None if seconds is None else round(seconds * 1000)
+    milliseconds = None if seconds is None else round(seconds * 1000)
+    return milliseconds if milliseconds is not None and milliseconds in _YEARS_1_TO_9999 else None
 
 
 def by(key: str) -> KeyOf:
@@ -36,7 +38,10 @@ def by(key: str) -> KeyOf:
 
 
 class Reduction:
-    """Null and absent are the same here, as they are in the protocol."""
+    """One action being applied to a document, with the edits that a reducer can make.
+
+    A null member and an absent one are the same, as they are in the protocol.
+    """
 
     __slots__ = ("action", "doc", "record", "state")
 
@@ -52,9 +57,30 @@ class Reduction:
         return version
 
     def text(self, key: str) -> str:
-        return required(self.action, key, str)
+        """A string field that the action must have."""
+        value = self.action.get(key)
+        return value if type(value) is str else required(self.action, key, str)
+
+    def texts(self, key: str) -> list[str]:
+        """A field that the action must have, with an array of strings."""
+        values = required(self.action, key, list)
+        if any(type(value) is not str for value in values):
+            raise BadRecord(f"'{key}' must be an array of strings, not {preview(values, 40)}")
+        return values
 
     # Members
+
+    def set(self, path: KeyPath, value: Json) -> None:
+        """Set a member of an object, to null as well."""
+        if type(self.state.get(path[:-1])) is not dict:
+            raise BadRecord(f"the state's {format_pointer(path[:-1])} is not an object")
+        self.state.set(path, value)
+
+    def append_text(self, holder: JsonObject, path: KeyPath, text: str) -> None:
+        """Extend the string at `path`, which is a member of `holder`."""
+        if path[-1] not in holder:
+            raise BadRecord(f"the state has no text at {format_pointer(path)} to add to")
+        self.state.append_text(path, text)
 
     def put(self, path: KeyPath, value: Json) -> None:
         """Set a member, or with None remove it."""
@@ -66,7 +92,7 @@ class Reduction:
         if value is None:
             self.state.delete(path)
         else:
-            self.state.set(path, value)
+            self.set(path, value)
 
     def merge(self, path: KeyPath, members: JsonObject) -> None:
         for key, value in members.items():
@@ -86,12 +112,15 @@ class Reduction:
 
     def append(self, path: KeyPath, entry: Json) -> None:
         if not self.items(path) and self.state.get(path) is None:
-            self.state.set(path, [entry])
+            self.set(path, [entry])
         else:
             self.state.append(path, entry)
 
     def positions(self, path: KeyPath, key_of: KeyOf, wanted: str) -> Sequence[int]:
-        """Where the entries with this key stand. A list is always searched by the same key."""
+        """The positions of a list's entries whose key is `wanted`.
+
+        A long list is indexed, so every search of one list must use the same `key_of`.
+        """
         items = self.items(path)
         if len(items) <= _INDEXED_LENGTH or not (len(path) == 1 or path == PARTS):
             return [at for at, item in enumerate(items) if key_of(item) == wanted]
@@ -122,7 +151,7 @@ class Reduction:
             self._forget_index(entry)
 
     def remove(self, path: KeyPath, key: str, wanted: str, *, keep_empty: bool = True) -> bool:
-        """Returns whether there was such an entry."""
+        """Remove the entry whose `key` is `wanted`, and return whether there was one."""
         found = self.find(path, key, wanted)
         if found and not keep_empty and len(self.items(path)) == 1:
             self.put(path, None)
@@ -147,7 +176,7 @@ class Reduction:
 
     def touch(self) -> None:
         """Set `modifiedAt` to the time of the line, in the versions whose reducers read a clock."""
-        if self.version >= versions.NO_CLOCK:
+        if self.version >= protocol.NO_CLOCK:
             return
         now, path = milliseconds_of(time_of(self.record)), self.header("modifiedAt")
         if now is None:
@@ -155,8 +184,9 @@ class Reduction:
             self.doc.set_trust("partial", "a line has no time to set 'modifiedAt' from")
             return
         old = self.state.get(path)
-        counts = self.version <= versions.TURNS_IN_SESSIONS if old is None else type(old) is not str
-        self.put(path, now if counts else iso_time(now))
+        is_old_version = self.version <= protocol.TURNS_IN_SESSIONS
+        is_number = is_old_version if old is None else type(old) is not str
+        self.put(path, now if is_number else iso_time(now))
 
 
 Reducer = Callable[[Reduction], None]
@@ -179,4 +209,4 @@ def remover(name: str, field: str = "id", key: str = "id") -> Reducer:
 
 
 def no_change(edit: Reduction) -> None:
-    """For actions that the protocol knows, and that leave the state as it is."""
+    """The reducer of a known action that leaves the state as it is."""
