@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     from unspool.model.message import Message, ToolCall
     from unspool.model.run_state import RunState
     from unspool.model.tirea import Thread, TrackedPatch
-    from unspool.opening.log import Log
-    from unspool.opening.log import open_log as open
+    from unspool.workspace.log import Log
+    from unspool.workspace.log import open_log as open
     from unspool.recording.recorder import Recorder
     from unspool.replay.frame import Frame
     from unspool.replay.step import Step

@@ -82,7 +82,7 @@ class Comparison:
 
     def compute(self) -> Iterator[None]:
         for done in self._computing():
-            self.progress = done
+            self.progress = done or self.progress
             yield
 
     def _computing(self) -> Sliced[None]:

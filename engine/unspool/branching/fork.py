@@ -17,7 +17,7 @@ from unspool.branching.pending_calls import PendingChoice, clean_cut, pending_ca
 from unspool.branching.preview import differences
 from unspool.branching.read_back import checking_it_reads_back
 from unspool.errors import Refusal, UnspoolError
-from unspool.formats import all_formats, format_named
+from unspool.workspace.registry import all_formats, format_named
 from unspool.model.ahp import FORK, SIDE_CHAT, ChatSource
 from unspool.model.message import ToolCall
 from unspool.model.origin import Origin

@@ -6,6 +6,7 @@ folds its `-wal` file into the database only if no other connection is open when
 connection lasts for one read.
 """
 
+from unspool.errors import DatabaseLocked
 import os
 import re
 import sqlite3
@@ -28,10 +29,6 @@ _JOURNAL_FLAGS = slice(18, 20)
 _FIRST_RECHECK_SECONDS = 0.25
 
 Signature = tuple[int, ...]
-
-
-class DatabaseLocked(SourceError):
-    """Another connection holds a lock on the database. A later read may succeed."""
 
 
 def uri_of(path: Path, options: str = "") -> str:

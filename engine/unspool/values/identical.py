@@ -17,9 +17,3 @@ def identical(first: Json, second: Json) -> bool:
         return False
 
 
-def common_prefix(first: list[Json], second: list[Json]) -> int:
-    """How many items at the start of the two are equal."""
-    shorter = min(len(first), len(second))
-    if identical(first[:shorter], second[:shorter]):
-        return shorter
-    return next((at for at in range(shorter) if not equal(first[at], second[at])), shorter)

@@ -80,7 +80,7 @@ def detect_file(file: OpenFile, forced: Format | None, *, named: bool) -> Detect
             if _is_binary(sample) and (found := detect(sample, forced, settle=True)):
                 return found
             break
-    raise NotALog(why_not_a_log(sample), hopeless=_is_binary(sample))
+    raise NotALog(why_not_a_log(sample), hopeless=_is_binary(sample) and sample.tables != {})
 
 
 def format_of(path: Path, format_name: str | None = None, *, named: bool = True) -> str:
@@ -104,6 +104,10 @@ def _is_binary(sample: Sample) -> bool:
 def why_not_a_log(sample: Sample) -> str:
     if not sample.head.strip():
         return "it is empty"
+    if sample.tables is not None:
+        from unspool.sources.sqlite import why_unrecognised
+
+        return why_unrecognised(sample.path)
     if not sample.records:
         if _is_binary(sample) or b"\0" in sample.head:
             return "it is a binary file, not a log"

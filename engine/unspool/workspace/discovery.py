@@ -69,6 +69,7 @@ class Discovery:
         self.ignored: set[Path] = set()
         # By real path, the one name under which a file is read.
         self._names: dict[Path, str] = {}
+        self._wals: dict[Path, Signature | None] = {}
         self._scheduler = scheduler
         self._forced = forced
         self._wake = wake
@@ -104,6 +105,11 @@ class Discovery:
         """Open a file that is new, or read on in one that has changed since the last look."""
         signature = signature_of(path)
         unchanged = path in self.signatures and self.signatures[path] == signature
+        if unchanged and path in self.refusals:
+            # A database gets its tables in its write-ahead log, with no change to the file itself.
+            wal = Path(f"{path}-wal")
+            known, self._wals[wal] = self._wals.get(wal), signature_of(wal)
+            unchanged = known == self._wals[wal]
         if unchanged and not surely_changed:
             return
         self.signatures[path] = signature
