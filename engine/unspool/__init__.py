@@ -12,8 +12,7 @@ from unspool.version import __version__
 if TYPE_CHECKING:
     from unspool.branching.chats import create_chat
     from unspool.model.chats import ChatSource, CreateChatParams
-    from unspool.model.checkpoint import Checkpoint
-    from unspool.model.custom_messages import CustomMessage, CustomMessageRegistry
+    from unspool.model.checkpoint import Checkpoint, CustomMessage, CustomMessageRegistry
     from unspool.model.message import Message, ToolCall
     from unspool.model.patch import TrackedPatch
     from unspool.model.run_state import RunState
@@ -52,8 +51,8 @@ _MODULES = {
     "ChatSource": "model.chats",
     "Checkpoint": "model.checkpoint",
     "CreateChatParams": "model.chats",
-    "CustomMessage": "model.custom_messages",
-    "CustomMessageRegistry": "model.custom_messages",
+    "CustomMessage": "model.checkpoint",
+    "CustomMessageRegistry": "model.checkpoint",
     "Frame": "replay.frame",
     "Log": "opening.log",
     "Message": "model.message",

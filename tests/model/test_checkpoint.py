@@ -6,7 +6,7 @@ import pytest
 import unspool
 from support import call, canonical, header, put, say, write_lines
 from unspool import Checkpoint, CustomMessage, CustomMessageRegistry, Message, ToolCall
-from unspool.model.saved_shapes import message_faults
+from unspool.model.swink import message_faults
 
 QUESTION = {"role": "user", "content": [{"type": "text", "text": "Is it ripe?"}], "timestamp": 7}
 

@@ -1,34 +1,68 @@
-"""All that is needed to resume an agent, in the JSON form of swink's checkpoints."""
+"""The public `Checkpoint`, which any frame can give, and the custom messages that it may hold."""
 
 import json
 import time
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Generic, Self, TypeVar, cast
 
 from unspool.errors import BadRecord
-from unspool.model.custom_messages import CustomMessage, CustomMessageRegistry
 from unspool.model.detached import peek
 from unspool.model.message import Message, custom_message
 from unspool.model.run_state import RunState
-from unspool.model.saved_messages import (
+from unspool.model.swink import (
+    CHECKPOINT,
+    MessageDefaults,
     Slot,
-    Stamp,
+    checked_totals,
     open_envelope,
     plain_order,
     read_message,
+    totals_of,
     write_messages,
+    zero_totals,
 )
-from unspool.model.saved_shapes import CHECKPOINT, check_shape
-from unspool.model.saved_totals import completed, totals_of, zero
 from unspool.values.codec import loads
 from unspool.values.equality import clone, equal
 from unspool.values.fields import as_object, lenient
+from unspool.values.preview import preview
+from unspool.values.schema import validate
 from unspool.values.types import Json, JsonObject
 
 T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class CustomMessage:
+    """A message that the model does not see. It can be saved if `data` is plain JSON."""
+
+    type_name: str
+    data: Any = None
+
+
+class CustomMessageRegistry:
+    """The application's decoders, by type name."""
+
+    def __init__(self) -> None:
+        self._decoders: dict[str, Callable[[Json], Any]] = {}
+
+    def register(self, type_name: str, decoder: Callable[[Json], Any]) -> Self:
+        """`decoder` takes a message's data and returns the message, or raises to refuse it."""
+        self._decoders[type_name] = decoder
+        return self
+
+    def decode(self, envelope: Json) -> Any:
+        """The message in a `{"type", "data"}` envelope. Raises an `UnspoolError` with the cause."""
+        type_name, data = open_envelope(envelope)
+        if type_name not in self._decoders:
+            raise BadRecord(f"no decoder is registered for {preview(type_name, 60)}")
+        try:
+            return self._decoders[type_name](clone(data))
+        except Exception as error:
+            cause = f"the decoder for {preview(type_name, 60)} raised {error!r}"
+            raise BadRecord(cause) from error
 
 
 class _Member(Generic[T]):
@@ -48,8 +82,9 @@ class _Member(Generic[T]):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Checkpoint:
-    """Make one with `new` or `from_json`. It never changes: each `with_` method gives a new one.
+    """All that is needed to resume an agent, in the JSON form of swink's checkpoints.
 
+    Make one with `new` or `from_json`. It never changes: each `with_` method gives a new one.
     `messages` are the model's, and `custom_messages` are `{"type", "data"}` envelopes;
     `restore_messages` interleaves the two again. `created_at` is Unix time in whole seconds.
     """
@@ -81,8 +116,9 @@ class Checkpoint:
         model_id: str,
         messages: Iterable[Message | CustomMessage | JsonObject] = (),
     ) -> Self:
-        """Keeps the order of `messages`, less any custom one that JSON cannot hold, with a warning.
+        """A checkpoint of `messages`, in their order.
 
+        A custom message that JSON cannot hold is left out, with a warning.
         A dict is a message or an envelope in swink's JSON, or what `Message.to_json` gives.
         """
         kept = []
@@ -94,7 +130,7 @@ class Checkpoint:
                 cause = f"message {number} cannot be serialised and is left out: {error}"
                 warnings.warn(f"checkpoint {id!r}: {cause}", stacklevel=2)
         data = _new_json(id, system_prompt, provider, model_id, kept)
-        check_shape(data, CHECKPOINT, "a checkpoint")
+        validate(data, CHECKPOINT)
         return cls(data)
 
     def with_state(self, state: Json) -> Self:
@@ -108,12 +144,12 @@ class Checkpoint:
 
         A run's `total_usage` will do too.
         """
-        return self._with("usage", completed("usage", usage))
+        return self._with("usage", checked_totals("usage", usage))
 
     def with_cost(self, cost: JsonObject | float) -> Self:
         """Takes the keys of `with_usage`, or just the total."""
         return self._with(
-            "cost", completed("cost", cost if type(cost) is dict else {"total": cost})
+            "cost", checked_totals("cost", cost if type(cost) is dict else {"total": cost})
         )
 
     def with_metadata(self, key: str | Mapping[str, Json], value: Json = None) -> Self:
@@ -143,7 +179,7 @@ class Checkpoint:
     def from_json(cls, data: JsonObject | str | bytes) -> Self:
         """Read a checkpoint, as an object or as text. Unknown keys, roles and blocks are kept."""
         fields = loads(data) if isinstance(data, str | bytes) else clone(data)
-        check_shape(fields, CHECKPOINT, "a checkpoint")
+        validate(as_object(fields, "a checkpoint"), CHECKPOINT)
         for number, message in enumerate(fields["messages"]):
             try:
                 read_message(message)
@@ -186,7 +222,10 @@ def checkpoint_of(id: str, state: Json, messages: Sequence[Message], run: RunSta
 def split_system_prompt(
     messages: Sequence[Message], known: str | None
 ) -> tuple[str, Sequence[Message]]:
-    """swink has no system role: opening system messages become the prompt, unless it differs."""
+    """The system prompt and the remaining messages, since swink has no system role.
+
+    The opening system messages become the prompt, unless a different one is `known`.
+    """
     others = (at for at, message in enumerate(messages) if message.role != "system")
     count = next(others, len(messages))
     opening = "\n\n".join(message.content for message in messages[:count])
@@ -202,10 +241,10 @@ def _new_json(
         "system_prompt": system_prompt,
         "provider": provider,
         "model_id": model_id,
-        **write_messages(messages, Stamp(provider, model_id, now)),
+        **write_messages(messages, MessageDefaults(provider, model_id, now)),
         "turn_count": 0,
-        "usage": zero("usage"),
-        "cost": zero("cost"),
+        "usage": zero_totals("usage"),
+        "cost": zero_totals("cost"),
         "created_at": now,
     }
 

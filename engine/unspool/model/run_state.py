@@ -4,18 +4,18 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
-from unspool.model.event_fields import RUN_STATUSES
+from unspool.model import behest
 from unspool.values.equality import clone
 from unspool.values.types import Json, JsonObject
 
 TERMINAL_STATUSES = ("Completed", "Failed", "Cancelled")
-STATUSES = (*RUN_STATUSES, "Waiting", "Unknown")
-_BEYOND_BEHEST = ("prompt_tokens", "cost", "system_prompt")
+STATUSES = (*behest.RUN_STATUSES, "Waiting", "Unknown")
+_NOT_IN_BEHEST = ("prompt_tokens", "cost", "system_prompt")
 
 
 @dataclass
 class RunState:
-    """Whatever a log does not report is None, never zero.
+    """Where a run stands. Whatever a log does not report is None, never zero.
 
     `total_usage` has behest's keys and counts as its source does; `prompt_tokens` always includes
     cached tokens, so that runs of different systems can be compared. `cost` is in US dollars.
@@ -41,24 +41,20 @@ class RunState:
     @classmethod
     def create(cls, record: JsonObject | None, events: Iterable[JsonObject] = ()) -> Self:
         """Fold behest's `events` over its run `record`, as behest does."""
-        from unspool.model import run_events
-
         listed = list(events)
-        state = cls(**run_events.starting_fields(record, listed), event_count=len(listed))
+        state = cls(**behest.starting_fields(record, listed), event_count=len(listed))
         for event in listed:
             state.apply(event)
         return state
 
     def apply(self, event: JsonObject) -> Self:
         """Take one more behest event, in place. As in behest, `event_count` stays as it is."""
-        from unspool.model import run_events
-
-        vars(self).update(run_events.changed_fields(self.total_usage, run_events.read_event(event)))
+        vars(self).update(behest.changed_fields(self.total_usage, behest.read_event(event)))
         return self
 
     def to_json(self) -> JsonObject:
         """The fields that behest's own run state has."""
-        return {key: clone(value) for key, value in vars(self).items() if key not in _BEYOND_BEHEST}
+        return {key: clone(value) for key, value in vars(self).items() if key not in _NOT_IN_BEHEST}
 
     @property
     def total_tokens(self) -> int | None:

@@ -446,3 +446,12 @@ def test_a_snapshot_of_messages_says_what_it_changes(opened):
         "snapshot of 2 messages, drops 2, rewrites 1, new from user: d",
         "snapshot of 2 messages, nothing new",
     ]
+
+
+@pytest.mark.parametrize("subagent", [[], {}, 7])
+def test_an_unknown_event_is_kept_whatever_it_gives_as_its_sub_agent(tmp_path, subagent):
+    records = [start(), event("WEATHER", subagentRunId=subagent), finish()]
+    log = unspool.open(write_lines(tmp_path / "run.jsonl", records))
+    step = log.timeline().step(2)
+    assert (step.kind, step.summary, step.actor) == ("unknown", "unknown event WEATHER", "agent")
+    assert log.timeline().at("end").trust == "exact"

@@ -4,8 +4,9 @@ import pytest
 
 import unspool
 from support import FIXTURES, ROOT, append_lines, canonical, write_lines
+from unspool.adapter import ThreadView
 from unspool.formats import format_named
-from unspool.formats.behest.conversation import UNKNOWN_RESULT
+from unspool.formats.behest.events import UNKNOWN_RESULT
 from unspool.model.message import unanswered_calls
 from unspool.replay.turns import turns_of
 
@@ -101,7 +102,7 @@ def test_a_stock_log_has_replies_calls_and_results_labelled_unknown():
     assert [turn.completed for turn in turns_of(timeline.history)] == [True] * 3
     assert len(timeline.at("turn:1").messages) == 3
     assert timeline.at("end").run.prompt_tokens == 410 + 520 + 590 + 3 * 256
-    assert "partial" in format_named("behest").fork_caveats(timeline)[0]
+    assert "partial" in format_named("behest").fork_caveats(ThreadView(timeline))[0]
 
 
 def test_tool_failures_doom_loops_and_failed_runs_are_marked():

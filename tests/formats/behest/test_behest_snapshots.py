@@ -5,7 +5,7 @@ import pytest
 import unspool
 from support import FIXTURES, canonical, replace_by_rename, write_lines
 from unspool.errors import SourceError
-from unspool.formats.behest.conversation import UNKNOWN_RESULT
+from unspool.formats.behest.events import UNKNOWN_RESULT
 from unspool.model.message import unanswered_calls
 
 (PATH,) = (FIXTURES / "behest").glob("snapshot_*.json")

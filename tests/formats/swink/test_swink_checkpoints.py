@@ -17,6 +17,9 @@ from formats.swink.swink_files import (
     user,
 )
 from support import FIXTURES, as_lines, canonical, json_rows, run_cli
+from unspool.adapter import ThreadView
+from unspool.formats.swink import FORMAT
+from unspool.replay.hints import HintCodec
 
 
 def opened(path):
@@ -354,3 +357,14 @@ def test_a_large_folder_is_listed_before_it_is_read(tmp_path):
     timeline = unspool.open(tmp_path).timeline("run69")
     assert timeline.history_so_far.last == 0
     assert labels(timeline) == ["run69-turn-0", "run69-turn-1"]
+
+
+def test_the_hint_of_a_moved_cache_hint_holds_only_the_messages_that_changed(tmp_path):
+    for turns in (40, 41):
+        messages = conversation(turns)
+        messages[-3] = messages[-3] | {"cache_hint": {"action": "read"}}
+        save(tmp_path, checkpoint(f"run-turn-{turns}", messages))
+    timeline = opened(tmp_path)
+    assert [message.native for message in timeline.at("end").messages] == messages
+    hint = ThreadView(timeline).hint(timeline.last_step)
+    assert json.dumps(HintCodec(FORMAT.hint_types).encode(hint)).count('"role"') == 2

@@ -26,7 +26,7 @@ from support import (
     run_cli,
     write_lines,
 )
-from unspool.formats.swink.framed import Framed
+from unspool.formats.swink.files import RawRecord
 
 
 @pytest.fixture
@@ -223,8 +223,8 @@ def test_a_message_with_several_faults_is_one_problem(path):
 def test_an_append_parses_only_the_first_line_and_the_new_ones(path, follow, monkeypatch):
     following = follow(write_lines(path, [meta(), *conversation(5)]))
     timeline = following.log.timeline()
-    parsed, parse = set(), Framed.parse
-    monkeypatch.setattr(Framed, "parse", lambda piece: parsed.add(piece.line) or parse(piece))
+    parsed, parse = set(), RawRecord.parse
+    monkeypatch.setattr(RawRecord, "parse", lambda piece: parsed.add(piece.line) or parse(piece))
     append_lines(path, [BEGIN, user("more"), commit(2)])
     with path.open("r+") as file:
         file.write(json.dumps(meta(2)))

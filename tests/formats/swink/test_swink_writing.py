@@ -23,7 +23,8 @@ from unspool.branching.fork import ForkRequest, plan_fork
 from unspool.branching.restore import plan_restore, plan_undo
 from unspool.errors import Refusal
 from unspool.formats import FORMAT_NAMES, format_named
-from unspool.model.saved_shapes import CHECKPOINT, LOOP_CHECKPOINT, check_shape, message_faults
+from unspool.model.swink import CHECKPOINT, LOOP_CHECKPOINT, message_faults
+from unspool.values.schema import validate
 
 
 def forked(source, out, **request):
@@ -34,7 +35,7 @@ def forked(source, out, **request):
 
 def loadable(path, shape=CHECKPOINT):
     data = json.loads(path.read_bytes(), parse_constant=pytest.fail)
-    check_shape(data, shape, "the file")
+    validate(data, shape)
     assert not [fault for message in data["messages"] for fault in message_faults(message)]
     slots = sorted((slot["kind"], slot["index"]) for slot in data.get("message_order", ()))
     customs = [("Custom", n) for n in range(len(data.get("custom_messages", ())))]

@@ -3,57 +3,58 @@
 from pathlib import Path
 from typing import Any
 
-from unspool.formats.ag_ui import events
-from unspool.formats.ag_ui.describing import describe_event
-from unspool.formats.ag_ui.folding import fold_event
-from unspool.formats.ag_ui.reading import AgUiReader
-from unspool.formats.base import Access, Format
-from unspool.formats.reader import Context, Reader
-from unspool.formats.writing import Draft, Written
-from unspool.replay.doc import Doc
-from unspool.replay.fold import Description
-from unspool.replay.timeline import Timeline
-from unspool.sources.sample import Sample
-from unspool.values.fields import lenient
+from unspool.adapter import (
+    CERTAIN,
+    Context,
+    Description,
+    Doc,
+    Draft,
+    Forks,
+    Format,
+    Reader,
+    Sample,
+    Written,
+    lenient,
+)
+from unspool.formats.ag_ui.events import RunHint, fold_event, is_event
+from unspool.formats.ag_ui.messages import DIALECT
+from unspool.formats.ag_ui.summaries import EventHint, describe_event
+from unspool.formats.ag_ui.threads import AgUiReader
 from unspool.values.types import Json, JsonObject
 
 
-class AgUi(Format):
-    name = events.DIALECT
+class AgUi(Format, Forks):
+    name = DIALECT
     turns_start_at_user_messages = False
-    resumes = True
-
+    hint_types = (EventHint, RunHint)
     unanswered_call = (
         "It is sent with no result, and AG-UI leaves it to the agent whether to run it"
     )
 
-    def detect(self, sample: Sample) -> Access | None:
-        return Access.RECORDS if any(map(events.is_event, sample.objects)) else None
+    def detect(self, sample: Sample) -> float:
+        return CERTAIN if sample.tables is None and any(map(is_event, sample.objects)) else 0
 
     def recognises(self, record: Json) -> bool:
-        return events.is_event(record)
+        return is_event(record)
 
     def opens_run(self, first_record: Json) -> bool:
         starts = lenient(first_record, "type", str) == "RUN_STARTED"
-        return starts or not events.is_event(first_record)
+        return starts or not is_event(first_record)
 
     def reader(self, context: Context) -> Reader:
         return AgUiReader(context)
 
-    def fold(self, doc: Doc, record: Json, note: Any) -> int:
-        return fold_event(doc, record, note)
+    def fold(self, doc: Doc, record: Json, hint: Any) -> int:
+        return fold_event(doc, record, hint)
 
-    def describe(self, record: Json, note: Any) -> Description:
-        return describe_event(record, note)
+    def describe(self, record: Json, hint: Any) -> Description:
+        return describe_event(record, hint)
 
-    def state_ops(self, record: Json, note: Any) -> list[JsonObject] | None:
+    def state_ops(self, record: Json, hint: Any) -> list[JsonObject] | None:
         return record["delta"] if record.get("type") == "STATE_DELTA" else None
 
-    def fork_refusal(self, source: Timeline) -> str | None:
-        return None
-
     def write_fork(self, draft: Draft, path: Path) -> Written:
-        from unspool.formats.ag_ui.request import write_request
+        from unspool.formats.ag_ui.forks import write_request
 
         return write_request(draft, path)
 

@@ -1,49 +1,70 @@
-"""Snapshots: where a run's loop stood. Each version that is seen of the file is one step."""
+"""Snapshots, which record where a run's loop stood. Each version seen of the file is one step."""
 
+import re
 from enum import Enum, auto
 
-from unspool.formats.behest.conversation import DIALECT, unknown_result
-from unspool.formats.behest.describing import RUNTIME
-from unspool.formats.behest.folding import change_run
-from unspool.formats.behest.shapes import LOOP_STATES
-from unspool.model import event_fields
+from unspool.adapter import Description, Doc, Message, ToolCall, kinds
+from unspool.formats.behest.events import DIALECT, RUNTIME, change_run, unknown_result
+from unspool.model import behest
 from unspool.model.detached import Shared
-from unspool.model.event_fields import Check, checked, count, text, text_or_null
-from unspool.model.message import Message, ToolCall, content_text
+from unspool.model.message import content_text
 from unspool.model.usage import prompt_tokens
-from unspool.replay import kinds
-from unspool.replay.doc import Doc
-from unspool.replay.fold import Description
 from unspool.values.codec import dumps
 from unspool.values.fields import lenient, optional, present, required
 from unspool.values.preview import one_line
+from unspool.values.schema import Schema, checked, nullable, object_of, one_of, text
 from unspool.values.times import as_time
 from unspool.values.types import Json, JsonObject
 
+# The states of the run loop, each in words.
+LOOP_STATES = {
+    "CheckingPolicy": "checking its limits",
+    "BuildingContext": "building the context",
+    "Compacting": "compacting the context",
+    "CallingModel": "calling the model",
+    "ProcessingResponse": "reading the reply",
+    "ExecutingTools": "about to run tools",
+    "Persisting": "saving the tool results",
+}
+_SNAPSHOT_START = re.compile(
+    rb'\s*\{\s*"run_id":[^{}]*"current_state":\s*"(%b)"' % "|".join(LOOP_STATES).encode()
+)
 PARTIAL = "a snapshot holds no events, and of the conversation only the prompt and the last reply"
-_REQUEST: dict[str, Check] = {"provider": text, "model": text, "input": text, "metadata": present}
-_SNAPSHOT: dict[str, Check] = {
+_REQUEST: Schema = {"provider": text, "model": text, "input": text, "metadata": present}
+_SNAPSHOT: Schema = {
     "run_id": text,
     "session_id": text,
-    "status": event_fields.run_status,
-    "iteration": count,
-    "current_state": event_fields.one_of(*LOOP_STATES),
-    "total_usage": event_fields.usage,
-    "assistant_msg_id": text_or_null,
-    "request": event_fields.object_of(_REQUEST),
-    "output_recovery_count": event_fields.count_or_null,
-    "timestamp": event_fields.time,
+    "status": behest.run_status,
+    "iteration": behest.count,
+    "current_state": one_of(*LOOP_STATES),
+    "total_usage": behest.usage,
+    "assistant_msg_id": nullable(text),
+    "request": object_of(_REQUEST),
+    "output_recovery_count": nullable(behest.count),
+    "timestamp": behest.time,
 }
 _BEFORE_THE_RESULTS = ("ProcessingResponse", "ExecutingTools")
 
 
-class SnapshotNote(Enum):
+class SnapshotHint(Enum):
+    """Marks a step as a snapshot's, and says what happened to the file."""
+
     WRITTEN = auto()
     DELETED = auto()
 
 
-def fold_snapshot(doc: Doc, snapshot: Json, note: SnapshotNote) -> int:
-    if note is SnapshotNote.DELETED:
+def is_snapshot(record: Json) -> bool:
+    known_state = lenient(record, "current_state", str) in LOOP_STATES
+    return known_state and "run_id" in record and ("request" in record or "total_usage" in record)
+
+
+def starts_a_snapshot(head: bytes) -> bool:
+    """Whether a file starts like a snapshot: for one that was cut short and does not parse."""
+    return _SNAPSHOT_START.match(head) is not None and b'"total_usage"' in head
+
+
+def fold_snapshot(doc: Doc, snapshot: Json, hint: SnapshotHint) -> int:
+    if hint is SnapshotHint.DELETED:
         change_run(doc, {"status": "Unknown"})
         doc.end_turn()
         return kinds.EVENT
@@ -55,14 +76,14 @@ def fold_snapshot(doc: Doc, snapshot: Json, note: SnapshotNote) -> int:
     changes = {key: fields[key] for key in ("session_id", "status", "iteration", "total_usage")}
     changes |= {key: fields["request"][key] for key in ("provider", "model", "metadata")}
     changes |= {
-        "last_finish": event_fields.finish_reason(snapshot, "last_finish") if finished else None,
+        "last_finish": behest.finish_reason(snapshot, "last_finish") if finished else None,
         "updated_at": fields["timestamp"],
         "prompt_tokens": prompt_tokens(fields["total_usage"]),
     }
     change_run(doc, changes)
     doc.mark_checkpoint(f"{fields['iteration']}-{fields['current_state']}")
-    if doc.index is not None and doc.index.trust_at(doc.step).trust == "uncertain":
-        # It lifts the doubt that a damaged version left, though it is never the whole run.
+    if doc.trust is not None and doc.trust[0] == "uncertain":
+        # Only `exact` lifts the doubt that a damaged version left; `partial` then replaces it.
         doc.set_trust("exact")
     doc.set_trust("partial", PARTIAL)
     return kinds.CHECKPOINT
@@ -72,7 +93,7 @@ def _reply(snapshot: JsonObject) -> Message | None:
     reply = optional(snapshot, "assistant_message", dict)
     if reply is None:
         return None
-    calls = (checked(call, event_fields.TOOL_CALL) for call in required(reply, "tool_calls", list))
+    calls = (checked(call, behest.TOOL_CALL) for call in required(reply, "tool_calls", list))
     return Message(
         "assistant",
         "\n".join(map(_part_text, required(reply, "content", list))),
@@ -102,13 +123,14 @@ def _extend_conversation(doc: Doc, fields: JsonObject, reply: Message | None) ->
 
 
 def _answer_waiting_calls(doc: Doc) -> None:
+    """Add a placeholder result for each open call, since snapshots hold no results."""
     for call_id, tool in doc.scratch.value["waiting"].items():
         doc.add_message(unknown_result(call_id, tool))
     doc.scratch.set(("waiting",), {})
 
 
-def describe_snapshot(snapshot: Json, note: SnapshotNote) -> Description:
-    if note is SnapshotNote.DELETED:
+def describe_snapshot(snapshot: Json, hint: SnapshotHint) -> Description:
+    if hint is SnapshotHint.DELETED:
         summary = "snapshot deleted: behest does so when a run ends, in success or failure"
         return Description(summary, actor=RUNTIME)
     fields, reply = checked(snapshot, _SNAPSHOT), _reply(snapshot)

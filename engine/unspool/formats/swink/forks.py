@@ -1,28 +1,26 @@
-"""Checkpoints that a swink agent restores: new ones for forks, and replacements for restores."""
+"""Writing checkpoints for swink to load: new ones for forks, and replacements for restores."""
 
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from unspool.adapter import Draft, Message, Restoration, ThreadView, Written, lenient
 from unspool.errors import Refusal
 from unspool.formats.serde_limits import check_loadable
-from unspool.formats.swink.files import Kind, policy_place
-from unspool.formats.swink.notes import Aside, Saved
-from unspool.formats.writing import Draft, Restoration, Written
+from unspool.formats.swink.files import FileKind, parse_policy_id
+from unspool.formats.swink.steps import ExcludedHint, SaveHint
 from unspool.model.checkpoint import checkpoint_of, split_system_prompt
 from unspool.model.detached import peek
-from unspool.model.message import Message, unanswered_calls
-from unspool.model.saved_messages import (
+from unspool.model.message import unanswered_calls
+from unspool.model.swink import (
     DIALECT,
     is_for_model,
-    own_json,
+    message_faults,
+    original_json,
     read_envelope,
     read_message,
 )
-from unspool.model.saved_shapes import message_faults
-from unspool.replay.timeline import Timeline
 from unspool.values.codec import dumps
-from unspool.values.fields import lenient
 from unspool.values.preview import clip, counted, preview
 from unspool.values.types import JsonObject
 
@@ -53,37 +51,38 @@ def restore(draft: Draft) -> Restoration:
             "a swink session is not restored in place, because its agent would overwrite the "
             "change or refuse its next save; fork it instead, with --to swink"
         )
-    note, old, path = newest
-    if note.is_joined:
+    hint, old, path = newest
+    if hint.is_joined:
         raise Refusal("it holds several checkpoints; restore the newest one's own file, or fork")
-    if note.kind is Kind.INTERRUPT:
+    if hint.kind is FileKind.INTERRUPT:
         raise Refusal("an interrupt file is no checkpoint; fork it instead, with --to swink")
-    new = _checkpoint(note.id, draft, draft.messages)
-    # Being the newest keeps it last on the timeline, and last to be pruned.
+    new = _checkpoint(hint.id, draft, draft.messages)
+    # Being the newest keeps it last on the thread, and last to be pruned.
     new["created_at"] = max(new["created_at"], (lenient(old, "created_at", int) or 0) + 1)
     notes = [f"{path.name} is replaced; swink's other files stay as they are."]
     restored = _restored(new)
-    if note.kind is Kind.LOOP:
+    if hint.kind is FileKind.LOOP:
         if not restored:
             raise Refusal("swink does not resume a loop checkpoint that has no messages")
         new = {key: new[key] for key in new if key not in ("id", "turn_count", "usage", "cost")}
         notes.append("Its queued messages are kept.")
     else:
         notes.append(f"Have the agent load it again, and {_how_to_go_on(restored)}")
-    if policy_place(note.id):
+    if parse_policy_id(hint.id):
         notes.append("The agent's checkpoint policy overwrites this file when the run goes on.")
     data = new | {key: old[key] for key in old if key not in new}
     notes += _losses(draft, draft.messages, data)
     return Restoration(path, _encoded(data), state=data["state"], messages=restored, notes=notes)
 
 
-def queue_caveats(source: Timeline) -> Iterator[str]:
-    notes = source.history.notes.values()
-    if any(type(note) is Aside and note.label.startswith("queued") for note in notes):
+def queue_caveats(source: ThreadView) -> Iterator[str]:
+    hints = map(source.hint, range(source.last + 1))
+    if any(type(hint) is ExcludedHint and hint.label.startswith("queued") for hint in hints):
         yield "The messages that were queued when the agent paused are not carried over."
 
 
 def _id_for(path: Path, draft: Draft) -> str:
+    """The id of a fork saved at `path`. Raises `Refusal` if swink could not load it from there."""
     checkpoint_id = path.name.removesuffix(".json")
     if checkpoint_id == path.name:
         raise Refusal(
@@ -100,7 +99,7 @@ def _id_for(path: Path, draft: Draft) -> str:
             f"{path}: swink loads a checkpoint by its file's name, so save this fork as "
             f"{clip(wanted, 80)}.json"
         )
-    if policy_place(checkpoint_id):
+    if parse_policy_id(checkpoint_id):
         raise Refusal(
             f"{path}: swink's checkpoint policies overwrite ids that end in 'turn-N' or 'rolling'; "
             "choose another name"
@@ -108,14 +107,12 @@ def _id_for(path: Path, draft: Draft) -> str:
     return checkpoint_id
 
 
-def _newest(source: Timeline) -> tuple[Saved, JsonObject, Path] | None:
-    """The thread's last checkpoint step; None for a session, or a thread of another format."""
-    history = source.history
-    if source.format != DIALECT or not history.index.checkpoints:
+def _newest(source: ThreadView) -> tuple[SaveHint, JsonObject, Path] | None:
+    """The hint, record and file of the last checkpoint; None for a session or another format."""
+    if source.format != DIALECT or not source.checkpoints:
         return None
-    step = history.index.checkpoints[-1].step
-    store, handle = history.store, history.handles[step]
-    return history.notes[step], store.record(handle), Path(store.place(handle)[0])
+    step = source.checkpoints[-1][0]
+    return source.hint(step), source.record(step), Path(source.place(step)[0])
 
 
 def _checkpoint(checkpoint_id: str, draft: Draft, messages: Sequence[Message]) -> JsonObject:
@@ -132,6 +129,7 @@ def _encoded(data: JsonObject) -> bytes:
 
 
 def _restored(data: JsonObject) -> list[Message]:
+    """The conversation that swink restores from a checkpoint that we wrote."""
     return [
         read_envelope(data["custom_messages"][slot["index"]])
         if slot["kind"] == "Custom"
@@ -141,15 +139,16 @@ def _restored(data: JsonObject) -> list[Message]:
 
 
 def _how_to_go_on(messages: Sequence[Message]) -> str:
-    spoken = [message for message in messages if is_for_model(message)]
-    if not spoken or spoken[-1].role == "assistant":
+    for_model = [message for message in messages if is_for_model(message)]
+    if not for_model or for_model[-1].role == "assistant":
         return "give it a new prompt: swink cannot continue from this history without one."
     return "continue the run."
 
 
 def _losses(draft: Draft, messages: Sequence[Message], data: JsonObject) -> Iterator[str]:
+    """What a checkpoint cannot carry, or a provider may refuse, a sentence each."""
     conversation = split_system_prompt(messages, draft.run.system_prompt)[1]
-    spoken = [message for message in conversation if is_for_model(message)]
+    for_model = [message for message in conversation if is_for_model(message)]
     if draft.run.system_prompt is None and not data["system_prompt"]:
         yield "The log has no system prompt, so a restore clears the agent's; give it one."
     if unknown := [key for key in ("provider", "model_id") if not data[key]]:
@@ -158,25 +157,27 @@ def _losses(draft: Draft, messages: Sequence[Message], data: JsonObject) -> Iter
             "restore replaces the agent's own model with that. Give the model with --model, and "
             'set "provider" in the file.'
         )
-    if count := sum(each.role != "custom" for each in conversation) - len(spoken):
+    if count := sum(each.role != "custom" for each in conversation) - len(for_model):
         yield (
             f"swink has no role for {counted(count, 'message')} (system ones, or results with no "
             "call id); they become custom messages, which the model does not see."
         )
     if "custom_messages" in data:
         yield "A restore keeps a custom message only if the agent has a decoder for its type."
-    natives = [own_json(message) for message in spoken]
+    natives = [original_json(message) for message in for_model]
     if count := sum(native is not None and bool(message_faults(native)) for native in natives):
         yield f"Fields that swink would refuse are replaced in {counted(count, 'message')}."
-    if any(each.dialect != DIALECT and peek(each, "native") is not None for each in spoken):
+    if any(each.dialect != DIALECT and peek(each, "native") is not None for each in for_model):
         yield (
             "Messages keep their text, thinking and tool calls; their times, token counts, "
             "attachments and thinking signatures are not carried over."
         )
-    if count := _results_before_their_calls(spoken):
+    if count := _results_before_their_calls(for_model):
         yield f"There is no call for {counted(count, 'tool result')}; a provider may refuse that."
-    last_prompt = max((at for at, each in enumerate(spoken) if each.role == "user"), default=0)
-    if passed_over := set(unanswered_calls(spoken)) & set(unanswered_calls(spoken[:last_prompt])):
+    last_prompt = max((at for at, each in enumerate(for_model) if each.role == "user"), default=0)
+    if passed_over := set(unanswered_calls(for_model)) & set(
+        unanswered_calls(for_model[:last_prompt])
+    ):
         calls_text = counted(len(passed_over), "earlier tool call")
         yield f"There is no result for {calls_text}; a provider may refuse that."
 

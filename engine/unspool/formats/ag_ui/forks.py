@@ -1,16 +1,13 @@
-"""A fork as the body of the request that starts the next run."""
+"""Forks, each written as the body of the request that starts the next run."""
 
 import shlex
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from unspool.formats.ag_ui.events import DIALECT
-from unspool.formats.ag_ui.messages import protocol_call, to_protocol
-from unspool.formats.writing import Draft, Written
+from unspool.adapter import Draft, Message, ToolCall, Written
+from unspool.formats.ag_ui.messages import DIALECT, protocol_call, to_protocol
 from unspool.model.detached import peek
-from unspool.model.message import Message, ToolCall
-from unspool.replay.frame import snapshot_of
 from unspool.values.codec import dumps
 from unspool.values.fields import lenient, without_nulls
 from unspool.values.preview import counted
@@ -21,32 +18,32 @@ _HEADERS = "-H 'Content-Type: application/json' -H 'Accept: text/event-stream'"
 
 def write_request(draft: Draft, path: Path) -> Written:
     own = draft.source.format == DIALECT
-    memory = snapshot_of(draft.frame).scratch.value if own else {}
+    scratch = draft.base.scratch if own else {}
     # A side chat, or a fork with an id of its own, is a new thread to the server.
-    same_thread = "thread" in memory and not draft.id_was_chosen and not draft.context
-    body = {"threadId": memory["thread"] if same_thread else draft.id, "runId": draft.id}
-    if same_thread and memory.get("finished_run"):
-        body["parentRunId"] = memory["finished_run"]
+    same_thread = "thread" in scratch and not draft.id_was_chosen and not draft.context
+    body = {"threadId": scratch["thread"] if same_thread else draft.id, "runId": draft.id}
+    if same_thread and scratch.get("finished_run"):
+        body["parentRunId"] = scratch["finished_run"]
     body |= {"state": draft.state, "messages": _messages(draft)}
-    body |= {"tools": [], "context": [], "forwardedProps": {}, **memory.get("request", {})}
+    body |= {"tools": [], "context": [], "forwardedProps": {}, **scratch.get("request", {})}
     if type(body["tools"]) is list:
-        body["tools"] = list(map(_set_fields, body["tools"]))
+        body["tools"] = list(map(_drop_nulls, body["tools"]))
     if draft.context:
-        history = "\n\n".join(map(_told, draft.context))
-        told = {"description": "The conversation that this side chat is about", "value": history}
-        body["context"] = [*body["context"], told]
+        history = "\n\n".join(map(_as_text, draft.context))
+        entry = {"description": "The conversation that this side chat is about", "value": history}
+        body["context"] = [*body["context"], entry]
     resume = [
         f"curl -N {_HEADERS} --data-binary {shlex.quote(f'@{path}')} AGENT_URL | unspool -",
         "An agent that keeps its own memory of the thread may ignore the state and messages sent.",
     ]
-    if same_thread and (interrupts := memory.get("interrupts")):
+    if same_thread and (interrupts := scratch.get("interrupts")):
         # Only the user can approve what the agent stopped to ask about.
         body["resume"] = [{"interruptId": each["id"], "status": "cancelled"} for each in interrupts]
         resume.append(
             f"The request cancels {counted(len(interrupts), 'open interrupt')}. To answer one, "
             'give its entry under "resume" the status "resolved" and a "payload".'
         )
-    losses = list(_losses(draft, has_request="request" in memory))
+    losses = list(_losses(draft, has_request="request" in scratch))
     data = f"{dumps(body, indent=2)}\n".encode()
     return Written(data, draft.id, "\n".join(resume), draft.state, None, losses)
 
@@ -57,7 +54,7 @@ def _messages(draft: Draft) -> list[JsonObject]:
     written: list[JsonObject] = []
     for number, message in enumerate(messages, 1):
         if _is_own(message):
-            written.append(_as_sent(to_protocol(message)))
+            written.append(_valid_in_request(to_protocol(message)))
         elif _has_a_role(message):
             # A client merges messages by id, and other systems do use ids twice.
             id = message.id if message.id and message.id not in taken else f"{draft.id}-{number}"
@@ -67,8 +64,9 @@ def _messages(draft: Draft) -> list[JsonObject]:
 
 
 def _with_system_prompt(draft: Draft) -> list[Message]:
+    """The messages, with the system prompt among them, since a request has no field for it."""
     messages, prompt = list(draft.messages), draft.run.system_prompt
-    old_prompt = snapshot_of(draft.frame).run.system_prompt
+    old_prompt = draft.base.run.system_prompt
     first = messages[0] if messages else None
     holds_old = first and first.role == "system" and old_prompt in (None, first.content)
     if holds_old and "system_prompt" in draft.run_changes:
@@ -78,11 +76,11 @@ def _with_system_prompt(draft: Draft) -> list[Message]:
     return messages
 
 
-def _as_sent(message: JsonObject) -> JsonObject:
-    """Servers write what the schema of a request refuses: nulls, and results that are not text."""
-    sent: JsonObject = _set_fields(message)
+def _valid_in_request(message: JsonObject) -> JsonObject:
+    """A message as a request's schema allows it: no nulls, and results that are text or parts."""
+    sent: JsonObject = _drop_nulls(message)
     if "toolCalls" in sent:
-        sent["toolCalls"] = list(map(_set_fields, sent["toolCalls"]))
+        sent["toolCalls"] = list(map(_drop_nulls, sent["toolCalls"]))
     if sent["role"] == "tool" and not _is_text_or_parts(sent.get("content")):
         sent["content"] = dumps(sent["content"]) if "content" in sent else ""
     return sent
@@ -94,11 +92,12 @@ def _is_text_or_parts(content: Json) -> bool:
     return type(content) is str
 
 
-def _set_fields(value: Json) -> Json:
+def _drop_nulls(value: Json) -> Json:
     return without_nulls(value) if type(value) is dict else value
 
 
 def _is_own(message: Message) -> bool:
+    """Whether the message came from AG-UI and still has its native form."""
     return message.dialect == DIALECT and peek(message, "native") is not None
 
 
@@ -109,6 +108,7 @@ def _has_a_role(message: Message) -> bool:
 
 
 def _converted(message: Message, id: str) -> Iterator[JsonObject]:
+    """Another format's message as one of the protocol's, preceded by its reasoning if any."""
     if message.thinking:
         yield {"id": f"{id}-reasoning", "role": "reasoning", "content": message.thinking}
     calls = [protocol_call(call.id, call.name, _arguments(call)) for call in message.tool_calls]
@@ -130,7 +130,7 @@ def _arguments(call: ToolCall) -> str:
     return arguments if type(arguments) is str else dumps({} if arguments is None else arguments)
 
 
-def _told(message: Message) -> str:
+def _as_text(message: Message) -> str:
     calls = (f"calls {call.name}({_arguments(call)})" for call in message.tool_calls)
     return f"{message.role}: " + "\n".join(filter(None, (message.content, *calls)))
 
