@@ -11,9 +11,8 @@ from unspool.version import __version__
 
 if TYPE_CHECKING:
     from unspool.branching.chats import create_chat
-    from unspool.model.ahp import ChatSource, CreateChatParams
-    from unspool.model.checkpoint import Checkpoint
-    from unspool.model.custom_messages import CustomMessage, CustomMessageRegistry
+    from unspool.model.chats import ChatSource, CreateChatParams
+    from unspool.model.checkpoint import Checkpoint, CustomMessage, CustomMessageRegistry
     from unspool.model.message import Message, ToolCall
     from unspool.model.run_state import RunState
     from unspool.model.tirea import Thread, TrackedPatch
@@ -52,9 +51,9 @@ __all__ = [
 _MODULES = {
     "ChatSource": "model.ahp",
     "Checkpoint": "model.checkpoint",
-    "CreateChatParams": "model.ahp",
-    "CustomMessage": "model.custom_messages",
-    "CustomMessageRegistry": "model.custom_messages",
+    "CreateChatParams": "model.chats",
+    "CustomMessage": "model.checkpoint",
+    "CustomMessageRegistry": "model.checkpoint",
     "Frame": "replay.frame",
     "Log": "workspace.log",
     "Message": "model.message",
