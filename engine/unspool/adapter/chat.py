@@ -3,7 +3,7 @@
 from unspool.model.detached import evolve
 from unspool.model.message import Message
 from unspool.model.usage import USAGE_KEYS, add_known, token_usage
-from unspool.replay.doc import Doc, kind_of_message
+from unspool.replay.doc import EMPTY, Doc, kind_of_message
 from unspool.replay.fold import Description
 from unspool.values.preview import one_line, preview
 from unspool.values.types import Json, JsonObject
@@ -30,6 +30,11 @@ def add(doc: Doc, message: Message) -> int:
     for call in message.tool_calls:
         open_call(doc, call.id, call.name)
     return doc.add_message(message)
+
+
+def blank_doc() -> Doc:
+    """A document that belongs to no thread, for folding records that make no steps."""
+    return Doc(EMPTY)
 
 
 def set_status(doc: Doc, status: str) -> None:
@@ -74,11 +79,14 @@ def forget_open_calls(doc: Doc) -> None:
 # Usage
 
 
-def count_usage(doc: Doc, call_id: str | None = None, **counts: Json) -> None:
+def count_usage(
+    doc: Doc, call_id: str | None = None, *, input_includes_cache: bool = False, **counts: Json
+) -> None:
     """Count the tokens of one model call. A later report with the same id replaces the earlier.
 
     The counts are `input_tokens`, `output_tokens` and `total_tokens`; `cached_input_tokens`, a part
     of the input; and `cache_read_input_tokens` and `cache_creation_input_tokens`, on top of it.
+    Pass `input_includes_cache` for a log that counts those two within the input as well.
     """
     usage = token_usage(**counts)
     earlier = None if call_id is None else doc.scratch.get((_COUNTED, call_id))
@@ -91,8 +99,9 @@ def count_usage(doc: Doc, call_id: str | None = None, **counts: Json) -> None:
         return
     if call_id is not None:
         _remember(doc, _COUNTED, call_id, usage)
-    before = earlier or dict.fromkeys(USAGE_KEYS)
-    doc.add_usage({k: None if n is None else n - (before[k] or 0) for k, n in usage.items()})
+    if earlier is not None:
+        usage = {key: None if n is None else n - (earlier[key] or 0) for key, n in usage.items()}
+    doc.add_usage(usage, prompt=usage["input_tokens"] if input_includes_cache else None)
 
 
 def _remember(doc: Doc, table: str, key: str, value: Json) -> None:

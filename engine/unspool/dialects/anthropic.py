@@ -5,7 +5,7 @@ from itertools import groupby
 
 from unspool.dialects.content import split_data_url, text_and_images
 from unspool.errors import BadRecord
-from unspool.model.detached import Shared, peek
+from unspool.model.detached import Shared, evolve, peek
 from unspool.model.message import Message, ToolCall, arguments_value, content_text
 from unspool.model.native import block_text
 from unspool.values.fields import as_object, lenient, optional, present, required
@@ -13,8 +13,8 @@ from unspool.values.preview import preview
 from unspool.values.types import Json, JsonObject
 
 DIALECT = "anthropic"
-# The labels of messages whose native form is this API's.
-_NATIVE = (DIALECT, "claude-code")
+# The dialects whose messages have this API's form as their native one.
+_NATIVE_DIALECTS = (DIALECT, "claude-code")
 _OWN_BLOCKS = ("thinking", "redacted_thinking", "document")
 
 
@@ -30,6 +30,7 @@ def is_message(item: JsonObject) -> bool:
 
 
 def blocks_of(message: Json) -> list[JsonObject]:
+    """A message's content as a list of blocks, each of which has a type. Raises `BadRecord`."""
     content = present(message, "content")
     if type(content) is str:
         return [{"type": "text", "text": content}]
@@ -41,37 +42,53 @@ def blocks_of(message: Json) -> list[JsonObject]:
 
 
 def is_result(block: JsonObject) -> bool:
-    """That of the user's tool, or of one that the provider ran itself inside a reply."""
-    kind: str = block["type"]
-    return kind == "tool_result" or (kind.endswith("_tool_result") and "tool_use_id" in block)
+    return block["type"] == "tool_result" or is_server_result(block)
+
+
+def is_server_result(block: JsonObject) -> bool:
+    """Whether it is the result of a tool that the provider ran itself, inside a reply."""
+    return block["type"].endswith("_tool_result") and "tool_use_id" in block
 
 
 def read(message: JsonObject, *, id: str | None = None, dialect: str = DIALECT) -> list[Message]:
     """A message for each tool result, and one for each stretch of other blocks."""
-    blocks, found = blocks_of(message), list[Message]()
-    id, role = id or lenient(message, "id", str), required(message, "role", str)
-    is_whole = not any(map(is_result, blocks))
-    # A user's results come first, so that each follows its call.
-    ordered = blocks if role == "assistant" else sorted(blocks, key=is_result, reverse=True)
-    for are_results, run in groupby(ordered, is_result) if blocks else [(False, iter(()))]:
-        stretch = list(run)
+    blocks, role = blocks_of(message), required(message, "role", str)
+    id = id or lenient(message, "id", str)
+    return read_content(role, blocks, message, id=id, dialect=dialect)
+
+
+def read_content(
+    role: str,
+    blocks: list[JsonObject],
+    native: Json = None,
+    *,
+    id: str | None = None,
+    dialect: str = DIALECT,
+) -> list[Message]:
+    """Like `read`, for what `blocks_of` gave. `native` is kept only if no block is a result."""
+    if not any(map(is_result, blocks)):
+        return [read_blocks(role, blocks, native, id=id, dialect=dialect)]
+    if role != "assistant" and len(blocks) > 1:
+        # A user's results come first, so that each follows its call.
+        blocks = sorted(blocks, key=is_result, reverse=True)
+    found: list[Message] = []
+    for are_results, stretch in groupby(blocks, is_result):
         if are_results:
             found += [read_result(block, id=id, dialect=dialect) for block in stretch]
-            continue
-        native = message if is_whole else {"role": role, "content": stretch}
-        found.append(read_blocks(role, stretch, native, id=id, dialect=dialect))
+        else:
+            found.append(read_blocks(role, list(stretch), id=id, dialect=dialect))
     return found
 
 
 def read_blocks(
     role: str,
     blocks: Sequence[JsonObject],
-    native: Json,
+    native: Json = None,
     *,
     id: str | None = None,
     dialect: str = DIALECT,
 ) -> Message:
-    """One message from blocks that are not results."""
+    """One message from blocks that are not results. Only the assistant can make calls."""
     texts, thoughts, calls = [], [], []
     for block in blocks:
         match block["type"]:
@@ -81,7 +98,7 @@ def read_blocks(
                 thoughts.append(optional(block, "thinking", str) or "")
             case "redacted_thinking":
                 thoughts.append("[redacted]")
-            case kind if kind.endswith("tool_use"):
+            case kind if kind.endswith("tool_use") and role == "assistant":
                 call_id, name = required(block, "id", str), required(block, "name", str)
                 calls.append(ToolCall(call_id, name, Shared(block.get("input"))))
             case _:
@@ -93,7 +110,7 @@ def read_blocks(
         id=id,
         thinking="\n".join(filter(None, thoughts)) or None,
         dialect=dialect,
-        native=Shared(native),
+        native=Shared({"role": role, "content": blocks} if native is None else native),
     )
 
 
@@ -111,13 +128,26 @@ def read_result(block: JsonObject, *, id: str | None = None, dialect: str = DIAL
     )
 
 
+def joined(reply: Message, part: Message) -> Message:
+    """One reply from two pieces that were read from this API, as a log of its stream has them."""
+    blocks = [*blocks_of(peek(reply, "native")), *blocks_of(peek(part, "native"))]
+    whole: Message = evolve(
+        reply,
+        content="\n".join(filter(None, [reply.content, part.content])),
+        tool_calls=(*reply.tool_calls, *part.tool_calls),
+        thinking="\n".join(filter(None, [reply.thinking, part.thinking])) or None,
+        native=Shared({"role": "assistant", "content": blocks}),
+    )
+    return whole
+
+
 def write(messages: Sequence[Message]) -> list[JsonObject]:
-    """The API has only two roles, so a system message becomes the user's text."""
+    """The `messages` of a request. The API has no system role there, so the user's is used."""
     written: list[JsonObject] = []
     for message in (each for each in messages if each.role != "custom"):
         blocks = _native_blocks(message) or list(_blocks(message))
-        is_servers = any(is_result(each) and each["type"] != "tool_result" for each in blocks)
-        role = "assistant" if message.role == "assistant" or is_servers else "user"
+        is_reply = message.role == "assistant" or any(map(is_server_result, blocks))
+        role = "assistant" if is_reply else "user"
         if written and written[-1]["role"] == role:
             written[-1]["content"] += blocks
         elif blocks:
@@ -127,22 +157,32 @@ def write(messages: Sequence[Message]) -> list[JsonObject]:
 
 def _native_blocks(message: Message) -> list[JsonObject] | None:
     native = peek(message, "native")
-    if message.dialect not in _NATIVE or type(native) is not dict:
+    if message.dialect not in _NATIVE_DIALECTS or type(native) is not dict:
         return None
-    return [native] if message.role == "tool" else blocks_of(native)
+    if message.role == "tool":
+        return [native]
+    if type(native.get("content")) is not list:
+        return None
+    return [each for each in native["content"] if _can_be_sent(each)]
+
+
+def _can_be_sent(block: Json) -> bool:
+    """The API refuses a block with no type, and a text block that is blank."""
+    kind = lenient(block, "type", str)
+    return bool((lenient(block, "text", str) or "").strip() if kind == "text" else kind)
 
 
 def _blocks(message: Message) -> Iterator[JsonObject]:
-    """Another provider's thinking has no signature that this one would take, and is left out."""
+    """Blocks made from a message's fields. Thinking is left out, since it needs a signature."""
     text, images = text_and_images(message)
-    said = [{"type": "text", "text": text}] if text.strip() else []
-    said += map(_image, images)
+    content = [{"type": "text", "text": text}] if text.strip() else []
+    content += map(_image, images)
     if message.tool_call_id is not None:
         failed = {"is_error": True} if message.is_error else {}
         result = {"type": "tool_result", "tool_use_id": message.tool_call_id}
-        yield {**result, "content": said if images else text, **failed}
+        yield {**result, "content": content if images else text, **failed}
         return
-    yield from said
+    yield from content
     for call in message.tool_calls:
         given = arguments_value(peek(call, "arguments"))
         arguments = given if type(given) is dict else {} if given is None else {"input": given}

@@ -1,6 +1,6 @@
 """OpenAI's two APIs: the messages of Chat Completions, and the items of Responses."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 
 from unspool.dialects.content import arguments_text, text_and_images
 from unspool.model.detached import Shared, evolve, peek
@@ -9,7 +9,7 @@ from unspool.values.codec import parse_embedded
 from unspool.values.fields import as_object, lenient, optional, present, required
 from unspool.values.types import Json, JsonObject
 
-# Both are labelled so. An item is told from a chat message by its shape.
+# The label for messages of both APIs. An item is told from a chat message by its shape.
 DIALECT = "openai"
 CALLS = ("function_call", "custom_tool_call", "local_shell_call", "tool_search_call")
 OUTPUTS = (
@@ -18,7 +18,7 @@ OUTPUTS = (
 )
 _ROLES = {"developer": "system", "function": "tool", "human": "user", "ai": "assistant"}
 _CHAT_KEYS = ("role", "content", "name", "tool_calls", "tool_call_id", "function_call", "refusal")
-_SPOKEN_KEYS = ("content", "tool_calls", "function_call", "refusal", "thinking")
+_CONTENT_KEYS = ("content", "tool_calls", "function_call", "refusal", "thinking")
 
 
 def _role(given: str) -> tuple[str, str | None]:
@@ -31,7 +31,7 @@ def _role(given: str) -> tuple[str, str | None]:
 
 
 def is_chat_message(item: JsonObject) -> bool:
-    return type(item.get("role")) is str and any(key in item for key in _SPOKEN_KEYS)
+    return type(item.get("role")) is str and any(key in item for key in _CONTENT_KEYS)
 
 
 def read_chat(item: JsonObject) -> Message:
@@ -68,7 +68,7 @@ def read_call(call: Json) -> ToolCall:
 
 
 def write_chat(messages: Sequence[Message]) -> list[JsonObject]:
-    """The pieces of one reply become one message, since results must follow their calls."""
+    """The `messages` of a request. The pieces of a reply are joined, so results follow calls."""
     written: list[JsonObject] = []
     # A result can hold only text, so its images follow the results, from the user.
     images_due: list[str] = []
@@ -95,7 +95,7 @@ def write_chat(messages: Sequence[Message]) -> list[JsonObject]:
 
 
 def _is_plain_chat(native: Json) -> bool:
-    """Whether the API would take it as it is."""
+    """Whether it is a message that Chat Completions would take as it is."""
     if type(native) is not dict or is_item(native):
         return False
     calls, content = lenient(native, "tool_calls", list) or [], native.get("content")
@@ -110,9 +110,9 @@ def _is_plain_chat(native: Json) -> bool:
 
 
 def _chat_content(text: str, images: Sequence[str]) -> Json:
-    said = [{"type": "text", "text": text}] if text else []
-    shown = [{"type": "image_url", "image_url": {"url": url}} for url in images]
-    return [*said, *shown] if images else text
+    texts = [{"type": "text", "text": text}] if text else []
+    pictures = [{"type": "image_url", "image_url": {"url": url}} for url in images]
+    return [*texts, *pictures] if images else text
 
 
 def _chat_call(call: ToolCall) -> JsonObject:
@@ -124,6 +124,7 @@ def _chat_call(call: ToolCall) -> JsonObject:
 
 
 def is_item(item: JsonObject) -> bool:
+    """Whether it has a shape that only an item of Responses has."""
     kind, blocks = lenient(item, "type", str) or "", lenient(item, "content", list) or []
     if "role" in item:
         names = (lenient(block, "type", str) for block in blocks)
@@ -137,7 +138,7 @@ def is_item(item: JsonObject) -> bool:
 
 
 def read_item(item: JsonObject, *, dialect: str = DIALECT, native: Json = None) -> Message:
-    """An item that is neither words, a call nor its output becomes a custom message."""
+    """One item as a message: a custom one unless it is text, reasoning, a call or an output."""
     kind = "message" if "type" not in item else required(item, "type", str)
     own: JsonObject = {"id": lenient(item, "id", str), "dialect": dialect}
     own["native"] = Shared(item if native is None else native)
@@ -157,6 +158,8 @@ def read_item(item: JsonObject, *, dialect: str = DIALECT, native: Json = None) 
         output = item["tools"] if "tools" in item else present(item, "output")
         text = lenient(output, "content", str) or content_text(output)
         call_id = optional(item, "call_id", str)
+        if call_id is None and kind == "local_shell_call_output":
+            call_id = lenient(item, "id", str)
         # An application may hand the model an output that answers no call.
         name = None if call_id else lenient(item, "name", str)
         return Message("tool", text, name=name, tool_call_id=call_id, **own)
@@ -179,7 +182,7 @@ def _item_call(item: JsonObject) -> ToolCall:
 
 
 def continues(reply: Message, part: Message) -> bool:
-    """A reply is its reasoning, then at most one text, then its calls."""
+    """Whether `part` belongs to `reply`, which is reasoning, then at most one text, then calls."""
     if not reply.role == part.role == "assistant":
         return False
     return bool(part.tool_calls) or not (reply.content or reply.tool_calls)
@@ -208,7 +211,27 @@ def joined_replies(messages: Iterable[Message]) -> list[Message]:
 
 
 def write_items(messages: Sequence[Message]) -> list[JsonObject]:
-    return [item for message in messages for item in _native_items(message) or _items(message)]
+    """The `input` of a request."""
+    written: list[JsonObject] = []
+    custom_calls: set[str | None] = set()
+    for message in messages:
+        items = _native_items(message) or list(_items(message, custom_calls))
+        custom = (each for each in items if each.get("type") == "custom_tool_call")
+        custom_calls.update(lenient(each, "call_id", str) for each in custom)
+        written += items
+    return written
+
+
+def message_item(role: str, text: str) -> JsonObject:
+    """A text message in its full form, as the API itself writes it."""
+    block = {"type": "output_text" if role == "assistant" else "input_text", "text": text}
+    return {"type": "message", "role": role, "content": [block]}
+
+
+def output_item(call_id: str | None, output: Json, *, custom: bool = False) -> JsonObject:
+    """The item that answers a function's call, or with `custom`, a custom tool's."""
+    kind = "custom_tool_call_output" if custom else "function_call_output"
+    return {"type": kind, "call_id": call_id, "output": output}
 
 
 def _native_items(message: Message) -> list[JsonObject]:
@@ -216,18 +239,20 @@ def _native_items(message: Message) -> list[JsonObject]:
     items = native if type(native) is list else [native]
     is_own = message.dialect in (DIALECT, "codex") or message.role == "custom"
     are_items = all(
-        type(each) is dict and (is_item(each) or message.dialect == "codex") for each in items
+        type(each) is dict and (message.dialect == "codex" or is_item(each)) for each in items
     )
     return items if is_own and are_items else []
 
 
-def _items(message: Message) -> Iterator[JsonObject]:
+def _items(message: Message, custom_calls: Container[str | None]) -> Iterator[JsonObject]:
     text, images = text_and_images(message)
-    said = [{"type": "input_text", "text": text}] if text else []
-    shown = [{"type": "input_image", "image_url": url, "detail": "auto"} for url in images]
-    content = [*said, *shown] if images else text
+    texts = [{"type": "input_text", "text": text}] if text else []
+    pictures = [{"type": "input_image", "image_url": url, "detail": "auto"} for url in images]
+    content = [*texts, *pictures] if images else text
     if message.tool_call_id is not None:
-        yield {"type": "function_call_output", "call_id": message.tool_call_id, "output": content}
+        yield output_item(
+            message.tool_call_id, content, custom=message.tool_call_id in custom_calls
+        )
     elif content and message.role != "custom":
         yield {
             "role": "user" if message.role == "tool" or images else message.role,

@@ -1,25 +1,17 @@
-"""What the transcripts of coding agents share: a derived state, edits as diffs, and forks."""
+"""What the formats of coding agents share: a state derived from tool calls, summaries and forks."""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
-from unspool.errors import Refusal, SourceError
-from unspool.formats.base import Format
-from unspool.formats.writing import Draft
-from unspool.model.message import Message, ToolCall
-from unspool.replay.doc import Doc, Splice
-from unspool.replay.fold import Description
-from unspool.replay.frame import snapshot_of
-from unspool.replay.history import History
-from unspool.replay.timeline import Timeline
-from unspool.sources.open_file import OpenFile
-from unspool.sources.sample import Sample, growing_samples
+from unspool.adapter import Doc, Draft, Forks, Format, Lists, Message, Sample, ThreadView, ToolCall
+from unspool.adapter.forks import ForkCaveats
+from unspool.adapter.format import SpansFiles
+from unspool.errors import Refusal
 from unspool.values.codec import dumps
 from unspool.values.equality import equal
 from unspool.values.fields import lenient
-from unspool.values.preview import clip, one_line, preview
+from unspool.values.preview import clip, one_line
 from unspool.values.types import MISSING, Json, JsonObject
 
 UUID = re.compile(r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
@@ -29,40 +21,30 @@ _TERMINAL_STYLES = re.compile(r"\x1b\[[0-9;]*m")
 _TAGS = re.compile(r"</?[a-z][a-z_ -]*>")
 
 
-class Transcript(Format):
+class Transcript(Format, Lists, SpansFiles, Forks, ForkCaveats):
     """A log of messages with no state of its own, which only its own tool can continue."""
 
     resumes = True
     edits_state = False
     turns_start_at_user_messages = False
 
-    def fork_refusal(self, source: Timeline) -> str | None:
+    def fork_refusal(self, source: ThreadView) -> str | None:
         if source.format == self.name:
             return None
         return f"a {self.name} fork is a copy of a {self.name} transcript, and this is not one"
 
-    def fork_caveats(self, source: Timeline) -> Iterable[str]:
+    def fork_caveats(self, source: ThreadView) -> Iterable[str]:
         return ["Files that the agent changed are not restored to how they were at this step."]
 
 
 def shows_enough(sample: Sample, first_prompt: Callable[[Sample], str | None]) -> bool:
-    """A file in a folder may only get listed, so its sample should reach a prompt for a title."""
+    """Whether the sample is long enough to stop reading.
+
+    A file in a folder may only get listed, so its sample should reach a prompt to use as a title.
+    """
     if sample.named or sample.complete or len(sample.records) >= _LINES_SAMPLED_FOR_A_TITLE:
         return True
     return first_prompt(sample) is not None
-
-
-def first_records(path: Path) -> list[JsonObject]:
-    """The first few objects of a file that may be anything, or gone."""
-    try:
-        file = OpenFile(path)
-        try:
-            samples = growing_samples(file, named=False)
-            return next(each for each in samples if each.records or each.complete).objects
-        finally:
-            file.release()
-    except SourceError:
-        return []
 
 
 # The derived state
@@ -76,11 +58,10 @@ class FileEdit(NamedTuple):
 
 def start_state(doc: Doc, plan_key: str) -> None:
     doc.state.set((), {plan_key: [], "files": {}})
-    doc.scratch.set((), {"waiting": {}})
 
 
-def set_fact(doc: Doc, key: str, value: Json) -> None:
-    """Logs repeat their facts on every line; only a change is a write."""
+def set_if_changed(doc: Doc, key: str, value: Json) -> None:
+    """Set a key of the state if the value is known and new. Logs repeat it on every line."""
     if value is not None and not equal(doc.state.get((key,), MISSING), value):
         doc.state.set((key,), value)
 
@@ -88,48 +69,22 @@ def set_fact(doc: Doc, key: str, value: Json) -> None:
 def set_model(doc: Doc, model: str | None) -> None:
     if model and model != doc.run.model:
         doc.update_run(model=model)
-        set_fact(doc, "model", model)
-
-
-def set_status(doc: Doc, status: str) -> None:
-    if status != doc.run.status:
-        doc.update_run(status=status)
-
-
-def await_result(doc: Doc, call_id: str, tool: str, edits: Iterable[FileEdit] = ()) -> None:
-    """The files of `edits` count as touched only once the call has succeeded."""
-    doc.scratch.set(("waiting", call_id), [tool, [list(edit) for edit in edits]])
-    set_status(doc, "WaitingForTools")
-
-
-def take_result(doc: Doc, call_id: str, *, failed: bool, change: str | None = None) -> str | None:
-    """Returns the tool that was called. Pass `change` if the result knows better than the call."""
-    tool, edits = doc.scratch.get(("waiting", call_id), (None, ()))
-    doc.scratch.delete(("waiting", call_id))
-    for path, expected in () if failed else edits:
-        touch_file(doc, FileEdit(path, change or expected))
-    if tool is not None:
-        set_status(doc, "WaitingForTools" if doc.scratch.get(("waiting",)) else "CallingModel")
-    return None if tool is None else str(tool)
+        set_if_changed(doc, "model", model)
 
 
 def touch_file(doc: Doc, edit: FileEdit) -> None:
+    """Count an edit in the state's list of files."""
     count = doc.state.get(("files", edit.path, "edits"), 0) + 1
     doc.state.set(("files", edit.path), {"last_change": edit.change, "edits": count})
 
 
-def add_result(doc: Doc, result: Message, in_short: Callable[[str], str]) -> None:
-    """`in_short` takes the wrapping off a failed result's text, for the step's error."""
-    cause = (in_short(result.content).strip() or "the call failed") if result.is_error else None
+def add_result(doc: Doc, result: Message, unwrap: Callable[[str], str]) -> None:
+    """Append a tool's result. If it failed, `unwrap` turns its text into the step's error."""
+    cause = (unwrap(result.content).strip() or "the call failed") if result.is_error else None
     doc.add_message(result, cause)
 
 
-def stop_waiting(doc: Doc) -> None:
-    if doc.scratch.get(("waiting",)):
-        doc.scratch.set(("waiting",), {})
-
-
-# In words
+# Summaries
 
 
 def plain_line(text: str) -> str:
@@ -137,7 +92,7 @@ def plain_line(text: str) -> str:
     return one_line(_TAGS.sub(" ", _TERMINAL_STYLES.sub("", text[:2000])))
 
 
-def in_words(name: str) -> str:
+def readable_name(name: str) -> str:
     return one_line(name.replace("_", " ").replace("-", " "), 60)
 
 
@@ -163,12 +118,6 @@ def diff_size(diff: str) -> str:
     return f"+{added} −{removed}"
 
 
-def describe_unknown(name: str | None, data: Json) -> Description:
-    return Description(
-        one_line(f"{name}: {preview(data)}" if name else preview(data)), content=[data]
-    )
-
-
 # Forks
 
 
@@ -184,18 +133,18 @@ class ForkedMessages(NamedTuple):
 
     @classmethod
     def of(cls, draft: Draft, tool: str) -> "ForkedMessages":
-        """Raises `Refusal` for changes that a transcript has no place for."""
+        """Compare the two. Raises `Refusal` for changes that a transcript has no place for."""
         if changes := draft.state_changes:
             raise Refusal(
                 f"{clip(changes[0].pointer, 80) or 'the state'} cannot be edited in a {tool} fork, "
                 "because its state is derived from the messages: edit or add a message instead, "
                 "or fork to unspool"
             )
-        before = snapshot_of(draft.frame).messages.value
+        before = draft.base.messages
         wanted = [*draft.context[len(draft.source.context) :], *draft.messages]
         kept, added = wanted[: len(before)], wanted[len(before) :]
         if len(kept) < len(before) or not all(
-            old is new or _place_of(old) == _place_of(new)
+            old is new or _identity(old) == _identity(new)
             for old, new in zip(before, kept, strict=True)
         ):
             raise Refusal(f"a {tool} fork can change the text of messages, but not their order")
@@ -215,32 +164,8 @@ class ForkedMessages(NamedTuple):
         return cls(kept, edits, added, {at: calls for at, calls in changed if calls})
 
 
-def _place_of(message: Message) -> object:
+def _identity(message: Message) -> object:
     return message.role, message.tool_call_id, [call.id for call in message.tool_calls]
-
-
-def steps_behind_messages(history: History, last: int) -> list[list[int]]:
-    """For each message at step `last`, the steps whose records it was made from."""
-    doc = Doc(history.snapshot_at(0))
-    journal = doc.message_journal = []
-    made: list[tuple[Message, list[int]]] = []
-    for step in range(1, last + 1):
-        history.replay(doc, step - 1, step)
-        for splice in journal:
-            assert type(splice) is Splice
-            removed = made[splice.start : splice.stop]
-            known = {id(message): steps for message, steps in removed}
-            made[splice.start : splice.stop] = [
-                (message, known.get(id(message)) or _steps_with(step, message, removed))
-                for message in splice.inserted
-            ]
-        journal.clear()
-    return [steps for _, steps in made]
-
-
-def _steps_with(step: int, new: Message, removed: list[tuple[Message, list[int]]]) -> list[int]:
-    grew_from_one = len(removed) == 1 and removed[0][0].role == new.role == "assistant"
-    return [*removed[0][1], step] if grew_from_one else [step]
 
 
 def fresh_id() -> str:
@@ -250,7 +175,7 @@ def fresh_id() -> str:
 
 
 def id_for_fork(draft: Draft, in_file_name: str | None, tool: str) -> str:
-    """These tools find a session by the UUID in its file's name."""
+    """The UUID of the new session. These tools find a session by the one in its file's name."""
     if not draft.id_was_chosen:
         return in_file_name or fresh_id()
     if not UUID.fullmatch(draft.id):
@@ -261,6 +186,7 @@ def id_for_fork(draft: Draft, in_file_name: str | None, tool: str) -> str:
 
 
 def shared_losses(draft: Draft, tool: str) -> list[str]:
+    """What the draft asks for that no transcript can hold, a sentence each."""
     losses = []
     if draft.origin.kind == "sideChat":
         losses.append(f"{tool} has no side chats, so the history is part of the new session.")

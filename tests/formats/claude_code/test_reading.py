@@ -299,3 +299,34 @@ def test_a_failed_results_error_is_without_its_tags(tmp_path):
     lines = [prompt("u", None), use("a", "u", "c"), result("r", "a", "c", text, error=True)]
     timeline = opened(tmp_path, lines).timeline()
     assert (timeline.step("end").error, texts(timeline)[-1]) == ("No such file", text)
+
+
+@pytest.mark.parametrize("make", [prompt, reply])
+def test_a_text_block_without_text_is_damage_whoever_wrote_it(tmp_path, make):
+    broken = make("b", "a")
+    broken["message"]["content"] = [{"type": "text", "text": 5}]
+    (problem,) = opened(tmp_path, [prompt("a", None), broken]).problems
+    assert (problem.line, problem.message) == (2, "bad record: 'text' must be a string, not 5")
+
+
+def test_only_the_assistant_makes_calls(tmp_path):
+    block = {"type": "tool_use", "id": "c", "name": "Read", "input": {}}
+    (message,) = opened(tmp_path, [prompt("a", None, [block])]).timeline().at("end").messages
+    assert (message.role, message.tool_calls) == ("user", ())
+
+
+def test_a_reply_is_not_joined_to_a_message_that_a_summary_has_moved(tmp_path):
+    lines = [
+        prompt("u", None),
+        boundary("b", "u"),
+        reply("a1", "b", id="m", stop=None),
+        prompt("s", "a1", "the summary", isCompactSummary=True),
+        reply("a2", "s", id="m"),
+    ]
+    log = opened(tmp_path, lines)
+    assert texts(log.timeline()) == ["the summary", "a1", "a2"]
+
+
+def test_a_sub_agent_with_its_sessions_id_gets_a_free_one(tmp_path):
+    agent = prompt("k", None, isSidechain=True, agentId=SESSION)
+    assert list(opened(tmp_path, [prompt("u", None), agent]).timelines) == [SESSION, f"{SESSION}-2"]

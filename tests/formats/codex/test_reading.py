@@ -293,3 +293,20 @@ def test_a_failed_outputs_error_is_without_its_wrapping(tmp_path):
 def test_a_failure_in_an_inner_wrapping_or_of_an_unknown_tool(tmp_path, text, error):
     timeline = opened(tmp_path, [meta(), call("c"), output("c", text)]).timeline()
     assert timeline.step("end").error == error
+
+
+@pytest.mark.parametrize("key", ["call_id", "id"])
+def test_the_output_of_a_local_shell_answers_its_call(tmp_path, key):
+    shell = item("local_shell_call", call_id="c", action={"command": ["ls"]})
+    answer = item("local_shell_call_output", output="ferry.py", **{key: "c"})
+    frame = opened(tmp_path, [meta(), *typed("look"), shell, answer]).timeline().at("end")
+    result = frame.messages[-1]
+    assert (result.role, result.name, result.content) == ("tool", "local_shell", "ferry.py")
+    assert (result.tool_call_id, frame.run.status) == ("c", "CallingModel")
+
+
+def test_tokens_written_to_the_cache_are_part_of_the_input(tmp_path):
+    counted = count(100, 110)
+    counted["payload"]["info"]["last_token_usage"]["cache_write_input_tokens"] = 30
+    run = opened(tmp_path, [meta(), said("assistant", "hi"), counted]).timeline().at("end").run
+    assert (run.prompt_tokens, run.total_usage["cache_creation_input_tokens"]) == (100, 30)

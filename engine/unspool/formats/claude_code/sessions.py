@@ -4,14 +4,11 @@ from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from unspool.errors import BadRecord
-from unspool.formats.base import Listing
+from unspool.adapter import BadRecord, Listing, Sample
+from unspool.adapter.files import files_in, first_records, stem_of
 from unspool.formats.claude_code import lines
-from unspool.formats.claude_code.describing import untyped_words
-from unspool.formats.transcripts import TITLE_WIDTH, UUID, first_records
-from unspool.sources.decoding import uncompressed_name
-from unspool.sources.folder import files_in
-from unspool.sources.sample import Sample
+from unspool.formats.claude_code.steps import system_summary
+from unspool.formats.transcripts import TITLE_WIDTH, UUID
 from unspool.values.fields import lenient
 from unspool.values.preview import one_line
 from unspool.values.types import JsonObject
@@ -41,7 +38,7 @@ class Titles:
             self._command = self._command or _command_in(line)
 
     def start_over(self, live_lines: Iterable[JsonObject]) -> None:
-        """A rewind may have abandoned the first prompt."""
+        """Look for the first prompt again, since a rewind may have abandoned it."""
         self._prompt = self._command = None
         for line in live_lines:
             self.take(line)
@@ -57,31 +54,27 @@ class Titles:
 
 
 def _command_in(line: JsonObject) -> str | None:
-    """A slash or shell command, in words."""
+    """The summary of the slash or shell command that a line holds, if any."""
     with suppress(BadRecord):
         if line.get("type") == "user":
             first = lines.user_messages(line)[0]
-            return untyped_words(first) if first.name in ("command", "shell") else None
+            return system_summary(first) if first.name in ("command", "shell") else None
     return None
 
 
-def stem_of(path: Path) -> str:
-    return Path(uncompressed_name(path.name)).stem
-
-
 def session_id(stem: str, line: JsonObject) -> str:
-    """A session is resumed by its file's name; lines copied from an earlier one keep that id."""
+    """The UUID in the file's name, or else the line's, which may be that of an earlier session."""
     return stem if UUID.fullmatch(stem) else lenient(line, "sessionId", str) or stem
 
 
 def agent_id(stem: str, line: JsonObject) -> str | None:
-    """None for the sub-agents that early versions wrote into the session's file, with no id."""
+    """A sub-agent's id. Those that early versions wrote into the session's file have none."""
     in_name = stem.removeprefix(_AGENT_PREFIX) if stem.startswith(_AGENT_PREFIX) else None
     return lines.agent_of(line) or in_name
 
 
-def agent_facts(path: Path) -> JsonObject:
-    """What the `.meta.json` file beside a sub-agent's transcript says."""
+def agent_metadata(path: Path) -> JsonObject:
+    """The content of the `.meta.json` file beside a sub-agent's transcript."""
     beside = path.parent / f"{stem_of(path)}.meta.json"
     found = first_records(beside) if beside.is_file() else []
     return found[0] if found else {}
@@ -98,7 +91,7 @@ def listing_of(sample: Sample) -> Listing | None:
     first, stem = in_tree[0], stem_of(sample.path)
     if lines.is_sidechain(first):
         thread_id, parent = agent_id(stem, first) or first["uuid"], session_id(stem, first)
-        titles = Titles(lenient(agent_facts(sample.path), "description", str))
+        titles = Titles(lenient(agent_metadata(sample.path), "description", str))
     else:
         thread_id, parent, titles = session_id(stem, first), None, Titles()
     for line in sample.objects:

@@ -1,31 +1,83 @@
-"""The tree of one conversation, laid out as a live thread and the branches that it abandoned.
+"""The trees of a transcript, each laid out as a live thread and the branches that it abandoned.
 
 Two lines under one parent are seldom a branch. So lines are grouped into exchanges, each a prompt
 or a reply with all its blocks and results, and only a new exchange under an earlier one branches.
 """
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
-from unspool.errors import BadRecord
-from unspool.formats.claude_code import lines
-from unspool.formats.claude_code.folding import PLAIN, Note
-from unspool.formats.claude_code.spending import Spending
-from unspool.formats.reader import Context
+from unspool.adapter import BadRecord, Context, Reader, ThreadWriter
+from unspool.adapter.reader import Ref, Work
+from unspool.formats import transcripts
+from unspool.formats.claude_code import lines, sessions
+from unspool.formats.claude_code.sessions import Titles
+from unspool.formats.claude_code.steps import (
+    NO_HINT,
+    TOKEN_KEYS,
+    UNREPORTED,
+    Counts,
+    LineHint,
+    UsageTotals,
+)
 from unspool.formats.transcripts import TITLE_WIDTH
 from unspool.model.origin import Origin
-from unspool.replay.timeline import Timeline
-from unspool.values.fields import lenient
+from unspool.model.usage import add_known, checked_cost, token_usage
+from unspool.values.fields import as_object, lenient, optional, required, without_nulls
 from unspool.values.preview import clip, one_line
 from unspool.values.types import Json, JsonObject
 
+# A line may be written shortly before its parent. This many lines wait for one to turn up.
+_LINES_HELD_BACK = 100
+_THREAD_METADATA = ("cwd", "version", "gitBranch")
+_AGENT_METADATA = ("agentType", "toolUseId")
 _ENDS = ("head", "tail")
+
+
+class UsageCounter:
+    """Sums usage over every branch, since an abandoned one was paid for too.
+
+    Every line of a reply repeats its usage, and only the last one counts.
+    """
+
+    def __init__(self) -> None:
+        self.total = UsageTotals()
+        self._by_reply: dict[Hashable, tuple[Counts, bool]] = {}
+
+    def take(self, line: JsonObject, reply_id: Hashable) -> bool:
+        """Count a line, and return whether the total changed. Raises `BadRecord`."""
+        before = self.total
+        if line.get("type") == "cost-state":
+            self.total = before._replace(cost=checked_cost(required(line, "totalCostUSD", float)))
+        elif (usage := optional(lines.response_in(line), "usage", dict)) is not None:
+            self._count(reply_id, usage, lines.response_in(line).get("stop_reason") is None)
+        return self.total != before
+
+    def _count(self, reply_id: Hashable, usage: JsonObject, unfinished: bool) -> None:
+        # With an advisor or a compaction inside a reply, only its iterations have all the tokens.
+        counts = UNREPORTED
+        for part in optional(usage, "iterations", list) or [usage]:
+            checked = token_usage(
+                **{key: as_object(part, "an iteration").get(key) for key in TOKEN_KEYS}
+            )
+            counts = tuple(map(add_known, counts, (checked[key] for key in TOKEN_KEYS)))
+        earlier, was_unfinished = self._by_reply.get(reply_id, (UNREPORTED, False))
+        summed = tuple(
+            add_known(total if old is None else add_known(total, -old), new)
+            for total, old, new in zip(self.total.counts, earlier, counts, strict=True)
+        )
+        token_usage(**dict(zip(TOKEN_KEYS, summed, strict=True)))
+        self._by_reply[reply_id] = counts, unfinished
+        replies = self.total.unfinished_replies + unfinished - was_unfinished
+        self.total = UsageTotals(summed, replies, self.total.cost)
 
 
 @dataclass(slots=True, eq=False)
 class Exchange:
-    """`last` is the step of its last block or result before another exchange began."""
+    """A prompt, or a reply with all its blocks and results."""
 
+    # The step of its last block or result before another exchange began.
     last: int
     reply_id: str | None = None
     request: str | None = None
@@ -33,7 +85,10 @@ class Exchange:
     is_compaction: bool = False
 
     def is_continued_by(self, line: JsonObject) -> bool:
-        """Some gateways give every reply the same id, so that alone does not show it."""
+        """Whether the line is a further block of this reply.
+
+        Some gateways give every reply the same id, so that alone does not show it.
+        """
         if line.get("type") != "assistant" or lines.reply_id(line) != self.reply_id:
             return False
         if self.request != lines.request_of(line) or line.get("apiBlockIndex") == 0:
@@ -45,8 +100,10 @@ class Exchange:
 
 @dataclass(slots=True, eq=False)
 class Node:
+    """A line of the tree."""
+
     uuid: str
-    handle: int
+    ref: Ref
     parent: "Node | None"
     exchange: Exchange
     # The branch that it was first put on. Those that share it give it the same step number.
@@ -58,7 +115,9 @@ class Node:
 
 @dataclass(eq=False)
 class Branch:
-    timeline: Timeline
+    """One path from the root, and the thread that shows it. `exchange` is its latest."""
+
+    thread: ThreadWriter
     exchange: Exchange
     # By step. None stands for steps that are outside the tree.
     nodes: list[Node | None] = field(default_factory=list)
@@ -67,21 +126,26 @@ class Branch:
         return node.step < len(self.nodes) and self.nodes[node.step] is node
 
     def pad(self) -> None:
-        self.nodes += [None] * (self.timeline.history.last + 1 - len(self.nodes))
+        """Make `nodes` as long as the thread, which also has steps from outside the tree."""
+        self.nodes += [None] * (self.thread.last + 1 - len(self.nodes))
 
     def take_back(self, last_nodes: set[Node]) -> None:
+        """Remove the steps at the end that are among `last_nodes`."""
         while self.nodes[-1] in last_nodes:
             self.nodes.pop()
-        self.timeline.history.revise(len(self.nodes) - 1)
+        self.thread.truncate(len(self.nodes) - 1)
 
 
 class Tree:
-    def __init__(self, context: Context, timeline: Timeline) -> None:
-        self.timeline = timeline
+    """The branches of one session or sub-agent. `thread` always shows the live one."""
+
+    def __init__(self, context: Context, thread: ThreadWriter, session_id: str) -> None:
+        self.thread = thread
+        self._session_id = session_id
         self.nodes: dict[str, Node] = {}
         self._context = context
-        self._spending = Spending()
-        self._live = Branch(timeline, Exchange(0))
+        self._usage = UsageCounter()
+        self._live = Branch(thread, Exchange(0))
         # Oldest first.
         self._abandoned: list[Branch] = []
         self._root = self._latest = Node("", 0, None, self._live.exchange, self._live, 0)
@@ -93,13 +157,13 @@ class Tree:
         # Earlier lines that a compaction has written again or kept: what hangs from them is new.
         self._carried_over: set[Node] = set()
 
-    def add_outside(self, handle: int, line: JsonObject) -> None:
-        """A step for a line that has no place in the tree."""
-        note = self._note(line, self._live, PLAIN, lines.reply_id(line))
-        if line.get("type") != "cost-state" or note is not None:
-            self.timeline.history.add(handle, line, note)
+    def add_outside(self, ref: Ref, line: JsonObject) -> None:
+        """Add a step for a line that has no place in the tree."""
+        hint = self._with_usage(line, self._live, NO_HINT, lines.reply_id(line))
+        if line.get("type") != "cost-state" or hint is not None:
+            self.thread.append(ref, line, hint)
 
-    def add(self, handle: int, line: JsonObject, *, in_loop: bool = False) -> None:
+    def add(self, ref: Ref, line: JsonObject, *, in_loop: bool = False) -> None:
         parent, broken_link = self._parent(line, in_loop)
         if self._is_replay(line, parent):
             return
@@ -112,21 +176,21 @@ class Tree:
         call = next(filter(None, calls), None)
         before = self._live.exchange
         branch, exchange = self._place(line, parent, call)
-        note = Note(broken_link=broken_link)
+        hint = LineHint(broken_link=broken_link)
         if exchange is not before and exchange.reply_id is not None:
-            note = note._replace(reuses_id=exchange.reply_id == self._last_reply_id)
+            hint = hint._replace(reuses_id=exchange.reply_id == self._last_reply_id)
             self._last_reply_id = exchange.reply_id
         if lines.is_boundary(line):
-            note = self._compaction(line, note)
-        elif _is_spoken(line) and not exchange.is_compaction:
+            hint = self._compaction(line, hint)
+        elif _is_dialogue(line) and not exchange.is_compaction:
             self._carried_over.clear()
         exchange.has_result |= call is not None
         reply = exchange if line.get("type") == "assistant" else line["uuid"]
         node = self._append(
-            branch, handle, line, self._note(line, branch, note, reply), parent, exchange
+            branch, ref, line, self._with_usage(line, branch, hint, reply), parent, exchange
         )
         node.answers = call.step if call else None
-        if _is_spoken(line) and exchange is branch.exchange:
+        if _is_dialogue(line) and exchange is branch.exchange:
             exchange.last = node.step
         for block in lines.blocks_in(line, "tool_use"):
             self._waiting_calls[_id(block, "id")] = node
@@ -146,23 +210,24 @@ class Tree:
         return self._latest, f"the line's parent {clip(uuid, 40)} {trouble}"
 
     def _is_replay(self, line: JsonObject, parent: Node) -> bool:
-        """Some versions write lines again, under the same uuid or a new one."""
+        """Whether the line repeats an earlier one. Some versions do that, even under a new uuid."""
         time = lenient(line, "timestamp", str)
         twin = self.nodes.get(line["uuid"]) or (
             time and self._by_parent_and_time.get((parent, time))
         )
-        if not twin or _substance(self._context.store.record(twin.handle)) != _substance(line):
+        if not twin or _content_of(self._context.record(twin.ref)) != _content_of(line):
             return False
         self.nodes[line["uuid"]] = twin
         self._carried_over.add(twin)
         return True
 
     def _place(self, line: JsonObject, parent: Node, call: Node | None) -> tuple[Branch, Exchange]:
+        """The branch and exchange that a line belongs to. This may rewind the live thread."""
         live = self._live
         reply_id = lines.reply_id(line) if line.get("type") == "assistant" else None
         if live.exchange.is_continued_by(line):
             return live, live.exchange
-        if call is not None or not _is_spoken(line):
+        if call is not None or not _is_dialogue(line):
             anchor = call or parent
             # A result that comes late is the parent of what follows it, which is no rewind.
             if live.holds(anchor):
@@ -177,31 +242,37 @@ class Tree:
     def _append(
         self,
         branch: Branch,
-        handle: int,
+        ref: Ref,
         line: JsonObject,
-        note: Note | None,
+        hint: LineHint | None,
         parent: Node | None,
         exchange: Exchange,
     ) -> Node:
         branch.pad()
-        node = Node(line["uuid"], handle, parent, exchange, branch, len(branch.nodes))
-        branch.timeline.history.add(handle, line, note)
+        node = Node(line["uuid"], ref, parent, exchange, branch, len(branch.nodes))
+        branch.thread.append(ref, line, hint)
         branch.nodes.append(node)
         self.nodes[node.uuid] = node
         return node
 
-    def _note(self, line: JsonObject, branch: Branch, note: Note, reply: Hashable) -> Note | None:
-        is_copy = lines.is_copied(line, branch.timeline.history.head.run.session_id)
+    def _with_usage(
+        self, line: JsonObject, branch: Branch, hint: LineHint, reply: Hashable
+    ) -> LineHint | None:
+        """Count the line's usage, and return its finished hint; None if that would be empty."""
+        is_copy = lines.is_copied(line, self._session_id)
         try:
-            changed = not is_copy and self._spending.take(line, reply)
+            changed = not is_copy and self._usage.take(line, reply)
         except BadRecord as error:
-            return note._replace(bad_figure=str(error))
+            return hint._replace(bad_usage=str(error))
         if branch is self._live and (changed or self._totals_are_behind):
-            note, self._totals_are_behind = note._replace(spent=self._spending.total), False
-        return None if note == PLAIN else note
+            hint, self._totals_are_behind = hint._replace(totals=self._usage.total), False
+        return None if hint == NO_HINT else hint
 
-    def _compaction(self, line: JsonObject, note: Note) -> Note:
-        """What stays is named line by line, or as a stretch from its head to its tail."""
+    def _compaction(self, line: JsonObject, hint: LineHint) -> LineHint:
+        """Add to the hint which messages a compaction keeps.
+
+        The line lists them one by one, or names a stretch from its head to its tail.
+        """
         facts = line.get("compactMetadata")
         listed, segment = (
             lenient(facts, f"preserved{key}", dict) for key in ("Messages", "Segment")
@@ -212,11 +283,11 @@ class Tree:
         if listed is None and head and tail:
             nodes = list(filter(None, self._live.nodes[head.step : tail.step + 1]))
         elif listed is None and segment is not None:
-            return note._replace(broken_link="the messages that it preserves are not in the file")
+            return hint._replace(broken_link="the messages that it preserves are not in the file")
         self._carried_over.update(nodes)
-        records = self._context.store.records(node.handle for node in nodes)
-        return note._replace(
-            preserved=frozenset(filter(None, map(lines.reply_id, records))),
+        records = self._lines_of(nodes)
+        return hint._replace(
+            preserved=tuple(dict.fromkeys(filter(None, map(lines.reply_id, records)))),
             summary_is_last=lenient(listed or segment, "anchorUuid", str) == line["uuid"],
         )
 
@@ -227,43 +298,45 @@ class Tree:
         left = self._live
         source = left if left.holds(parent) else parent.branch
         source.pad()
-        carried: list[tuple[Node, Note | None]] = []
+        carried: list[tuple[Node, LineHint | None]] = []
         if source is not left and parent.exchange is source.exchange:
             cut, self._live = len(source.nodes) - 1, source
             self._abandoned.remove(source)
         else:
-            cut, carried = _cut_for(source, parent)
-            self._live = Branch(source.timeline, parent.exchange, source.nodes[: cut + 1])
+            cut, carried = _branch_point(source, parent)
+            self._live = Branch(source.thread, parent.exchange, source.nodes[: cut + 1])
         left.pad()
-        # The session's own timeline stays the live one, because callers hold on to it.
-        for_now = self._unused_id(f"{self.timeline.source_id}~{self._latest.uuid}")
-        left.timeline = self._context.branch(self.timeline, len(left.nodes) - 1, for_now)
-        left.timeline.parent = self.timeline.parent
+        # The session's own thread stays the live one, because callers hold on to it.
+        temporary_id = self._context.free_id(f"{self.thread.id}~{self._latest.uuid}")
+        left.thread = self.thread.branch(len(left.nodes) - 1, temporary_id)
+        left.thread.parent = self.thread.parent
         self._abandoned.append(left)
-        self.timeline.history.copy_from(source.timeline.history, cut)
+        self.thread.rebase(source.thread, cut)
         if source is self._live:
-            self._context.drop(source.timeline)
+            source.thread.drop()
         else:
             # The lines that lead up to the new prompt were never part of the other branch.
             source.take_back({node for node, _ in carried if node.answers is None})
-        self._live.timeline = self.timeline
-        for node, note in carried:
-            line = self._context.store.record(node.handle)
+        self._live.thread = self.thread
+        for node, hint in carried:
+            line = self._context.record(node.ref)
             above = node.parent and self.nodes.get(node.parent.uuid)
-            again = self._append(self._live, node.handle, line, note, above, parent.exchange)
+            again = self._append(self._live, node.ref, line, hint, above, parent.exchange)
             again.answers = node.answers
         self._totals_are_behind = True
         self.names_are_stale = True
 
     def live_lines(self) -> Iterator[JsonObject]:
-        nodes = filter(None, self._live.nodes[1:])
-        return (self._context.store.record(node.handle) for node in nodes)
+        return self._lines_of(filter(None, self._live.nodes[1:]))
 
     def name_branches(self) -> None:
-        """Each hangs from the most recent thread that shares most of its steps."""
+        """Give each abandoned branch its id, title and origin.
+
+        Its origin is the most recent thread that shares most of its steps.
+        """
         self.names_are_stale = False
-        shared = dict.fromkeys(self._live.nodes, self.timeline)
-        wanted: dict[Timeline, str] = {}
+        shared = dict.fromkeys(self._live.nodes, self.thread)
+        wanted: dict[ThreadWriter, str] = {}
         for branch in reversed(self._abandoned):
             own = []
             for node in filter(None, reversed(branch.nodes)):
@@ -272,30 +345,28 @@ class Tree:
                 own.append(node)
             if not own:
                 continue
-            shared.update(dict.fromkeys(own, branch.timeline))
-            wanted[branch.timeline] = f"{self.timeline.source_id}~{own[-1].uuid}"
-            above = wanted.get(shared[node], self.timeline.source_id)
-            branch.timeline.origin = Origin(above, own[-1].step - 1, "branch")
-            branch.timeline.title = next(self._prompts(own), "abandoned branch")
-        renamed = [each for each, name in wanted.items() if each.source_id != name]
+            shared.update(dict.fromkeys(own, branch.thread))
+            wanted[branch.thread] = f"{self.thread.id}~{own[-1].uuid}"
+            above = wanted.get(shared[node], self.thread.id)
+            branch.thread.origin = Origin(above, own[-1].step - 1, "branch")
+            branch.thread.title = next(self._prompts(own), "abandoned branch")
+        renamed = [each for each, name in wanted.items() if each.id != name]
         # In two rounds, because one branch may be taking over the name of another.
-        for timeline in renamed:
-            self._context.rename(timeline, self._unused_id(f"{timeline.source_id}~"))
-        for timeline in renamed:
-            self._context.rename(timeline, self._unused_id(wanted[timeline]))
+        for thread in renamed:
+            thread.rename(self._context.free_id(f"{thread.id}~"))
+        for thread in renamed:
+            thread.rename(self._context.free_id(wanted[thread]))
 
     def _prompts(self, own: list[Node]) -> Iterator[str]:
-        for line in self._context.store.records(node.handle for node in own[:-6:-1]):
+        for line in self._lines_of(own[:-6:-1]):
             if prompt := one_line(lines.typed_prompt(line) or "", TITLE_WIDTH):
                 yield prompt
 
-    def _unused_id(self, name: str) -> str:
-        while name in self._context.threads:
-            name += "+"
-        return name
+    def _lines_of(self, nodes: Iterable[Node]) -> Iterator[JsonObject]:
+        return (self._context.record(node.ref) for node in nodes)
 
 
-def _cut_for(source: Branch, parent: Node) -> tuple[int, list[tuple[Node, Note | None]]]:
+def _branch_point(source: Branch, parent: Node) -> tuple[int, list[tuple[Node, LineHint | None]]]:
     """The last step that a branch from `parent` shares, and the later lines that it needs."""
     nodes, exchange = source.nodes, parent.exchange
     cut = exchange.last
@@ -316,11 +387,10 @@ def _cut_for(source: Branch, parent: Node) -> tuple[int, list[tuple[Node, Note |
         for node in filter(None, nodes[cut + 1 :])
         if node in leading or (node.answers is not None and node.answers <= cut)
     ]
-    notes = source.timeline.history.notes
-    return cut, [(node, notes.get(node.step)) for node in later]
+    return cut, [(node, source.thread.hint(node.step)) for node in later]
 
 
-def _is_spoken(line: JsonObject) -> bool:
+def _is_dialogue(line: JsonObject) -> bool:
     """Whether the line moves the conversation on, and does not just accompany it."""
     kind = line.get("type")
     return (
@@ -334,7 +404,130 @@ def _id(block: JsonObject, key: str) -> str:
     return lenient(block, key, str) or ""
 
 
-def _substance(line: JsonObject) -> list[Json]:
+def _content_of(line: JsonObject) -> list[Json]:
+    """The parts of a line that stay the same when it is written again."""
     message = lenient(line, "message", dict) or {}
     parts = (line.get(key) for key in ("type", "subtype", "content", "attachment", "data"))
     return [message.get("id"), message.get("content"), *parts]
+
+
+class TranscriptReader(Reader):
+    """Routes each line of a file to the tree of its session, or of a sub-agent inside it."""
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._session: Tree | None = None
+        self._latest: Tree | None = None
+        self._agents: dict[str, Tree] = {}
+        self._tree_of: dict[str, Tree] = {}
+        self._session_titles = Titles()
+        self._titles: dict[Tree, Titles] = {}
+        self._held: list[tuple[Ref, JsonObject]] = []
+        # Lines outside the tree that came before the first thread was opened.
+        self._unclaimed: list[tuple[Ref, JsonObject]] = []
+
+    def record(self, record: Json, ref: Ref) -> None:
+        kind = optional(as_object(record, "a line"), "type", str)
+        optional(record, "parentUuid", str)
+        if not optional(record, "uuid", str):
+            if kind in lines.TITLES:
+                self._session_titles.take(record)
+                return
+            if kind in lines.BOOKKEEPING:
+                return
+        if self._held or self._awaited_by(record):
+            self._held.append((ref, record))
+            self._release(keeping=_LINES_HELD_BACK)
+        else:
+            self._route(ref, record)
+
+    def caught_up(self) -> Work:
+        self._release()
+        if self._unclaimed:
+            self._tree_for(self._unclaimed[0][1])
+        for tree, titles in self._titles.items():
+            if tree.names_are_stale:
+                tree.name_branches()
+                titles.start_over(tree.live_lines())
+            tree.thread.title = titles.best(tree.nodes)
+        yield None
+
+    def damaged(self, text: str, line: int | None, cause: str) -> None:
+        self._release()
+        if self._latest is None:
+            self.context.report(line, cause)
+        else:
+            super().damaged(text, line, cause)
+
+    def likeliest_owner(self, candidates: Sequence[ThreadWriter]) -> ThreadWriter:
+        # A sub-agent's lines name its session too, and an abandoned branch gets no new ones.
+        assert self._latest is not None
+        return self._latest.thread
+
+    def _awaited_by(self, line: JsonObject) -> str | None:
+        """The uuid of the line's parent, if that has not been routed yet."""
+        parent = lines.parent_of(line) if line.get("uuid") else None
+        return None if parent in self._tree_of else parent
+
+    def _release(self, keeping: int = 0) -> None:
+        """Route the held lines in the order of the file, but each after its parent."""
+        while self._held:
+            positions = {line.get("uuid"): at for at, (_, line) in enumerate(self._held)}
+            position, visited = 0, {0}
+            while (awaited := self._awaited_by(self._held[position][1])) and awaited in positions:
+                position = positions[awaited]
+                if position in visited:
+                    break
+                visited.add(position)
+            in_loop = awaited is not None and awaited in positions
+            if awaited and not in_loop and len(self._held) <= keeping:
+                return
+            self._route(*self._held.pop(position), in_loop=in_loop)
+
+    def _route(self, ref: Ref, line: JsonObject, *, in_loop: bool = False) -> None:
+        if line.get("uuid"):
+            self._latest = self._tree_of[line["uuid"]] = tree = self._tree_for(line)
+            tree.add(ref, line, in_loop=in_loop)
+            self._titles[tree].take(line)
+        elif self._latest is None:
+            self._unclaimed.append((ref, line))
+        else:
+            named = self._agents.get(lines.agent_of(line) or "")
+            (named or self._session or self._latest).add_outside(ref, line)
+
+    def _tree_for(self, line: JsonObject) -> Tree:
+        if not lines.is_sidechain(line):
+            if self._session is None:
+                session_id = sessions.session_id(self.context.stem, line)
+                self._session = self._open(session_id, line, self._session_titles)
+            return self._session
+        agent_id = sessions.agent_id(self.context.stem, line)
+        if agent_id is None:
+            above = self._tree_of.get(lines.parent_of(line) or "")
+            if above is not None and above is not self._session:
+                return above
+            agent_id = line.get("uuid") or self.context.stem
+        if agent_id not in self._agents:
+            self._agents[agent_id] = self._open_agent(agent_id, line)
+        return self._agents[agent_id]
+
+    def _open_agent(self, agent_id: str, line: JsonObject) -> Tree:
+        facts = sessions.agent_metadata(Path(self.context.file))
+        tree = self._open(agent_id, line, Titles(lenient(facts, "description", str)))
+        tree.thread.parent = sessions.session_id(self.context.stem, line)
+        tree.thread.metadata |= without_nulls({key: facts.get(key) for key in _AGENT_METADATA})
+        return tree
+
+    def _open(self, thread_id: str, line: JsonObject, titles: Titles) -> Tree:
+        thread = self.context.open_thread(self.context.free_id(thread_id))
+        session_id = sessions.session_id(self.context.stem, line)
+        thread.metadata = without_nulls({key: lenient(line, key, str) for key in _THREAD_METADATA})
+        with thread.start() as doc:
+            transcripts.start_state(doc, "todos")
+            doc.update_run(session_id=session_id)
+        self._latest = tree = Tree(self.context, thread, session_id)
+        self._titles[tree] = titles
+        unclaimed, self._unclaimed = self._unclaimed, []
+        for ref, early in unclaimed:
+            tree.add_outside(ref, early)
+        return tree

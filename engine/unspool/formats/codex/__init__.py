@@ -3,31 +3,33 @@
 import os
 from collections.abc import Hashable, Iterable
 from pathlib import Path
-from typing import Any
 
-from unspool.formats.base import Access, Listing
+from unspool.adapter import (
+    CERTAIN,
+    Context,
+    Description,
+    Doc,
+    Draft,
+    Listing,
+    Reader,
+    Sample,
+    Written,
+)
 from unspool.formats.codex import lines, sessions
-from unspool.formats.codex.describing import describe_line
-from unspool.formats.codex.folding import PLAIN, fold_line
-from unspool.formats.reader import Context, Reader
+from unspool.formats.codex.steps import NO_HINT, LineHint, describe_line, fold_line
 from unspool.formats.transcripts import Transcript, id_for_fork, shows_enough
-from unspool.formats.writing import Draft, Written
-from unspool.replay.doc import Doc
-from unspool.replay.fold import Description
-from unspool.sources.sample import Sample
 from unspool.values.types import Json
 
 
 class Codex(Transcript):
     name = "codex"
     unanswered_call = "Codex does not run it, and tells the model that it was aborted"
+    hint_types = (LineHint,)
 
-    def detect(self, sample: Sample) -> Access | None:
+    def detect(self, sample: Sample) -> float:
         records = sample.objects
         found = any(map(lines.is_known, records)) or lines.start_in_early_form(records)
-        if not found:
-            return None
-        return Access.RECORDS if shows_enough(sample, sessions.first_prompt_in) else None
+        return CERTAIN if found and shows_enough(sample, sessions.first_prompt_in) else 0
 
     def recognises(self, record: Json) -> bool:
         return lines.is_known(record)
@@ -36,15 +38,15 @@ class Codex(Transcript):
         return not lines.is_known(first_record) or first_record["type"] == "session_meta"
 
     def reader(self, context: Context) -> Reader:
-        from unspool.formats.codex.reading import ThreadReader
+        from unspool.formats.codex.threads import ThreadReader
 
         return ThreadReader(context)
 
-    def fold(self, doc: Doc, record: Json, note: Any) -> int:
-        return fold_line(doc, record, note or PLAIN)
+    def fold(self, doc: Doc, record: Json, hint: LineHint | None) -> int:
+        return fold_line(doc, record, hint or NO_HINT)
 
-    def describe(self, record: Json, note: Any) -> Description:
-        return describe_line(record, note or PLAIN)
+    def describe(self, record: Json, hint: LineHint | None) -> Description:
+        return describe_line(record, hint or NO_HINT)
 
     def companions(self, path: Path) -> Iterable[Path]:
         return [*sessions.other_rollouts_of_thread(path), *sessions.sub_agent_paths(path)]
@@ -66,7 +68,7 @@ class Codex(Transcript):
         return sessions.file_name_for(id_for_fork(draft, None, lines.TOOL))
 
     def write_fork(self, draft: Draft, path: Path) -> Written:
-        from unspool.formats.codex.writing import write_fork
+        from unspool.formats.codex.forks import write_fork
 
         return write_fork(draft, path)
 

@@ -3,9 +3,9 @@
 import posixpath
 import re
 
+from unspool.adapter import ToolCall
 from unspool.formats.transcripts import FileEdit
 from unspool.model.detached import peek
-from unspool.model.message import ToolCall
 from unspool.values.fields import lenient
 from unspool.values.types import Json
 
@@ -26,7 +26,7 @@ def command_of(arguments: Json) -> str | None:
 
 
 def patch_in(call: ToolCall) -> str | None:
-    """A patch is sent to a tool of its own, or through the shell."""
+    """The patch that a call applies, whether through its own tool, the shell or a script."""
     arguments = peek(call, "arguments")
     if call.name == "apply_patch":
         text = arguments if type(arguments) is str else lenient(arguments, "input", str) or ""
@@ -40,7 +40,7 @@ def patch_in(call: ToolCall) -> str | None:
 
 
 def _patch_in_script(script: str) -> str | None:
-    """In code mode the model writes JavaScript, with the patch in a string."""
+    """The patch in a string of the JavaScript that the model writes in code mode."""
     before, begin, body = script.partition(_BEGIN)
     if not begin or "apply_patch" not in script:
         return None
@@ -51,7 +51,7 @@ def _patch_in_script(script: str) -> str | None:
 
 
 def applied_changes(ending: Json) -> dict[str, Json]:
-    """What an event says that a patch did, by path."""
+    """The changes that a patch made, by path, as the event at its end reports them."""
     return lenient(ending, "changes", dict) or {}
 
 

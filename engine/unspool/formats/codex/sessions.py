@@ -7,14 +7,11 @@ from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
 
-from unspool.errors import BadRecord
-from unspool.formats.base import Listing
+from unspool.adapter import BadRecord, Listing, Sample
+from unspool.adapter.files import files_in, first_records, uncompressed_name
 from unspool.formats.codex import lines
-from unspool.formats.transcripts import TITLE_WIDTH, UUID, first_records
+from unspool.formats.transcripts import TITLE_WIDTH, UUID
 from unspool.model.origin import Origin
-from unspool.sources.decoding import uncompressed_name
-from unspool.sources.folder import files_in
-from unspool.sources.sample import Sample
 from unspool.values.fields import lenient
 from unspool.values.preview import one_line
 from unspool.values.times import from_unix, now
@@ -44,13 +41,13 @@ def ids_in_name(path: Path) -> tuple[str, str] | None:
 
 
 def group_of(path: Path) -> Hashable:
-    """A reverted thread goes on in a new file, perhaps in the folder of another day."""
+    """The key that a thread's rollouts share. A revert starts a new one, maybe on another day."""
     ids, folder = ids_in_name(path), path.absolute().parent
     return path if ids is None else (next(iter(_roots_above(folder)), folder), ids[0])
 
 
 def order_of(path: Path) -> tuple[int, str]:
-    """The ids of rollouts rise with time, whereas the times in their names are local."""
+    """The key that sorts a thread's rollouts. Their ids rise with time; their names may not."""
     thread_id, rollout_id = ids_in_name(path) or ("", "")
     return thread_id != rollout_id, rollout_id
 
@@ -116,7 +113,7 @@ def listing_of(sample: Sample) -> Listing | None:
 
 
 def header_of(path: Path) -> JsonObject:
-    """Empty for a file that is no rollout."""
+    """The payload of a file's `session_meta` line; empty for a file that is no rollout."""
     try:
         first = lines.read_line(next(iter(first_records(path)), None))
     except BadRecord:
@@ -125,7 +122,10 @@ def header_of(path: Path) -> JsonObject:
 
 
 def find_rollout(thread_id: str, near: Path, besides: set[Path]) -> Path | None:
-    """The id comes from a log, so it is compared with the names that exist and never made one."""
+    """The file of a thread, looked for around `near`.
+
+    The id comes from a log, so it is only compared with names that exist, and never put in a path.
+    """
     folder = near.absolute().parent
     beside = list(files_in(near.parent, 0))
     further = (path for root in _roots_above(folder) for path in files_in(root, 3))
@@ -173,7 +173,10 @@ def _roots_above(folder: Path) -> list[Path]:
 
 
 def _folders_of_its_days(path: Path) -> list[Path]:
-    """A resumed session stays in the folder of its first day; its sub-agents do not."""
+    """The folders of every day on which a rollout may have been written to.
+
+    A resumed session stays in the folder of its first day; its sub-agents do not.
+    """
     folder = path.absolute().parent
     if not _is_day_folder(folder):
         return [path.parent]

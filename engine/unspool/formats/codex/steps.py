@@ -1,190 +1,425 @@
-"""Which lines of a rollout become steps, and what the lines around them say about each."""
+"""A rollout's lines as steps: how each changes the conversation, and how it is described."""
 
-from unspool.formats.codex import items, lines
-from unspool.formats.codex.describing import settings_of
-from unspool.formats.codex.folding import PLAIN, Note
+import re
+from typing import NamedTuple
+
+from unspool.adapter import BadRecord, Description, Doc, Message, ToolCall, chat, kinds
+from unspool.adapter.reader import Ref
+from unspool.dialects import openai
+from unspool.formats import transcripts
+from unspool.formats.codex import lines
 from unspool.formats.codex.lines import Line
-from unspool.replay.history import History
-from unspool.values.fields import lenient
+from unspool.formats.codex.patches import (
+    applied_changes,
+    applied_diff,
+    as_diff,
+    command_of,
+    files_changed,
+    files_in_patch,
+    patch_in,
+)
+from unspool.formats.transcripts import (
+    FileEdit,
+    diff_size,
+    plain_line,
+    plan_summary,
+    readable_name,
+    set_if_changed,
+    tokens_summary,
+)
+from unspool.model.detached import evolve, peek
+from unspool.model.usage import add_known, token_usage
+from unspool.values.codec import parse_embedded
+from unspool.values.fields import lenient, optional, required
+from unspool.values.preview import call_preview, counted, one_line
+from unspool.values.times import as_time, duration_text
 from unspool.values.types import Json, JsonObject
 
-# How many lines may stand between a prompt and its event.
-_LINES_TO_ITS_EVENT = 8
+_TOKEN_KEYS = ("input_tokens", "output_tokens", "total_tokens", "cached_input_tokens")
+_FIRST_TAG = re.compile(r"\s*<([a-z][a-z_ ]*)>")
+_USAGE_LABELS = {
+    "input_tokens": "in",
+    "cached_input_tokens": "of them cached",
+    "output_tokens": "out",
+}
 
 
-class UsageFilter:
-    """Lets one line through for each model call."""
+class LineHint(NamedTuple):
+    """What the reader has learnt about a line from the rest of the file."""
 
-    def __init__(self, *, paginated: bool) -> None:
-        self._responses: set[str] = set()
-        self._has_records = False
-        self._running_total: Json = None
-        # A fork starts by repeating the last count of its parent, whose file may be gone.
-        self._model_has_answered = not paginated
-
-    def passes(self, line: Line) -> bool:
-        if line.type == "token_usage_record":
-            return self._is_new_response(line.payload)
-        if line.is_event("token_count"):
-            return self._is_new_count(line.payload.get("info"))
-        if line.is_from_model:
-            self._model_has_answered = True
-        return True
-
-    def _is_new_response(self, record: JsonObject) -> bool:
-        # Some gateways give every response the same id; the running total still tells them apart.
-        response_id = lenient(record, "response_id", str)
-        response = response_id and f"{response_id} {record.get('thread_token_usage')}"
-        is_new, self._has_records = response not in self._responses, True
-        self._responses.update(filter(None, [response]))
-        return is_new
-
-    def _is_new_count(self, info: Json) -> bool:
-        if info is None or self._has_records:
-            return False
-        total = lenient(info, "total_token_usage", dict)
-        is_repeat, self._running_total = total is not None and total == self._running_total, total
-        return self._model_has_answered and not is_repeat
+    # The lines since the step before that made no steps. A fork copies them.
+    skipped: tuple[Ref, ...] = ()
+    # The line is another thread's, so its tokens are not counted here.
+    inherited: bool = False
+    # For a user item: whether a person typed it, where an event settles that.
+    typed: bool | None = None
+    # For an output: an event has said that its call failed.
+    failed: bool = False
+    # For a token count: a usage record of the same call follows, and counts instead.
+    superseded: bool = False
 
 
-class Steps:
-    """A user item waits for the event that shows it was typed, which comes just after it."""
+NO_HINT = LineHint()
 
-    def __init__(self, history: History, *, paginated: bool) -> None:
-        # The first prompt, of the thread's own lines (False) and of those it inherits (True).
-        self._prompts: dict[bool, str] = {}
-        self._history = history
-        self._usage = UsageFilter(paginated=paginated)
-        self._passed_over: list[int] = []
-        self._settings: str | None = None
-        self._failed_calls: set[str | None] = set()
-        self._waiting_calls: set[str | None] = set()
-        self._calls: set[str | None] = set()
-        self._held: list[tuple[int, Json, Note]] = []
-        # The user item whose event may still come, and the step that it has or will have.
-        self._unsettled: tuple[Line, int] | None = None
-        self._announced: str | None = None
-        self._has_prompt_events = False
-        # The step of the latest token count, until anything more is said.
-        self._count_step: int | None = None
 
-    @property
-    def first_prompt(self) -> str | None:
-        return self._prompts.get(False) or self._prompts.get(True)
+# Folding
 
-    def pass_over(self, handle: int) -> None:
-        self._passed_over.append(handle)
 
-    def take(self, handle: int, record: Json, line: Line, *, inherited: bool) -> None:
-        self._weigh(line, inherited)
-        if not self._is_step(line):
-            self.pass_over(handle)
-            return
-        self._track_counts(line)
-        note = Note(tuple(self._passed_over), inherited)
-        self._passed_over.clear()
-        if line.is_item(*lines.CALLS):
-            self._waiting_calls.add(lines.call_id_of(line))
-            self._calls.add(lines.call_id_of(line))
-        elif line.is_item(*lines.OUTPUTS):
-            self._waiting_calls.discard(call_id := lines.call_id_of(line))
-            note = note._replace(failed=call_id in self._failed_calls)
-            self._failed_calls.discard(call_id)
-        elif line.role == "user" and self._announced is not None and self._announced in line.text:
-            note, self._announced = note._replace(typed=True), None
-        elif line.role == "user":
-            self._unsettled = line, self._history.last + 1
-            self._held.append((handle, record, note))
-            return
-        if self._held:
-            self._held.append((handle, record, note))
-        else:
-            self._add(handle, record, note)
+def fold_header(doc: Doc, meta: JsonObject) -> None:
+    transcripts.start_state(doc, "plan")
+    doc.scratch.set(("prompts",), [])
+    set_if_changed(doc, "cwd", lenient(meta, "cwd", str))
+    texts = (
+        lenient(meta.get("base_instructions"), "text", str),
+        lenient(meta, "base_instructions", str),
+        lenient(meta, "instructions", str),
+    )
+    doc.update_run(
+        session_id=lenient(meta, "session_id", str) or lenient(meta, "id", str),
+        provider=lenient(meta, "model_provider", str),
+        system_prompt=next(filter(None, texts), None),
+    )
 
-    def disown(self, last: int) -> None:
-        """The steps up to `last` have become another thread's, which counts their tokens."""
-        self.flush()
-        for step, (handle, note) in enumerate(self._history.revise(0), 1):
-            if step <= last and (note is None or type(note) is Note):
-                note = (note or PLAIN)._replace(inherited=True)
-            self._history.add_again(handle, note)
 
-    def flush(self) -> None:
-        """Add the held steps as they look now. A later event can still correct that."""
-        held, self._held = self._held, []
-        for step in held:
-            self._add(*step)
+def fold_line(doc: Doc, record: Json, hint: LineHint) -> int:
+    line = lines.read_line(record)
+    if (usage := _usage_in(line)) is not None:
+        _fold_usage(doc, usage, hint)
+        return kinds.EVENT
+    if line.is_notice:
+        return kinds.NOTE
+    match line.type:
+        case "response_item":
+            return _fold_item(doc, line, hint)
+        case "event_msg":
+            return _fold_event(doc, line)
+        case "turn_context":
+            set_if_changed(doc, "cwd", optional(line.payload, "cwd", str))
+            transcripts.set_model(doc, optional(line.payload, "model", str))
+            return kinds.EVENT
+        case "compacted":
+            _compact(doc, line.payload)
+            return kinds.EVENT
+    return kinds.UNKNOWN
 
-    def _add(self, handle: int, record: Json, note: Note) -> None:
-        self._history.add(handle, record, None if note == PLAIN else note)
-        if note.inherited not in self._prompts and (line := lines.read_line(record)).role == "user":
-            is_typed = items.looks_typed(line.payload) if note.typed is None else note.typed
-            self._prompts.update({note.inherited: line.text} if is_typed else {})
 
-    def _track_counts(self, line: Line) -> None:
-        """A file's first usage record may come just after the token count of the same call."""
-        if line.is_event("token_count"):
-            self._count_step = self._history.last + len(self._held) + 1
-        elif line.is_from_model or line.role or line.is_event("task_started", "turn_started"):
-            self._count_step = None
-        elif line.type == "token_usage_record" and self._count_step is not None:
-            self.flush()
-            (handle, note), *later = self._history.revise(self._count_step - 1)
-            if note is None or type(note) is Note:
-                note = (note or PLAIN)._replace(superseded=True)
-            for step in [(handle, note), *later]:
-                self._history.add_again(*step)
-            self._count_step = None
+def _usage_in(line: Line) -> JsonObject | None:
+    """The tokens of one model call, if the line reports them.
 
-    def _is_step(self, line: Line) -> bool:
-        if line.type in ("session_meta", "world_state") or line.is_silent:
-            return False
-        if line.type == "turn_context":
-            before, self._settings = self._settings, settings_of(line.payload)
-            return before != self._settings
-        if line.is_event(*lines.CALL_ENDINGS):
-            if not lines.reports_failure(line):
-                # The patches of a script have no call of their own.
-                is_inner = lines.call_id_of(line) not in self._calls
-                return is_inner and line.is_event(*lines.PATCH_ENDINGS)
-            # A command that is left running can fail after its output has gone to the model.
-            if lines.call_id_of(line) not in self._waiting_calls:
-                return True
-            self._failed_calls.add(lines.call_id_of(line))
-            return False
-        return self._usage.passes(line)
+    The running totals beside them are not used: they restart, and forks inherit them.
+    """
+    if line.type == "token_usage_record":
+        return required(line.payload, "usage", dict)
+    if line.is_event("token_count"):
+        return required(required(line.payload, "info", dict), "last_token_usage", dict)
+    return None
 
-    def _weigh(self, line: Line, inherited: bool) -> None:
-        """See what this line says about the user item before it."""
-        if line.is_from_model:
-            self._announced = None
-        if line.announces_prompt:
-            self._has_prompt_events, self._announced = True, line.text
-        if self._unsettled is None:
-            return
-        item, step = self._unsettled
-        lines_since = self._history.last + len(self._held) - step
-        if line.announces_prompt and (line.text in item.text or items.looks_typed(item.payload)):
-            self._announced = None
-            self._settle(item, step, True)
-        elif line.role or line.is_from_model or lines_since > _LINES_TO_ITS_EVENT:
-            # Having no event tells nothing in a file that has none, unless a prompt comes next.
-            is_missed = self._has_prompt_events or line.role == "user"
-            is_telling = is_missed and not items.is_labelled(item.payload)
-            self._settle(item, step, False if is_telling else None)
 
-    def _settle(self, item: Line, step: int, typed: bool | None) -> None:
-        self._unsettled = None
-        if typed is not None and typed != items.looks_typed(item.payload):
-            if self._held:
-                handle, record, note = self._held[0]
-                self._held[0] = handle, record, note._replace(typed=typed)
-            else:
-                (handle, note), *later = self._history.revise(step - 1)
-                corrected = (note or PLAIN)._replace(typed=typed)
-                if self._prompts.get(corrected.inherited) == item.text:
-                    del self._prompts[corrected.inherited]
-                self._add(handle, self._history.store.record(handle), corrected)
-                for handle, note in later:
-                    self._history.add_again(handle, note)
-        self.flush()
+def _fold_usage(doc: Doc, usage: JsonObject, hint: LineHint) -> None:
+    counts = {key: usage.get(key) for key in _TOKEN_KEYS}
+    counts["cache_creation_input_tokens"] = usage.get("cache_write_input_tokens") or None
+    if hint.inherited or hint.superseded:
+        token_usage(**counts)  # Bad counts are damage even where they are not added.
+        return
+    chat.count_usage(doc, input_includes_cache=True, **counts)
+    key = "reasoning_output_tokens"
+    reasoning = add_known(lenient(doc.run.metadata, key, int), lenient(usage, key, int))
+    metadata = None if reasoning is None else {key: reasoning}
+    doc.update_run(iteration=doc.run.iteration + 1, metadata=metadata)
+
+
+def _fold_item(doc: Doc, line: Line, hint: LineHint) -> int:
+    if line.name == "ghost_snapshot":
+        return kinds.EVENT
+    message = lines.message_of(line.payload, typed=hint.typed)
+    if message.tool_call_id is not None:
+        failed = message.is_error or hint.failed
+        tool, edits = chat.close_call(doc, message.tool_call_id)
+        for edit in edits if edits and not failed else ():
+            transcripts.touch_file(doc, FileEdit(*edit))
+        transcripts.add_result(
+            doc, evolve(message, name=tool, is_error=failed), lines.output_summary
+        )
+        return kinds.RESULT
+    if message.role == "user":
+        _fold_prompt(doc)
+    elif message.role == "assistant":
+        _fold_reply(doc, message, line.payload.get("phase"))
+    if doc.message_count and openai.continues(doc.messages[-1], message):
+        doc.replace_message(doc.message_count - 1, openai.joined(doc.messages[-1], message))
+    else:
+        doc.add_message(message)
+    if message.role == "custom":
+        known = (*lines.OTHER_ITEMS, *lines.CONTROL_ITEMS, *openai.CALLS, *openai.OUTPUTS)
+        return kinds.EVENT if line.name in known else kinds.UNKNOWN
+    return chat.kind_of_message(message)
+
+
+def _fold_prompt(doc: Doc) -> None:
+    task_start = doc.scratch.get(("task",))
+    if task_start is None:
+        doc.begin_turn()
+        chat.forget_open_calls(doc)
+    # What a rollback of this turn goes back to.
+    doc.scratch.append(("prompts",), [(task_start or doc.step) - 1, doc.state.share(("plan",))])
+    chat.set_status(doc, "CallingModel")
+
+
+def _fold_reply(doc: Doc, part: Message, phase: Json) -> None:
+    for call in part.tool_calls:
+        _open_call(doc, call)
+    if chat.open_calls(doc):
+        return
+    # Old versions do not say when a task is complete, and a text may be followed by calls.
+    may_be_last = part.content and doc.scratch.get(("task",)) is None and phase != "commentary"
+    chat.set_status(doc, "Unknown" if may_be_last else "CallingModel")
+
+
+def _open_call(doc: Doc, call: ToolCall) -> None:
+    arguments, patch = peek(call, "arguments"), patch_in(call)
+    folder = lenient(arguments, "workdir", str) or doc.state.get(("cwd",))
+    edits = files_in_patch(patch, folder) if patch else []
+    # The files count as changed only once the call has succeeded.
+    chat.open_call(doc, call.id, call.name, [list(edit) for edit in edits])
+    if call.name == "update_plan":
+        set_if_changed(doc, "plan", lenient(arguments, "plan", list))
+
+
+def _fold_event(doc: Doc, line: Line) -> int:
+    match line.name:
+        case "task_started" | "turn_started":
+            doc.begin_turn(optional(line.payload, "turn_id", str))
+            doc.scratch.set(("task",), doc.step)
+            chat.forget_open_calls(doc)
+            chat.set_status(doc, "BuildingContext")
+        case "task_complete" | "turn_complete":
+            if error := lenient(line.payload.get("error"), "message", str):
+                _fail(doc, error)
+            _end_task(doc, "Failed" if doc.run.status == "Failed" else "Completed", "completed")
+        case "turn_aborted":
+            if error := lenient(line.payload.get("error"), "message", str):
+                _fail(doc, error)
+            _end_task(doc, "Cancelled", lenient(line.payload, "reason", str) or "aborted")
+        case "error":
+            _fail(doc, line.text or "error")
+            return kinds.ERROR
+        case "thread_rolled_back":
+            _roll_back(doc, required(line.payload, "num_turns", int))
+            return kinds.RESTORE
+        case "stream_error":
+            doc.mark_failed(line.text or "the stream failed")
+            return kinds.ERROR
+        case "model_reroute":
+            transcripts.set_model(doc, optional(line.payload, "to_model", str))
+        case "plan_update":
+            set_if_changed(doc, "plan", optional(line.payload, "plan", list))
+        case _ if line.name in lines.PATCH_ENDINGS and not lines.reports_failure(line):
+            _fold_inner_patch(doc, line.payload)
+            return kinds.PATCH
+        case _ if line.name in lines.CALL_ENDINGS:
+            doc.mark_failed(_late_failure_text(line), "tool")
+            return kinds.ERROR
+        case _:
+            return kinds.UNKNOWN
+    return kinds.EVENT
+
+
+def _fold_inner_patch(doc: Doc, ending: JsonObject) -> None:
+    """Count a patch that a script has applied, whatever becomes of the rest of the script."""
+    for edit in files_changed(ending):
+        transcripts.touch_file(doc, edit)
+    # Forget the edits that were guessed from the script, so that they do not count twice.
+    for call_id, (tool, _) in list(chat.open_calls(doc).items()):
+        if tool == "exec":
+            chat.open_call(doc, call_id, tool)
+
+
+def _late_failure_text(line: Line) -> str:
+    code = lenient(line.payload, "exit_code", int)
+    return "an earlier call failed" + (f" with exit code {code}" if code else "")
+
+
+def _fail(doc: Doc, message: str) -> None:
+    doc.mark_failed(message)
+    doc.update_run(status="Failed", last_error=one_line(message, 400))
+
+
+def _end_task(doc: Doc, status: str, finish: str) -> None:
+    doc.end_turn()
+    doc.scratch.delete(("task",))
+    doc.update_run(status=status, last_finish="error" if status == "Failed" else finish)
+
+
+def _compact(doc: Doc, payload: JsonObject) -> None:
+    replacement = optional(payload, "replacement_history", list)
+    summary = optional(payload, "message", str)
+    if replacement is None:
+        # Older versions work the new context out again: the prompts so far, then the summary.
+        messages = [message for message in doc.messages if message.role == "user"]
+        messages.append(Message("system", summary or "", name="summary"))
+    else:
+        messages = [
+            evolve(each, role="system", name="summary")
+            if summary and each.content == summary and each.role != "assistant"
+            else each
+            for each in openai.joined_replies(map(lines.message_of, replacement))
+        ]
+    doc.splice_messages(0, doc.message_count, messages)
+
+
+def _roll_back(doc: Doc, turns: int) -> None:
+    if turns < 0:
+        raise BadRecord(f"'num_turns' must not be negative, but is {turns}")
+    messages, cut, left = doc.messages, doc.message_count, turns
+    for position in reversed(range(len(messages))):
+        if not left:
+            break
+        if messages[position].role == "user":
+            cut, left = position, left - 1
+    doc.splice_messages(cut, doc.message_count)
+    prompts = doc.scratch.get(("prompts",))
+    if dropped := min(turns, len(prompts)):
+        step, plan = prompts[-dropped]
+        for position in reversed(range(len(prompts) - dropped, len(prompts))):
+            doc.scratch.delete(("prompts", position))
+        set_if_changed(doc, "plan", plan)
+        doc.mark_rewind(step)
+    chat.forget_open_calls(doc)
+    chat.set_status(doc, "Waiting")
+
+
+# Descriptions
+
+
+def describe_line(record: JsonObject, hint: LineHint) -> Description:
+    description = _describe_by_type(lines.read_line(record), hint)
+    description.time = as_time(record.get("timestamp"))
+    description.actor = description.actor or "system"
+    if hint.inherited:
+        description.details["inherited"] = "from the thread that this one was forked from"
+    return description
+
+
+def settings_of(context: JsonObject) -> str:
+    """The summary of a `turn_context` line. The line is a step only if this has changed."""
+    sandbox, approval = context.get("sandbox_policy"), lenient(context, "approval_policy", str)
+    effort = lenient(context, "effort", str)
+    parts = [
+        lenient(context, "model", str),
+        effort and f"{effort} effort",
+        lenient(context, "cwd", str),
+        lenient(sandbox, "type", str) or lenient(sandbox, "mode", str),
+        approval and f"approval {approval}",
+    ]
+    return " · ".join(filter(None, parts))
+
+
+def _describe_by_type(line: Line, hint: LineHint) -> Description:
+    if (usage := _usage_in(line)) is not None:
+        tokens = tokens_summary((usage.get(key), label) for key, label in _USAGE_LABELS.items())
+        suffix = " (inherited)" if hint.inherited else " (not counted)" if hint.superseded else ""
+        return Description(f"tokens: {tokens}{suffix}", only_counts=True)
+    match line.type:
+        case "response_item":
+            return _describe_item(line, hint)
+        case "event_msg":
+            return _describe_event(line)
+        case "turn_context":
+            return Description(one_line(f"settings: {settings_of(line.payload)}"))
+        case "compacted":
+            return _describe_compaction(line.payload)
+    return chat.describe_unknown(line.type, line.payload.get("payload", line.payload))
+
+
+def _describe_item(line: Line, hint: LineHint) -> Description:
+    item = line.payload
+    if line.name == "ghost_snapshot":
+        commit = one_line(lenient(item.get("ghost_commit"), "id", str) or "", 40)[:10]
+        return Description(f"working tree saved as commit {commit}".strip())
+    message = lines.message_of(item, typed=hint.typed)
+    description = chat.describe(message)
+    if message.tool_calls:
+        description.summary = _call_summary(message.tool_calls[0], description)
+    elif message.role == "tool":
+        description.summary = _result_summary(message.content)
+    elif message.role == "system":
+        tag = _FIRST_TAG.match(message.content)
+        label = readable_name(tag[1]) if tag else message.name
+        description.summary = f"{label}: {plain_line(message.content)}"
+    elif line.name == "reasoning":
+        description.summary = f"thinking: {one_line(message.thinking or '(encrypted)')}"
+    elif message.role == "custom" and line.name != "message":
+        return _describe_other_item(line, message)
+    return description
+
+
+def _call_summary(call: ToolCall, description: Description) -> str:
+    """One line for a call. Its diff, if it has one, is added to `description`."""
+    arguments = peek(call, "arguments")
+    if patch := patch_in(call):
+        description.details["diff"] = diff = as_diff(patch)
+        paths = ", ".join(edit.path for edit in files_in_patch(patch))
+        return f"apply_patch {one_line(paths, 160)} ({diff_size(diff)})"
+    if call.name == "update_plan":
+        return f"update_plan: {plan_summary(lenient(arguments, 'plan', list), 'step')}"
+    command = lenient(arguments, "input", str) if call.name == "exec" else command_of(arguments)
+    return one_line(f"{call.name}: {command}" if command else call_preview(call.name, arguments))
+
+
+def _result_summary(text: str) -> str:
+    output = lines.exit_code_and_output(text)[1]
+    spawned = parse_embedded(output) if '"agent_id"' in output[:200] else None
+    if agent := lenient(spawned, "agent_id", str):
+        return one_line(f"started sub-agent {lenient(spawned, 'nickname', str) or ''} {agent}")
+    return lines.output_summary(text)
+
+
+def _describe_other_item(line: Line, message: Message) -> Description:
+    action = line.payload.get("action")
+    if line.name == "web_search_call":
+        target = lenient(action, "query", str) or lenient(action, "url", str) or ""
+        summary = one_line(f"web search: {target}")
+        return Description(summary, actor="assistant", tools=["web_search"], content=[action])
+    if line.name == "compaction":
+        return Description("summary of the earlier context (encrypted)")
+    if line.name == "agent_message":
+        return chat.describe(message)
+    return chat.describe_unknown(message.name, line.payload)
+
+
+def _describe_event(line: Line) -> Description:
+    payload = line.payload
+    match line.name:
+        case "task_started" | "turn_started":
+            return Description("turn started")
+        case "task_complete" | "turn_complete":
+            took = lenient(payload, "duration_ms", float) or 0
+            after = f" after {duration_text(took / 1000)}" if 0 < took < 1e15 else ""
+            return Description(f"turn ended{after}")
+        case "turn_aborted":
+            return Description(one_line(f"turn aborted: {payload.get('reason') or 'no reason'}"))
+        case "error":
+            return Description(one_line(line.text) or "error", content=[line.text])
+        case "thread_rolled_back":
+            return Description(f"rolled back {counted(payload['num_turns'], 'turn')}")
+        case "stream_error":
+            return Description(one_line(line.text) or "the stream failed", content=[line.text])
+        case _ if line.name in lines.PATCH_ENDINGS and not lines.reports_failure(line):
+            diff, paths = applied_diff(payload), ", ".join(applied_changes(payload))
+            summary = f"patched {one_line(paths, 160)} ({diff_size(diff)})"
+            content = [payload.get("changes"), *applied_changes(payload)]
+            return Description(
+                summary, actor="apply_patch", content=content, details={"diff": diff}
+            )
+        case _ if line.name in lines.CALL_ENDINGS:
+            return Description(_late_failure_text(line), call_id=lines.call_id_of(line))
+    return chat.describe_unknown(line.name, {key: payload[key] for key in payload if key != "type"})
+
+
+def _describe_compaction(payload: JsonObject) -> Description:
+    replacement = lenient(payload, "replacement_history", list)
+    text = lenient(payload, "message", str) or ""
+    if replacement is None:
+        guess = "the new context is not in the log; it is taken to be the prompts and the summary"
+        return Description(one_line(f"compacted: {text}"), content=[text], inferred=guess)
+    return Description(f"compacted to {counted(len(replacement), 'item')}", content=[text])

@@ -5,16 +5,15 @@ from collections.abc import Iterator, Sequence
 from itertools import product
 from pathlib import Path
 
+from unspool.adapter import Draft, Message, Written, kinds
+from unspool.adapter.reader import Ref
+from unspool.dialects import anthropic
 from unspool.errors import Refusal
 from unspool.formats import transcripts
 from unspool.formats.claude_code import lines
 from unspool.formats.transcripts import UUID, ForkedMessages, fresh_id
-from unspool.formats.writing import Draft, Written
 from unspool.model.detached import peek
-from unspool.model.message import Message
 from unspool.model.native import blocks_with_text, own_text, with_arguments
-from unspool.replay import kinds
-from unspool.replay.frame import snapshot_of
 from unspool.values.fields import lenient
 from unspool.values.times import now
 from unspool.values.types import MISSING, JsonObject
@@ -30,7 +29,7 @@ def write_fork(draft: Draft, path: Path) -> Written:
     losses = transcripts.shared_losses(draft, lines.TOOL)
     by_step = dict(_path_lines(draft, losses))
     if wanted.edits or wanted.calls:
-        sources = transcripts.steps_behind_messages(draft.source.history, draft.frame.step)
+        sources = draft.source.steps_behind_messages(draft.frame.step)
         for position in wanted.edits:
             edited = [by_step[step] for step in sources[position]]
             _edit(edited, wanted.kept[position], position)
@@ -44,7 +43,7 @@ def write_fork(draft: Draft, path: Path) -> Written:
     for line in written:
         if line["type"] == "assistant":
             # As Claude Code marks its own branches, so that these tokens are not counted twice.
-            line["forkedFrom"] = {"sessionId": draft.source.source_id, "messageUuid": line["uuid"]}
+            line["forkedFrom"] = {"sessionId": draft.source.id, "messageUuid": line["uuid"]}
         line.update(sessionId=session_id, isSidechain=False)
         line.pop("agentId", None)
     if prompt := draft.run_changes.get("system_prompt"):
@@ -55,26 +54,29 @@ def write_fork(draft: Draft, path: Path) -> Written:
     return Written(data, session_id, _resume(draft, path), MISSING, messages, losses)
 
 
-def _path_lines(draft: Draft, losses: list[str]) -> Iterator[tuple[int, JsonObject]]:
+def _path_lines(draft: Draft, losses: list[str]) -> Iterator[tuple[Ref, JsonObject]]:
     """Copies of the tree lines up to the cut, by step."""
-    history = draft.source.history
+    source = draft.source
     for step in range(1, draft.frame.step + 1):
-        if history.kinds[step] == kinds.DAMAGED:
+        if source.kind(step) == kinds.DAMAGED:
             losses.append(f"The damaged record of step {step} is left out.")
-        elif history.kinds[step] != kinds.MARKER:
-            line = history.store.record(history.handles[step])
+        elif source.kind(step) != kinds.MARKER:
+            line = source.record(step)
             if line.get("uuid") or line["type"] in ("user", "assistant"):
                 yield step, {**line, "uuid": line.get("uuid") or fresh_id()}
 
 
 def _edit(sources: list[JsonObject], message: Message, position: int) -> None:
-    """The API checks signatures and pairs calls with results, so only text blocks change."""
+    """Give the lines that a message came from its new text.
+
+    The API checks signatures and pairs calls with results, so only text blocks change.
+    """
     first = sources[0]
     if first["type"] == "attachment":
         first["attachment"] = {**first["attachment"], "prompt": peek(message, "native")["content"]}
         return
-    held = [block for line in sources for block in lines.blocks_of(line["message"])]
-    if any(map(lines.is_server_result, held)):
+    held = [block for line in sources for block in anthropic.blocks_of(line["message"])]
+    if any(map(anthropic.is_server_result, held)):
         raise Refusal(f"message {position} is part of a tool's work that the provider did itself")
     if message.role == "tool":
         _edit_result(first, message)
@@ -86,11 +88,13 @@ def _edit(sources: list[JsonObject], message: Message, position: int) -> None:
         first["message"] = {**first["message"], "content": message.content}
         return
     text = own_text(message.content, {"content": held})
-    spoken = [line for line in sources if lines.blocks_in(line, "text")]
+    with_text_block = [line for line in sources if lines.blocks_in(line, "text")]
     calling = [line for line in sources if lines.blocks_in(line, "tool_use")]
-    home = [*spoken, *calling, sources[-1]][0]
+    target = [*with_text_block, *calling, sources[-1]][0]
     for line in sources:
-        blocks = blocks_with_text(lines.blocks_of(line["message"]), text if line is home else "")
+        blocks = blocks_with_text(
+            anthropic.blocks_of(line["message"]), text if line is target else ""
+        )
         line["message"] = {**line["message"], "content": blocks}
 
 
@@ -102,19 +106,19 @@ def _edit_result(line: JsonObject, message: Message) -> None:
         for block in line["message"]["content"]
     ]
     line["message"] = {**line["message"], "content": blocks}
-    # It would still tell of the old result.
+    # This copy of the result would contradict the new text.
     line.pop("toolUseResult", None)
 
 
 def _replace_recorded_prompt(written: list[JsonObject], prompt: str) -> None:
-    """A resumed session is sent the prompt that it recorded, whatever the command line says."""
+    """Replace the system prompt in the lines, which on resuming wins over the command line's."""
     for line in written:
         if lenient(line.get("attachment"), "type", str) == "prompt_snapshot":
             line["attachment"] = {**line["attachment"], "systemPrompt": [prompt]}
 
 
 def _linked(path: list[JsonObject]) -> list[JsonObject]:
-    """Without lines that an edit emptied, and with every parent link leading to an earlier line."""
+    """The lines without those that an edit emptied, each linked to an earlier one as its parent."""
     kept: list[JsonObject] = []
     known: set[str] = set()
     for line in path:
@@ -130,28 +134,30 @@ def _linked(path: list[JsonObject]) -> list[JsonObject]:
 
 
 def _add(written: list[JsonObject], messages: Sequence[Message]) -> None:
+    """Append a line for each new prompt or result, under the last line of the conversation."""
     leaf: str | None = None
     settings: JsonObject = {}
     for line in written:
-        is_spoken = line["type"] in ("user", "assistant") and not line.get("isMeta")
+        is_dialogue = line["type"] in ("user", "assistant") and not line.get("isMeta")
         follows = lines.parent_of(line) == leaf and line["type"] != "progress"
-        if is_spoken or follows or lines.is_boundary(line):
+        if is_dialogue or follows or lines.is_boundary(line):
             leaf = line["uuid"]
         settings |= {key: line[key] for key in _SETTING_KEYS if key in line}
     for message in messages:
-        result = {"type": "tool_result", "tool_use_id": message.tool_call_id}
-        content = message.content
-        said = [{**result, "content": content}] if message.role == "tool" else content
+        # Claude Code writes a typed prompt as a string, and not as blocks.
+        is_prompt = message.tool_call_id is None
+        content = message.content if is_prompt else anthropic.write([message])[0]["content"]
         line = {"parentUuid": leaf, **settings, "type": "user"}
         leaf = fresh_id()
-        line.update(message={"role": "user", "content": said}, uuid=leaf, timestamp=now())
+        line.update(message={"role": "user", "content": content}, uuid=leaf, timestamp=now())
         written.append(line)
 
 
 def _resume(draft: Draft, path: Path) -> str:
+    """The instructions for resuming the fork."""
     command = ["claude", "--resume", str(path)]
     for key, value in draft.run_changes.items():
         command.append(f"--{key.replace('_', '-')}={value}")
-    folder = lenient(snapshot_of(draft.frame).state.value, "cwd", str)
+    folder = lenient(draft.base.state, "cwd", str)
     where = f"The session ran in {shlex.quote(folder)}. From there, run" if folder else "Run"
     return f"{where}:\n{shlex.join(command)}"
