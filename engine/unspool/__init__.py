@@ -11,13 +11,12 @@ from unspool.version import __version__
 
 if TYPE_CHECKING:
     from unspool.branching.chats import create_chat
+    from unspool.dialects import to_provider
     from unspool.model.chats import ChatSource, CreateChatParams
     from unspool.model.checkpoint import Checkpoint, CustomMessage, CustomMessageRegistry
     from unspool.model.message import Message, ToolCall
     from unspool.model.run_state import RunState
     from unspool.model.tirea import Thread, TrackedPatch
-    from unspool.workspace.log import Log
-    from unspool.workspace.log import open_log as open
     from unspool.recording.recorder import Recorder
     from unspool.replay.frame import Frame
     from unspool.replay.step import Step
@@ -45,6 +44,7 @@ __all__ = [
     "__version__",
     "create_chat",
     "open",
+    "to_provider",
 ]
 
 # Loaded on first use, so that an agent that only records imports only the recorder.
@@ -66,6 +66,7 @@ _MODULES = {
     "TrackedPatch": "model.tirea",
     "create_chat": "branching.chats",
     "open": "workspace.log",
+    "to_provider": "dialects",
 }
 
 

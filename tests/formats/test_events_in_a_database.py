@@ -6,8 +6,8 @@ import sqlite3
 import pytest
 
 from support import FIXTURES
-from unspool.formats import format_named
 from unspool.sources.sample import Sampler
+from unspool.workspace.registry import format_named
 
 
 def sample_of(path):

@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from unspool.formats import FALLBACK_FORMAT
 from unspool.model.message import unanswered_calls
 from unspool.model.run_state import TERMINAL_STATUSES, RunState
 from unspool.replay.frame import Frame
@@ -40,11 +41,12 @@ _NOT_RUNNING = (*TERMINAL_STATUSES, "Unknown", "Waiting")
 
 
 def plain_json_notice(timeline: Timeline) -> str | None:
-    if timeline.format != "jsonl":
+    if timeline.format != FALLBACK_FORMAT:
         return None
     return (
         f"{shown_path(Path(timeline.file))} is in no format that unspool knows, so it was read as "
-        "plain JSON: it has states, and no messages"
+        "plain JSON: it has states, and no messages. A plug-in can add its format: see "
+        "docs/writing-a-format.md"
     )
 
 

@@ -9,7 +9,7 @@ from unspool.adapter.forks import Draft, Forks, Restoration, Restores, Written
 from unspool.adapter.format import CERTAIN, LIKELY, Access, Format, Listing, Lists
 from unspool.adapter.reader import Context, Reader
 from unspool.adapter.threads import ThreadView, ThreadWriter
-from unspool.errors import BadRecord
+from unspool.errors import BadRecord, Refusal
 from unspool.model.message import Message, ToolCall
 from unspool.replay import kinds
 from unspool.replay.doc import Doc
@@ -32,6 +32,7 @@ __all__ = [
     "Lists",
     "Message",
     "Reader",
+    "Refusal",
     "Restoration",
     "Restores",
     "Sample",

@@ -13,11 +13,13 @@ from unspool.sources.open_file import OpenFile
 from unspool.sources.salvage import salvage
 from unspool.sources.sample import growing_samples
 from unspool.sources.stream import RecordStream
+from unspool.values.equality import common_prefix
 from unspool.values.types import JsonObject
 
 __all__ = [
     "Document",
     "RecordStream",
+    "common_prefix",
     "files_in",
     "first_records",
     "read_document",

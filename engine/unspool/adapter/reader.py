@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from unspool.adapter.threads import Ref, ThreadWriter
 from unspool.model.problem import Severity
@@ -20,8 +20,6 @@ class Context(Protocol):
 
     # The file being read. A reader of several may set it, to report a problem of another.
     file: str
-    store: Any  # TRANSITIONAL
-    problems: Any  # TRANSITIONAL
 
     @property
     def stem(self) -> str:
@@ -39,12 +37,6 @@ class Context(Protocol):
 
     def free_id(self, wanted: str) -> str:
         """`wanted`, or if a thread has that id, `wanted-2` and so on."""
-
-    def branch(self, source: Any, step: int, id: str) -> Any: ...  # TRANSITIONAL
-
-    def rename(self, timeline: Any, id: str) -> None: ...  # TRANSITIONAL
-
-    def drop(self, timeline: Any) -> None: ...  # TRANSITIONAL
 
     def record(self, ref: Ref) -> Json:
         """The record that a reference names. Do not change it."""

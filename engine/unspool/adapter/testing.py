@@ -24,7 +24,6 @@ import pytest
 import unspool
 from unspool.adapter import Context, Format, Reader, ThreadView
 from unspool.adapter.reader import Ref
-from unspool.workspace.registry import format_named
 from unspool.formats.unspool_log.copies import encode_line, start_of, step_lines
 from unspool.model.message import ROLES
 from unspool.model.run_state import STATUSES

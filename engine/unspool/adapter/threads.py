@@ -73,6 +73,8 @@ class ThreadView:
     file = _Info[str]()
     # Its source was overwritten, and a new run has taken its id.
     retired = _Info[bool]()
+    # The summary of step 0.
+    start_summary = _Info[str]()
 
     def __init__(self, timeline: Timeline) -> None:
         self._timeline = timeline
@@ -80,18 +82,6 @@ class ThreadView:
     @property
     def _history(self) -> History:
         return self._timeline.history
-
-    @property
-    def history(self) -> History:  # TRANSITIONAL
-        return self._history
-
-    @property
-    def source_id(self) -> str:  # TRANSITIONAL
-        return self.id
-
-    @property
-    def last_step(self) -> int:  # TRANSITIONAL
-        return self.last
 
     @property
     def id(self) -> str:
@@ -371,6 +361,12 @@ class ThreadWriter(ThreadView):
     def doubt(self, reason: str) -> None:
         """A record was lost that may have been this thread's: later frames are uncertain."""
         self._history.doubt_next_step(reason)
+
+    def share_checkpoints(self, other: ThreadView) -> None:
+        """Let a checkpoint of either thread be found from both, though neither is the other's origin."""
+        family = other._timeline.siblings
+        family += [each for each in (other._timeline, self._timeline) if each not in family]
+        self._timeline.siblings = family
 
     def rename(self, id: str) -> None:
         self._threads.rename(self, id)

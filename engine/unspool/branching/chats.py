@@ -5,12 +5,10 @@ from collections.abc import Iterable, Sequence
 from unspool.adapter import ThreadView
 from unspool.adapter.forks import ChatRules, Sessions
 from unspool.errors import PositionError, Refusal
-from unspool.workspace.registry import format_named
 from unspool.model.ahp import FORK, ChatSource, CreateChatParams
 from unspool.model.message import Message
 from unspool.model.origin import Origin
 from unspool.model.tirea import Thread
-from unspool.workspace.log import Log
 from unspool.replay.positions import find_turn
 from unspool.replay.timeline import Timeline
 from unspool.replay.turns import Turn

@@ -17,10 +17,10 @@ from unspool.branching.pending_calls import PendingChoice, clean_cut, pending_ca
 from unspool.branching.preview import differences
 from unspool.branching.read_back import checking_it_reads_back
 from unspool.errors import Refusal, UnspoolError
-from unspool.workspace.registry import all_formats, format_named
 from unspool.model.ahp import FORK, SIDE_CHAT, ChatSource
 from unspool.model.message import ToolCall
 from unspool.model.origin import Origin
+from unspool.replay.faults import explain_fault
 from unspool.replay.frame import Frame, snapshot_of
 from unspool.replay.step import fingerprint
 from unspool.replay.timeline import Timeline
@@ -77,7 +77,12 @@ class ForkDraft:
             path = path / name
         if os.path.lexists(path):
             raise Refusal(f"{path}: already exists, and a fork never overwrites a file")
-        written = yield from target.write_fork_in_slices(self.draft, path.absolute())
+        try:
+            written = yield from target.write_fork_in_slices(self.draft, path.absolute())
+        except (UnspoolError, OSError):
+            raise
+        except Exception as error:
+            raise Refusal(f"nothing was written: {explain_fault(error, self.request.to)}") from None
         return ForkPlan(self, path, written)
 
 
@@ -143,7 +148,10 @@ def forks_of(format_name: str) -> Forks:
 
 def _refusal(format: Format, source: Timeline) -> str | None:
     if isinstance(format, Forks):
-        return format.fork_refusal(ThreadView(source))
+        try:
+            return format.fork_refusal(ThreadView(source))
+        except Exception as error:
+            return explain_fault(error, format.name)
     return f"unspool does not write {format.name} forks"
 
 

@@ -11,7 +11,7 @@ from unspool.values.equality import clone
 from unspool.values.fields import lenient, without_nulls
 from unspool.values.types import Json, JsonObject
 
-__all__ = ["dialect_of", "read_messages", "read_usage", "to_provider"]
+__all__ = ["dialect_of", "read_messages", "read_usage", "to_provider", "usage_in"]
 
 Provider = Literal["openai", "responses", "anthropic"]
 
@@ -23,6 +23,8 @@ def dialect_of(item: Json) -> str | None:
     """
     if type(item) is not dict:
         return None
+    if parts := _parts_of_response(item):
+        return "responses" if "output" in item else dialect_of(parts[0])
     tests = {
         "langchain": langchain.is_serialised,
         "gemini": gemini.is_content,
@@ -36,8 +38,11 @@ def dialect_of(item: Json) -> str | None:
 def read_messages(item: Json) -> list[Message]:
     """The messages that one item of any dialect stands for; none if it is no message.
 
-    Anthropic and Gemini put several tool results in one. Raises `BadRecord`.
+    Anthropic and Gemini put several tool results in one, and a whole response of OpenAI's holds
+    its own items. Raises `BadRecord`.
     """
+    if parts := _parts_of_response(item):
+        return [message for part in parts for message in read_messages(part)]
     match dialect_of(item):
         case "langchain":
             return [langchain.read(item)]
@@ -50,6 +55,20 @@ def read_messages(item: Json) -> list[Message]:
         case "openai":
             return [openai.read_chat(item)]
     return []
+
+
+def _parts_of_response(item: Json) -> list[JsonObject]:
+    choice = next(iter(lenient(item, "choices", list) or []), None)
+    items = lenient(item, "output", list) if lenient(item, "object", str) == "response" else None
+    return [each for each in items or [lenient(choice, "message", dict)] if type(each) is dict]
+
+
+def usage_in(item: Json) -> JsonObject | None:
+    """The token counts that a message or a response carries."""
+    holders = (item, lenient(item, "kwargs", dict), lenient(item, "data", dict))
+    keys = ("usage", "usage_metadata", "usageMetadata")
+    found = (lenient(holder, key, dict) for holder in holders for key in keys)
+    return read_usage(next(filter(None, found), None))
 
 
 def read_usage(usage: Json) -> JsonObject | None:

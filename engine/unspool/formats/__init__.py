@@ -11,6 +11,7 @@ BUILT_IN = {
     "ag-ui": "ag_ui",
     "claude-code": "claude_code",
     "codex": "codex",
+    "chat": "chat",
     "jsonl": "jsonl",
 }
 FORMAT_NAMES = tuple(BUILT_IN)

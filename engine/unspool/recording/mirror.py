@@ -9,7 +9,6 @@ from pathlib import Path
 from unspool.adapter import ThreadView
 from unspool.errors import Refusal
 from unspool.formats.unspool_log.copies import encode_line, line_restoring, start_of, step_lines
-from unspool.workspace.catalog import Catalog
 from unspool.replay.history import shared_steps
 from unspool.replay.timeline import Timeline
 from unspool.storage import platform

@@ -8,13 +8,14 @@ from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, NamedTuple, Self
 
+from unspool.dialects import read_usage
 from unspool.model.message import Message, content_text
 from unspool.model.run_state import STATUSES
 from unspool.model.tirea import TrackedPatch
 from unspool.recording.existing_log import ThreadList, end_of_log, require_log_or_nothing
 from unspool.recording.log_file import LogFile, warn
 from unspool.recording.masking import MASKED, Mask
-from unspool.recording.message_shapes import is_known_shape, message_lines, usage_counts
+from unspool.recording.messages import message_lines
 from unspool.recording.plain import LABEL_KEY
 from unspool.recording.thread_writer import ThreadWriter
 from unspool.replay.fold import OWN_ACTOR
@@ -127,7 +128,7 @@ class Recorder:
         cost: float | None = None,
         source: str | None = None,
     ) -> None:
-        """Record a role and its content, or one whole message in OpenAI's or Anthropic's shape."""
+        """Record a role and its content, or one whole message in any provider's shape."""
         writer = self._writer
         if isinstance(role, str) and " " in role and content == "":
             warn("message() takes a role and then the text; this one is recorded as the user's")
@@ -139,19 +140,18 @@ class Recorder:
                 given["content"] = writer.plain(content, wire=True)
             if tool_calls is not None:
                 given["tool_calls"] = writer.plain(list(tool_calls), wire=True)
-        if not is_known_shape(given):
+        if not (lines := message_lines(given)):
             if not self._warned_of_shape:
                 warn("message() was given a shape that it does not know, and keeps that as JSON")
             self._warned_of_shape = True
             name = lenient(given, "role", str) or lenient(given, "type", str) or "custom"
-            given = {"role": "custom", "name": name, "content": dumps(given), "native": given}
-        lines = message_lines(given)
-        stated = {"is_error": bool(is_error) or None, "usage": usage_counts(writer.plain(usage))}
+            lines = [{"role": "custom", "name": name, "content": dumps(given), "native": given}]
+        stated = {"is_error": bool(is_error) or None, "usage": read_usage(writer.plain(usage))}
         lines[-1] |= without_nulls(stated | {"cost": _number(cost)})
         lines[-1] |= _texts({"tool_call_id": tool_call_id})
         with writer.file.lock:
             for line in lines:
-                writer.write(line.pop("type"), source, **line)
+                writer.write("message", source, **line)
 
     def tool_call(self, name: str, arguments: object = None, *, id: str | None = None) -> str:
         """Record a call that the model made. Returns its id, for `tool_result`."""

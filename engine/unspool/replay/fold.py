@@ -6,20 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from unspool.errors import UnspoolError
 from unspool.replay.doc import Doc
 from unspool.values.types import Json, JsonObject
-
-# TRANSITIONAL
-RECORD_FAULTS = (
-    UnspoolError,
-    LookupError,
-    TypeError,
-    ValueError,
-    AttributeError,
-    ArithmeticError,
-    RecursionError,
-)
 
 _TYPE_KEYS = ("type", "kind", "subtype", "entry_type", "event", "op")
 _HOLD_CHANGES = ("ops", "edits", "patch", "state", "snapshot", "changes", "replacement_history")
@@ -113,6 +101,3 @@ class Fold(ABC):
     def state_ops(self, record: Json, hint: Any, /) -> list[JsonObject] | None:
         """All that the record does to the state, if it says so in RFC 6902 ops. Speeds up blame."""
         return None
-
-
-from unspool.replay.faults import explain_fault as explain_fault  # noqa: E402  TRANSITIONAL

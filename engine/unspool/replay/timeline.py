@@ -55,6 +55,8 @@ class Timeline:
         # It is only listed so far; using `history` reads it.
         self.is_unread = False
         self.history_so_far = history
+        # Threads that share its checkpoints, where no parent or origin link says so.
+        self.siblings: list[Timeline] = []
         self._host = host
 
     @property
@@ -68,7 +70,7 @@ class Timeline:
             self._host.load(self)
 
     def relatives(self) -> Iterable["Timeline"]:
-        return self._host.relatives(self) if self._host else ()
+        return self.siblings or (self._host.relatives(self) if self._host else ())
 
     @property
     def last_step(self) -> int:

@@ -25,7 +25,8 @@ class Document:
     damage: tuple[int, str] | None = None
 
 
-def read_document(data: bytes) -> Document:
+def read_document(data: bytes, *, list_key: str | None = None) -> Document:
+    """With `list_key`, a file that is one array is read as an object with that one member."""
     document = Document()
     try:
         text, undecodable = data.decode(), None
@@ -33,7 +34,7 @@ def read_document(data: bytes) -> Document:
         text, undecodable = data[: error.start].decode(), "not UTF-8"
     scanner = _Scanner(text)
     try:
-        scanner.read_object(document)
+        scanner.read(document, list_key)
     except json.JSONDecodeError as error:
         line = text.count("\n") + 1 if undecodable else error.lineno
         error.lineno = 1
@@ -57,7 +58,16 @@ class _Scanner:
         self._counted_to = self._at
         return self._line
 
-    def read_object(self, document: Document) -> None:
+    def read(self, document: Document, list_key: str | None) -> None:
+        if list_key is not None and self._takes("["):
+            self._read_items(document, list_key)
+        else:
+            self._read_object(document)
+        self._skip_space()
+        if self._at < len(self._text):
+            raise json.JSONDecodeError("Extra data", self._text, self._at)
+
+    def _read_object(self, document: Document) -> None:
         self._expect("{")
         more = not self._takes("}")
         while more:
@@ -67,16 +77,14 @@ class _Scanner:
             self._expect(":")
             document.member_lines[key] = line
             if self._takes("["):
-                document.value[key], document.item_lines[key] = [], []
-                self._read_items(document.value[key], document.item_lines[key])
+                self._read_items(document, key)
             else:
                 document.value[key] = self._value()
             more = self._continues("}")
-        self._skip_space()
-        if self._at < len(self._text):
-            raise json.JSONDecodeError("Extra data", self._text, self._at)
 
-    def _read_items(self, items: list[Json], lines: list[int]) -> None:
+    def _read_items(self, document: Document, key: str) -> None:
+        items = document.value[key] = []
+        lines = document.item_lines[key] = []
         more = not self._takes("]")
         while more:
             line = self.line()

@@ -6,7 +6,6 @@ folds its `-wal` file into the database only if no other connection is open when
 connection lasts for one read.
 """
 
-from unspool.errors import DatabaseLocked
 import os
 import re
 import sqlite3
@@ -16,7 +15,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from unspool.errors import SourceError
+from unspool.errors import DatabaseLocked, SourceError
 from unspool.sources import writers
 from unspool.sources.decoding import decode_whole
 from unspool.sources.open_file import describe_os_error

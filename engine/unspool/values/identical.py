@@ -2,7 +2,6 @@
 
 import marshal
 
-from unspool.values.equality import equal
 from unspool.values.types import Json
 
 # Later versions also record which objects are shared or interned.
@@ -15,5 +14,3 @@ def identical(first: Json, second: Json) -> bool:
         return marshal.dumps(first, _PLAIN_MARSHAL) == marshal.dumps(second, _PLAIN_MARSHAL)
     except ValueError:
         return False
-
-

@@ -71,9 +71,6 @@ class ReadingContext:
     def free_id(self, wanted: str) -> str:
         return free_name(wanted, self.threads)
 
-    def branch(self, source: ThreadWriter, step: int, id: str) -> ThreadWriter:  # TRANSITIONAL
-        return source.branch(step, id)
-
     def rename(self, thread: ThreadWriter, id: str) -> None:
         self.threads[id] = self.threads.pop(thread.id)
         self._catalog.rename(timeline_of(thread), id)

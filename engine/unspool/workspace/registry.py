@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterator
 from functools import cache
 from importlib import import_module
+from pathlib import Path
 
 from unspool.adapter import Format
 from unspool.errors import UnspoolError
@@ -39,6 +40,15 @@ def all_formats() -> Iterator[Format]:
     yield from (_built_in(name) for name in BUILT_IN if name != FALLBACK_FORMAT)
     yield from plug_ins().values()
     yield _built_in(FALLBACK_FORMAT)
+
+
+def usual_folders() -> Iterator[tuple[Path, str]]:
+    """Where runtimes keep their logs, with the format of each."""
+    for format in all_formats():
+        try:
+            yield from [(Path(folder), format.name) for folder in format.usual_folders()]
+        except Exception as error:
+            warn_of_bug(error, f"the {format.name} format's usual folders")
 
 
 def warn_of_bug(error: BaseException, culprit: str) -> None:

@@ -5,7 +5,6 @@ import pytest
 import unspool
 from support import FIXTURES, ROOT, append_lines, canonical, write_lines
 from unspool.adapter import ThreadView
-from unspool.formats import format_named
 from unspool.formats.behest.events import UNKNOWN_RESULT
 from unspool.model.message import unanswered_calls
 from unspool.replay.turns import turns_of

@@ -22,9 +22,10 @@ from unspool.branching.edits import Edits
 from unspool.branching.fork import ForkRequest, plan_fork
 from unspool.branching.restore import plan_restore, plan_undo
 from unspool.errors import Refusal
-from unspool.formats import FORMAT_NAMES, format_named
+from unspool.formats import FORMAT_NAMES
 from unspool.model.swink import CHECKPOINT, LOOP_CHECKPOINT, message_faults
 from unspool.values.schema import validate
+from unspool.workspace.registry import format_named
 
 
 def forked(source, out, **request):

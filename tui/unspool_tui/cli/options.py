@@ -15,10 +15,10 @@ from unspool.replay.frame import Frame
 from unspool.replay.timeline import Timeline
 from unspool.sources.source import require_path
 from unspool.workspace.log import Log, open_log
+from unspool.workspace.registry import format_named, format_names
 from unspool_tui.cli.output import warn
 
 Command = TypeVar("Command", bound=Callable[..., Any])
-FORMAT = click.Choice(FORMAT_NAMES)
 _PROBLEMS_SHOWN = 5
 
 
@@ -32,6 +32,21 @@ class _TypedPath(click.Path):
         return super().convert(value, param, ctx)
 
 
+class _FormatName(click.ParamType):
+    """Plug-ins are looked for only when the name is not a built-in one."""
+
+    name = "format"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        return format_named(value).name
+
+    def shell_complete(
+        self, ctx: click.Context, param: click.Parameter, incomplete: str
+    ) -> list[CompletionItem]:
+        return [CompletionItem(each) for each in format_names() if each.startswith(incomplete)]
+
+
+FORMAT = _FormatName()
 ANY_PATH = _TypedPath(allow_dash=True, readable=False)
 NEW_PATH = _TypedPath(path_type=Path)
 
@@ -56,7 +71,7 @@ format_option = click.option(
     "format_name",
     type=FORMAT,
     metavar="NAME",
-    help=f"Skip detection: {', '.join(FORMAT_NAMES)}.",
+    help=f"Skip detection: {', '.join(FORMAT_NAMES)}, or a plug-in's.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, an object a line.")
 at_option = click.option(

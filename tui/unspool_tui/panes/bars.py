@@ -7,6 +7,7 @@ from pathlib import Path
 from textual import events
 from textual.message import Message
 
+from unspool.formats import FALLBACK_FORMAT
 from unspool.model.run_state import TERMINAL_STATUSES
 from unspool.sources.source import shown_path
 from unspool.values.preview import counted, one_line
@@ -59,7 +60,7 @@ class HeaderBar(_SessionBar):
         facts: list[Line] = [[(" › ", "dim"), (f"step {cursor.step:,}/{cursor.last:,}", "text")]]
         trust = cursor.history.index.trust_at(cursor.step).trust
         facts += [[_DOT, (trust, "error")]] if trust != "exact" else []
-        if cursor.timeline.format == "jsonl":
+        if cursor.timeline.format == FALLBACK_FORMAT:
             facts.append([_DOT, ("plain JSON", "warning")])
         if run.status != "Unknown":
             facts.append([_DOT, (run.status, _STATUS_ROLES.get(run.status, "key"))])

@@ -13,7 +13,7 @@ from unspool.errors import SourceError
 from unspool.sources.folder import files_in
 from unspool.storage.preferences import recent_paths
 from unspool.workspace.detection import format_of
-from unspool.workspace.registry import all_formats
+from unspool.workspace.registry import usual_folders
 from unspool_tui.drawing.lines import Line, spread
 from unspool_tui.launch import Launch, check_sources, demo_launch
 from unspool_tui.screens.dialog import Key
@@ -43,7 +43,7 @@ class StartScreen(Picker):
         self._search = self._logs_here()
         self._recent = recent_paths()
         # Other tools' folders are only offered; nothing in them is read until one is chosen.
-        folders = ((folder, each.name) for each in all_formats() for folder in each.usual_folders())
+        folders = usual_folders()
         self._usual = [(folder, name) for folder, name in folders if folder.is_dir()]
         self.add_class("whole")
 

@@ -297,6 +297,9 @@ class Runs:
             name = f"{self.thread_id}~run-{number}" if retired else self.thread_id
             if key not in self._threads:
                 self._threads[key] = self._context.open_thread(name, self_contained=True)
+                self._threads[key].share_checkpoints(next(iter(self._threads.values())))
+                if number > 1:
+                    self._threads[key].start_summary = "a new run: it has another first message"
             thread = self._threads[key]
             if thread.id != name:
                 thread.rename(name)

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from unspool.adapter import Draft, Message, Restoration, ThreadView, Written, lenient
 from unspool.errors import Refusal
-from unspool.formats.serde_limits import check_loadable
 from unspool.formats.swink.files import FileKind, parse_policy_id
 from unspool.formats.swink.steps import ExcludedHint, SaveHint
 from unspool.model.checkpoint import checkpoint_of, split_system_prompt
@@ -22,6 +21,7 @@ from unspool.model.swink import (
 )
 from unspool.values.codec import dumps
 from unspool.values.preview import clip, counted, preview
+from unspool.values.serde_limits import check_loadable
 from unspool.values.types import JsonObject
 
 _FORBIDDEN_IN_ID = re.compile(r"[/\\:\x00-\x1f\x7f]|\.\.")

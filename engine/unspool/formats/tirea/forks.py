@@ -11,7 +11,6 @@ from pathlib import Path
 from unspool.adapter import Draft, Message, Restoration, Written
 from unspool.adapter.files import read_whole
 from unspool.errors import Refusal, SourceError
-from unspool.formats.serde_limits import check_loadable
 from unspool.formats.tirea.records import (
     DIALECT,
     INTERNAL,
@@ -24,6 +23,7 @@ from unspool.formats.tirea.records import (
 from unspool.formats.tirea.thread_file import Version
 from unspool.values.fields import lenient, without_nulls
 from unspool.values.preview import clip, counted, preview, type_name
+from unspool.values.serde_limits import check_loadable
 from unspool.values.types import JsonObject
 
 # Metadata that describes the source's own file, or its place in the runtime.

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from unspool.adapter import BadRecord, Context, Message, Reader, ThreadWriter
-from unspool.adapter.patches import find_step
 from unspool.adapter.reader import Ref, Work
+from unspool.adapter.steps import find_step
 from unspool.formats.tirea.order import Conversation, Place, place_patches
 from unspool.formats.tirea.records import (
     CHILDREN_KEY,
