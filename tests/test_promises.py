@@ -12,7 +12,7 @@ from support import ROOT, json_rows, run_cli
 from unspool.replay.step import find_again
 from unspool.storage import preferences
 from unspool.storage.folders import data_folder, key_of
-from unspool.storage.notes import Notes
+from unspool.storage.pins import Pins
 from unspool_tui.cli import unspool as command_line
 
 STORED = ROOT / "fixtures" / "stored" / "v1"
@@ -189,7 +189,7 @@ def test_version_1_marks_and_preferences(stored, tmp_path):
     log = stored("log.jsonl", tmp_path / "log.jsonl")
     stored("marks.json", data_folder() / "marks" / f"{key_of(log, 'trip')}.json")
     stored("preferences.json", data_folder() / "preferences.json")
-    notes = Notes(str(log), "trip")
+    notes = Pins(str(log), "trip")
     notes.load()
     [(step, fingerprint, note)] = notes.marks
     history = unspool.open(log).timeline().history
@@ -217,7 +217,7 @@ def test_a_version_1_backup_that_was_undone(stored, tmp_path):
 
 
 def test_marks_from_a_later_version_are_left_alone(tmp_path):
-    notes = Notes(str(tmp_path / "log.jsonl"), "t")
+    notes = Pins(str(tmp_path / "log.jsonl"), "t")
     notes.path.parent.mkdir(parents=True)
     notes.path.write_text('{"version": 2}')
     with pytest.raises(unspool.UnspoolError, match="needs a newer unspool"), notes.editing():

@@ -12,15 +12,14 @@ from unspool.version import __version__
 if TYPE_CHECKING:
     from unspool.branching.chats import create_chat
     from unspool.dialects import to_provider
-    from unspool.model.chats import ChatSource, CreateChatParams
+    from unspool.model.ahp import ChatSource, CreateChatParams
     from unspool.model.checkpoint import Checkpoint, CustomMessage, CustomMessageRegistry
     from unspool.model.message import Message, ToolCall
     from unspool.model.run_state import RunState
     from unspool.model.tirea import Thread, TrackedPatch
     from unspool.recording.recorder import Recorder
-    from unspool.replay.frame import Frame
     from unspool.replay.step import Step
-    from unspool.replay.timeline import Timeline
+    from unspool.replay.timeline import Frame, Timeline
     from unspool.workspace.log import Log
     from unspool.workspace.log import open_log as open
 

@@ -66,3 +66,12 @@ class QueryError(UnspoolError, ValueError):
 
 class Refusal(UnspoolError):
     """A fork, chat or restore that would break a rule or lose data."""
+
+
+class FormatWarning(UserWarning):
+    """A format could not be loaded, or raised outside any log, and is passed over."""
+
+
+def describe_os_error(error: OSError) -> str:
+    cause = error.strerror or str(error)
+    return cause[0].lower() + cause[1:]

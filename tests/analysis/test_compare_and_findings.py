@@ -5,11 +5,10 @@ import pytest
 
 import unspool
 from support import FIXTURES, append_lines, call, header, put, say, write_lines
-from unspool.analysis.alignment import matching_pairs
 from unspool.analysis.blame import cause_of
-from unspool.analysis.compare import Comparison
+from unspool.analysis.compare import Comparison, matching_pairs
 from unspool.analysis.findings import findings_of
-from unspool.analysis.retelling import Reteller
+from unspool.analysis.summaries import SummaryRefiner
 from unspool.branching.edits import Edits
 from unspool.branching.fork import ForkRequest, plan_fork
 
@@ -112,9 +111,9 @@ def test_an_overwritten_object_is_told_by_what_changed_in_any_order_of_asking(op
     timeline = opened(*(put("/cart", cart, description="save") for cart in carts))
     told = {2: "save: /cart/total = 2", 4: "save: remove /cart/total"}
     told[3] = 'save: (no change) /cart = {"total": 2, "n": 1}'
-    reteller = Reteller(timeline.history)
+    refiner = SummaryRefiner(timeline.history)
     for number in (2, 3, 4, 4, 2, 4, 3):
-        assert reteller.retold(timeline.step(number)).summary == told[number]
+        assert refiner.refine(timeline.step(number)).summary == told[number]
 
 
 def test_one_inserted_step_marks_one_row(opened):

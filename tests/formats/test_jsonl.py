@@ -72,7 +72,7 @@ def test_frames_share_what_did_not_change(tmp_path):
     early, late = (history.snapshot_at(step).state.value for step in (1500, 2900))
     assert early["bulk"] is late["bulk"]
     assert history.replayed_records <= 2000
-    assert len(set(map(id, history.notes.values()))) == 2
+    assert len(set(map(id, history.hints.values()))) == 2
 
 
 @pytest.mark.parametrize(

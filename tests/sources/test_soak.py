@@ -36,7 +36,7 @@ def test_every_record_is_shown_exactly_once(tmp_path, follow, monkeypatch, recor
     followed.until(lambda: count_seen() == records)
     [timeline] = followed.log.timelines.values()
     history = timeline.history
-    shown = [record["source"] for record in history.store.records(history.handles[1:]) if record]
+    shown = [record["source"] for record in history.store.records(history.refs[1:]) if record]
     assert shown == [str(number) for number in range(1, records + 1)]
     assert history.kinds.count(kinds.MARKER) == 8
     assert (timeline.at("end").state, timeline.at("end").trust) == (said, "exact")

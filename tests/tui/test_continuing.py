@@ -87,7 +87,7 @@ async def test_a_fork_keeps_the_watches_and_the_command_and_shows_why_its_agent_
         await user.press("ctrl+s")
         await user.sees("ended with status 1: no key")
         await user.until(lambda: "fork@5" in user.selected("threads"))
-        assert user.app.debugger.session.cursor.notes.watches == ["/budget"]
+        assert user.app.debugger.session.cursor.pins.watches == ["/budget"]
         await user.press("f")
         assert user.app.screen._command.endswith("{} {}")
 

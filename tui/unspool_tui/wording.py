@@ -7,8 +7,7 @@ from pathlib import Path
 from unspool.formats import FALLBACK_FORMAT
 from unspool.model.message import unanswered_calls
 from unspool.model.run_state import TERMINAL_STATUSES, RunState
-from unspool.replay.frame import Frame
-from unspool.replay.timeline import Timeline
+from unspool.replay.timeline import Frame, Timeline
 from unspool.sources.source import shown_path
 from unspool.values.preview import one_line, preview
 from unspool.values.times import duration_text, to_unix

@@ -1,5 +1,6 @@
 """What the folds of conversations have in common: open calls, usage, turns and descriptions."""
 
+from unspool.dialects import read_messages
 from unspool.model.detached import evolve
 from unspool.model.message import Message
 from unspool.model.usage import USAGE_KEYS, add_known, token_usage
@@ -8,7 +9,15 @@ from unspool.replay.fold import Description
 from unspool.values.preview import one_line, preview
 from unspool.values.types import Json, JsonObject
 
-__all__ = ["add", "count_usage", "describe", "describe_unknown", "end_turn", "kind_of_message"]
+__all__ = [
+    "add",
+    "count_usage",
+    "describe",
+    "describe_unknown",
+    "end_turn",
+    "kind_of_message",
+    "read_messages",
+]
 
 # Keys of the scratch.
 _OPEN_CALLS, _COUNTED = "chat.open_calls", "chat.counted"

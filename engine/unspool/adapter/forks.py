@@ -11,7 +11,7 @@ from unspool.errors import Refusal
 from unspool.model.message import Message
 from unspool.model.origin import Origin
 from unspool.model.run_state import RunState
-from unspool.replay.frame import Frame, snapshot_of
+from unspool.replay.timeline import Frame, snapshot_of
 from unspool.slices import Sliced
 from unspool.values.diff import Change, diff
 from unspool.values.equality import common_prefix

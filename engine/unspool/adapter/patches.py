@@ -2,26 +2,9 @@
 
 from collections.abc import Sequence
 
-from unspool.replay.doc import Splice, TextAppended
-from unspool.replay.effects import Effects
-from unspool.replay.fold import OWN_ACTOR, Description
+from unspool.replay.fold import Description
 from unspool.values.preview import SUMMARY_WIDTH, clip, preview
 from unspool.values.types import MISSING, Json
-
-__all__ = [
-    "OWN_ACTOR",
-    "Effects",
-    "Marks",
-    "Splice",
-    "TextAppended",
-    "describe_patch",
-    "find_step",
-    "marks_at",
-    "raw_records",
-    "step_effects",
-    "steps_that_change_trust",
-    "write_summary",
-]
 
 
 def write_summary(writes: Sequence[tuple[str, str, Json]]) -> str:

@@ -17,13 +17,11 @@ __all__ = [
     "Marks",
     "Splice",
     "TextAppended",
-    "describe_patch",
     "find_step",
     "marks_at",
     "raw_records",
     "step_effects",
     "steps_that_change_trust",
-    "write_summary",
 ]
 
 
@@ -57,7 +55,7 @@ def raw_records(thread: ThreadView, last: int) -> Iterator[bytes | None]:
     """`thread.raw` of steps 1 to `last`, but faster. None also for a step that was not folded."""
     history = thread._history
     raw = history.store.raw
-    steps = zip(history.handles[1 : last + 1], history.kinds[1 : last + 1], strict=True)
+    steps = zip(history.refs[1 : last + 1], history.kinds[1 : last + 1], strict=True)
     return (raw(ref) if kind < kinds.FAILED_PATCH else None for ref, kind in steps)
 
 

@@ -1,17 +1,13 @@
 """The contract that every format keeps, as tests for pytest to run on sample logs.
 
-class TestMyFormat(FormatContract):
-    format = "my-format"
-    logs = Path(__file__).parent / "logs"
+docs/writing-a-format.md shows how to use it.
 """
 
 import contextlib
 import copy
 import json
-import logging
 import random
 import shutil
-import traceback
 from collections.abc import Callable, Iterator
 from datetime import datetime
 from functools import partial
@@ -29,9 +25,9 @@ from unspool.model.message import ROLES
 from unspool.model.run_state import STATUSES
 from unspool.replay import faults, history, kinds
 from unspool.replay.doc import Doc
-from unspool.replay.frame import Frame
 from unspool.replay.hints import HintCodec
-from unspool.replay.timeline import Timeline
+from unspool.replay.timeline import Frame, Timeline
+from unspool.sources.store import Address
 from unspool.values import editor
 from unspool.values.diff import diff
 from unspool.values.types import Json
@@ -46,20 +42,9 @@ _MUTATIONS = 60
 @contextlib.contextmanager
 def no_format_bugs() -> Iterator[None]:
     """Fail with the traceback if a format raises anything but `BadRecord` or `PatchError`."""
-    bugs: list[logging.LogRecord] = []
-    handler, logger = logging.Handler(), logging.getLogger(faults.LOGGER)
-    level = logger.level
-    logger.setLevel(logging.DEBUG)
-    logger.addHandler(handler)
-    try:
-        with patch.object(handler, "emit", bugs.append):
-            yield
-    finally:
-        logger.removeHandler(handler)
-        logger.setLevel(level)
-    for bug in bugs:
-        where = traceback.format_exception(*bug.exc_info) if bug.exc_info else []
-        raise AssertionError(f"{bug.getMessage()}\n{''.join(where)}")
+    with faults.collecting_bugs() as tracebacks:
+        yield
+    assert not tracebacks, "\n".join(tracebacks.values())
 
 
 class FormatContract:
@@ -140,7 +125,7 @@ class FormatContract:
             doc = Doc(steps.snapshot_at(0))
             for step in range(1, steps.last + 1):
                 if steps.kinds[step] < kinds.FAILED_PATCH:
-                    given = (steps.store.record(steps.handles[step]), steps.notes.get(step))
+                    given = (steps.store.record(steps.refs[step]), steps.hints.get(step))
                     before, doc.step = repr(copy.deepcopy(given)), step
                     assert steps.fold.fold(doc, *given) == steps.kinds[step], step
                     assert repr(given) == before, f"folding step {step} changed its record or hint"
@@ -148,9 +133,19 @@ class FormatContract:
     def test_hints_can_be_stored_as_json(self, folder: Path) -> None:
         codec = HintCodec(self._format.hint_types)
         for timeline in _timelines(folder):
-            for hint in timeline.history.notes.values():
+            for hint in timeline.history.hints.values():
                 stored = json.dumps(codec.encode(hint))
                 assert repr(codec.decode(json.loads(stored))) == repr(hint)
+
+    def test_addresses_do_not_depend_on_what_else_was_read(self, folder: Path) -> None:
+        def addresses(*paths: Path) -> list[list[Address]]:
+            with unspool.open(*paths) as log:
+                own = [t.history for t in log.timelines.values() if t.file.startswith(str(folder))]
+                return [list(map(each.store.address, each.refs[1:])) for each in own]
+
+        other = folder.with_name("other.jsonl")
+        other.write_text('{"step": 1}\n')
+        assert addresses(other, folder) == addresses(folder)
 
     def test_a_reader_that_saves_goes_on_from_there(self, folder: Path) -> None:
         expected, make_reader = _all_frames(folder), self._format.reader

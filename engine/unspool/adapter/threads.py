@@ -94,7 +94,7 @@ class ThreadView:
 
     def ref(self, step: int) -> Ref | None:
         """None for a start that has no header."""
-        ref = self._history.handles[step]
+        ref = self._history.refs[step]
         return None if ref == NO_RECORD else ref
 
     def record(self, step: int) -> Json:
@@ -116,7 +116,7 @@ class ThreadView:
 
     def hint(self, step: int) -> Any:
         """None also for a step that the format did not add: damage, or a marker."""
-        hint = self._history.notes.get(step)
+        hint = self._history.hints.get(step)
         return None if type(hint) is Interruption else hint
 
     def kind(self, step: int) -> int:
@@ -286,11 +286,11 @@ class ThreadWriter(ThreadView):
         return self._head
 
     def ref(self, step: int) -> Ref | None:
-        ref = self._entry(step).handle
+        ref = self._entry(step).ref
         return None if ref == NO_RECORD else ref
 
     def hint(self, step: int) -> Any:
-        hint = self._entry(step).note
+        hint = self._entry(step).hint
         return None if type(hint) is Interruption else hint
 
     @contextmanager
@@ -299,7 +299,7 @@ class ThreadWriter(ThreadView):
         if self._folded.last:
             self._take_back(0)
             self._folded.revise(0)
-        with self._folded.starting(self._folded.handles[0] if ref is None else ref) as doc:
+        with self._folded.starting(self._folded.refs[0] if ref is None else ref) as doc:
             yield doc
 
     def insert(self, key: Any, ref: Ref, record: Json, hint: Any = None) -> None:
@@ -316,17 +316,17 @@ class ThreadWriter(ThreadView):
 
     def amend(self, step: int, hint: Any, *, refold: bool = True) -> None:
         """Give a step another hint. Without `refold`, only its description may depend on that."""
-        if type(self._entry(step).note) is Interruption:
+        if type(self._entry(step).hint) is Interruption:
             return
         if refold:
             self._take_back(step - 1)
         if self._kept is not None and step > self._kept:
             at = step - self._kept - 1
-            self._waiting[at] = self._waiting[at]._replace(note=hint)
+            self._waiting[at] = self._waiting[at]._replace(hint=hint)
         elif hint is None:
-            self._folded.notes.pop(step, None)
+            self._folded.hints.pop(step, None)
         else:
-            self._folded.notes[step] = hint
+            self._folded.hints[step] = hint
 
     def truncate(self, step: int) -> None:
         """Take back every step after `step`."""
@@ -363,7 +363,7 @@ class ThreadWriter(ThreadView):
         self._history.doubt_next_step(reason)
 
     def share_checkpoints(self, other: ThreadView) -> None:
-        """Let a checkpoint of either thread be found from both, though neither is the other's origin."""
+        """Let each thread find the other's checkpoints, though no origin links the two."""
         family = other._timeline.siblings
         family += [each for each in (other._timeline, self._timeline) if each not in family]
         self._timeline.siblings = family

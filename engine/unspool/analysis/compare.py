@@ -2,14 +2,14 @@
 
 import re
 from array import array
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from difflib import SequenceMatcher
 from itertools import accumulate, compress, count, zip_longest
 from operator import ne
 from typing import NamedTuple
 
-from unspool.analysis.alignment import matching_pairs
-from unspool.analysis.shared_start import last_shared_step
 from unspool.analysis.signatures import (
     Signed,
     signed_steps,
@@ -18,12 +18,12 @@ from unspool.analysis.signatures import (
     without_ids,
 )
 from unspool.replay import kinds
-from unspool.replay.frame import snapshot_of
 from unspool.replay.history import History
-from unspool.replay.timeline import Timeline
+from unspool.replay.timeline import Timeline, snapshot_of
 from unspool.replay.turns import turns_of
 from unspool.slices import Sliced, as_part, finish
 from unspool.values.diff import Change, diff
+from unspool.values.equality import equal, identical
 from unspool.values.types import JsonObject
 
 _STEPS_PER_SLICE = 32
@@ -81,11 +81,11 @@ class Comparison:
         self._parting: tuple[int, int] | None = None
 
     def compute(self) -> Iterator[None]:
-        for done in self._computing():
+        for done in self._compute_in_slices():
             self.progress = done or self.progress
             yield
 
-    def _computing(self) -> Sliced[None]:
+    def _compute_in_slices(self) -> Sliced[None]:
         histories = (self.left.history, self.right.history)
         shared = yield from as_part(last_shared_step(*histories), 0, _SHARE_OF_THE_START)
         sides: list[list[Signed]] = []
@@ -108,7 +108,7 @@ class Comparison:
             self._parting = yield from _where_streams_part(histories, self.rows[first])
 
     def run(self) -> "Comparison":
-        finish(self._computing())
+        finish(self._compute_in_slices())
         return self
 
     @property
@@ -199,3 +199,111 @@ def _rows(left: Sequence[Signed], right: Sequence[Signed], by: str) -> Iterator[
             return
         yield Row(left[a_next], right[b_next])
         a, b = a_next + 1, b_next + 1
+
+
+# Lining up two sequences so that one inserted item does not displace all that follow.
+
+
+# The matcher is quadratic, so it only ever sees this many items of each side.
+_WINDOW = 200
+
+
+def matching_pairs(left: Sequence[int], right: Sequence[int]) -> Iterator[tuple[int, int]]:
+    """Indexes of equal items, rising on both sides."""
+    start, shorter = 0, min(len(left), len(right))
+    while start < shorter and left[start] == right[start]:
+        yield start, start
+        start += 1
+    at_left = at_right = start
+    for anchor in [*_anchors(left, right, start), (len(left), len(right))]:
+        yield from _match_in_windows(left, right, (at_left, at_right), anchor)
+        if anchor[0] < len(left):
+            yield anchor
+        at_left, at_right = anchor[0] + 1, anchor[1] + 1
+
+
+def _anchors(left: Sequence[int], right: Sequence[int], start: int) -> list[tuple[int, int]]:
+    """The longest rising chain of items that occur once on each side."""
+    if max(len(left), len(right)) - start <= _WINDOW:
+        return []
+    in_left, in_right = Counter(left[start:]), Counter(right[start:])
+    place = {item: at for at, item in enumerate(right[start:], start) if in_right[item] == 1}
+    pairs = [
+        (at, place[item])
+        for at, item in enumerate(left[start:], start)
+        if in_left[item] == 1 and item in place
+    ]
+    ends: list[int] = []
+    end_pairs: list[int] = []
+    previous: list[int] = []
+    for number, (_, at_right) in enumerate(pairs):
+        length = bisect_left(ends, at_right)
+        previous.append(end_pairs[length - 1] if length else -1)
+        ends[length : length + 1], end_pairs[length : length + 1] = [at_right], [number]
+    chain, number = [], end_pairs[-1] if end_pairs else -1
+    while number >= 0:
+        chain.append(pairs[number])
+        number = previous[number]
+    return chain[::-1]
+
+
+def _match_in_windows(
+    left: Sequence[int], right: Sequence[int], start: tuple[int, int], stop: tuple[int, int]
+) -> Iterator[tuple[int, int]]:
+    (a, b), (a_stop, b_stop) = start, stop
+    while a < a_stop and b < b_stop:
+        if left[a] == right[b]:
+            yield a, b
+            a, b = a + 1, b + 1
+            continue
+        ours, theirs = left[a : min(a + _WINDOW, a_stop)], right[b : min(b + _WINDOW, b_stop)]
+        blocks = SequenceMatcher(None, ours, theirs, autojunk=False).get_matching_blocks()[:-1]
+        for block in blocks:
+            yield from ((a + block.a + at, b + block.b + at) for at in range(block.size))
+        last = blocks[-1] if blocks else None
+        a += last.a + last.size if last else len(ours)
+        b += last.b + last.size if last else len(theirs)
+
+
+# The steps that two threads took from the very same records, as a fork and its origin did.
+
+
+_STEPS_PER_SLICE = 256
+
+
+def last_shared_step(left: History, right: History) -> Sliced[int]:
+    """A fold is pure, so up to here the two need no replay to be known alike."""
+    if left.fold is not right.fold or not _start_alike(left, right):
+        return 0
+    shared, shorter = 0, min(left.last, right.last)
+    while shared < shorter and _same_record(left, right, shared + 1):
+        shared += 1
+        if shared % _STEPS_PER_SLICE == 0:
+            yield shared / shorter
+    # A run of deltas is compared as a whole, and this one may go on.
+    while left.kinds[shared] == kinds.DELTA:
+        shared -= 1
+    return shared
+
+
+def _start_alike(left: History, right: History) -> bool:
+    first, second = left.snapshot_at(0), right.snapshot_at(0)
+    messages = ([each.to_json() for each in start.messages.value] for start in (first, second))
+    return (
+        equal(first.state.value, second.state.value)
+        and equal(first.scratch.value, second.scratch.value)
+        and equal(*messages)
+    )
+
+
+def _same_record(left: History, right: History, step: int) -> bool:
+    if left.kinds[step] != right.kinds[step] or left.hints.get(step) is not right.hints.get(step):
+        return False
+    ours, theirs = left.refs[step], right.refs[step]
+    raw = left.store.raw(ours)
+    if raw is not None and raw == right.store.raw(theirs):
+        return True
+    records = [left.store.record(ours), right.store.record(theirs)]
+    if (routing := left.fold.routing_keys) and all(type(each) is dict for each in records):
+        records = [{key: each[key] for key in each if key not in routing} for each in records]
+    return identical(*records)

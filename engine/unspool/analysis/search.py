@@ -1,18 +1,24 @@
 """Finding the steps that match a query."""
 
+import operator
+import re
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from glob import escape
 
+from unspool.analysis.blame import ValueChange, change_steps, writes_to
 from unspool.analysis.query import Query, Term
-from unspool.analysis.state_terms import judge_steps
-from unspool.analysis.text_scan import candidate_steps, needle_for
+from unspool.analysis.tracking import Tracker
 from unspool.replay import kinds
 from unspool.replay.fold import Description
 from unspool.replay.history import History
 from unspool.replay.step import describe
-from unspool.values.codec import parse_embedded, scalar_text
-from unspool.values.equality import leaves
+from unspool.sources.store import PLACE_BITS, PLACE_MASK
+from unspool.values.codec import dumps, parse_embedded, scalar_text
+from unspool.values.equality import equal, leaves
+from unspool.values.pointer import lookup
+from unspool.values.types import MISSING, Json
 
 _STEPS_PER_SLICE = 128
 _DELTAS_SEARCHED_BACK = 200
@@ -139,3 +145,150 @@ def _texts(about: Description) -> Iterator[str]:
         # Tools return JSON as text, where a word may be escaped a second time.
         if "\\" in leaf and (inner := parse_embedded(leaf)) is not leaf:
             yield from (each.casefold() for each in leaves(inner) if type(each) is str)
+
+
+# The query terms that look at the state: `changed:POINTER` and `POINTER OP JSON`.
+
+
+WILDCARD = "*"
+_ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+_Values = dict[tuple[str, ...], Json]
+
+
+def judge_steps(history: History, term: Term, first: int) -> Iterator[tuple[int, bool]]:
+    """The steps from `first` on at which the term could hold, with whether it does."""
+    fixed = term.path.index(WILDCARD) if WILDCARD in term.path else len(term.path)
+    above, pattern = term.path[:fixed], term.path[fixed:]
+    if term.field == "changed" and not pattern:
+        yield from change_steps(history, above, first)
+        return
+    writes = _writes_to_members if pattern else writes_to
+    for step, before, after in writes(history, above, first):
+        old, new = _differing(before, after, pattern)
+        if term.field == "changed":
+            yield step, not equal(old, new)
+        else:
+            become_true = (
+                holds(value, term) and not holds(old.get(path, MISSING), term)
+                for path, value in new.items()
+            )
+            yield step, any(become_true)
+
+
+def _writes_to_members(history: History, path: Sequence[str], first: int) -> Iterator[ValueChange]:
+    """Like `writes_to`, but each side may leave out the members that the step did not write."""
+    written = sorted(history.index.members_written(path, first).items())
+    tracker = Tracker(history, path, written[0][0] - 1) if written else None
+    for step, keys in written:
+        assert tracker is not None
+        if keys is None:
+            yield ValueChange(step, tracker.skip_to(step - 1), tracker.skip_to(step))
+        else:
+            yield ValueChange(
+                step, tracker.members_at(step - 1, keys), tracker.members_at(step, keys)
+            )
+
+
+def _differing(before: Json, after: Json, pattern: Sequence[str]) -> tuple[_Values, _Values]:
+    """The values that `pattern` names on each side, leaving out those that both sides share."""
+    pairs: list[tuple[tuple[str, ...], Json, Json]] = [((), before, after)]
+    for token in pattern:
+        below = []
+        for path, old, new in pairs:
+            if token == WILDCARD:
+                olds, news = _members(old), _members(new)
+                for key in olds.keys() | news.keys():
+                    left, right = olds.get(key, MISSING), news.get(key, MISSING)
+                    if left is not right:
+                        below.append(((*path, key), left, right))
+            else:
+                below.append(((*path, token), lookup(old, [token]), lookup(new, [token])))
+        pairs = below
+    return (
+        {path: old for path, old, _ in pairs if old is not MISSING},
+        {path: new for path, _, new in pairs if new is not MISSING},
+    )
+
+
+def _members(value: Json) -> dict[str, Json]:
+    if type(value) is list:
+        return {str(index): item for index, item in enumerate(value)}
+    return value if type(value) is dict else {}
+
+
+def holds(value: Json, term: Term) -> bool:
+    """No comparison holds for a missing value, and none orders a number against a string."""
+    operand = term.operand
+    if value is MISSING:
+        return False
+    if term.operator in ("=", "!="):
+        return equal(value, operand) == (term.operator == "=")
+    if term.operator == "~":
+        return _contains(value, operand)
+    comparable = (str,) if type(operand) is str else (int, float)
+    return type(value) in comparable and bool(_ORDERINGS[term.operator](value, operand))
+
+
+def _contains(value: Json, operand: Json) -> bool:
+    if type(operand) is str:
+        return operand.casefold() in (value if type(value) is str else dumps(value)).casefold()
+    return type(value) is list and any(equal(item, operand) for item in value)
+
+
+# Ruling steps out of a text search by their raw bytes, without parsing them.
+
+
+# JSON writers escape quotes, slashes and anything beyond ASCII, each in their own way, and numbers
+# have many spellings. Only a run of letters is sure to stand in the bytes as it does in the text.
+_LETTERS = re.compile(r"[a-z_]+")
+_SPELLED_ALIKE = re.compile(r"[a-z_][a-z0-9_-]*")
+# An escaped letter or digit, and the few other letters that fold to ASCII ones.
+_DISGUISES = re.compile(rb"\\u(?:00[2-7d]|01[37]|1e9|212a|fb0)")
+_RAW_DISGUISES = tuple(letter.encode() for letter in "ßẞſKİﬀﬁﬂﬃﬄﬅﬆ")
+_NUMBER_WORDS = "infinity nan e"
+_STEPS_PER_SLICE = 2048
+
+
+def needle_for(words: Sequence[str]) -> bytes | None:
+    """Lower-case bytes that any record holding all the words must contain."""
+    runs = [run for word in words for run in _SPELLED_ALIKE.findall(word.casefold())]
+    usable = [run for run in runs if _LETTERS.findall(run)[0] not in _NUMBER_WORDS or len(run) > 8]
+    return max(usable, key=len).encode() if usable else None
+
+
+def candidate_steps(
+    history: History, needle: bytes, first: int, last: int
+) -> Iterator[tuple[Sequence[int], int]]:
+    """In slices: the steps that may hold `needle`, and the last step that the slice covers."""
+    refs, step = history.refs, first
+    while step <= last:
+        block = refs[step] >> PLACE_BITS
+        limit = min(last + 1, step + _STEPS_PER_SLICE)
+        stop = max(step + 1, bisect_left(refs, (block + 1) << PLACE_BITS, step, limit))
+        together = refs[step:stop]
+        if not min(together) >> PLACE_BITS == block == max(together) >> PLACE_BITS:
+            stop = step + 1
+        yield _in_block(history, needle, range(step, stop)), stop - 1
+        step = stop
+
+
+def _in_block(history: History, needle: bytes, steps: range) -> Sequence[int]:
+    data = history.store.block_bytes(history.refs[steps.start])
+    if data is None:
+        return steps
+    lowered = data.lower()
+    if _DISGUISES.search(lowered) or (
+        not data.isascii() and any(each in data for each in _RAW_DISGUISES)
+    ):
+        return steps
+    # A hint may add text of its own, and a word may be split between deltas.
+    unseen = history.hints or history.kinds.find(kinds.DELTA, steps.start, steps.stop) >= 0
+    if needle not in lowered and not unseen:
+        return ()
+    places = {place for place, line in enumerate(lowered.split(b"\n")) if needle in line}
+    refs, hints, codes = history.refs, history.hints, history.kinds
+    return [
+        step
+        for step in steps
+        if refs[step] & PLACE_MASK in places or step in hints or codes[step] == kinds.DELTA
+    ]

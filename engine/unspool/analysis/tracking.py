@@ -28,8 +28,8 @@ class Tracker:
     def after_next_write(self, step: int) -> Json:
         """The value after `step`, given that no step since the last one asked for wrote it."""
         history = self._history
-        record = history.store.record(history.handles[step])
-        ops = history.fold.state_ops(record, history.notes.get(step))
+        record = history.store.record(history.refs[step])
+        ops = history.fold.state_ops(record, history.hints.get(step))
         try:
             if ops is None:
                 raise _NeedsReplay

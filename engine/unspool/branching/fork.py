@@ -12,18 +12,15 @@ from unspool.adapter.forks import Draft, ForkCaveats, Written
 from unspool.adapter.format import Format
 from unspool.adapter.threads import timeline_of
 from unspool.branching import chats
-from unspool.branching.edits import Edits
-from unspool.branching.pending_calls import PendingChoice, clean_cut, pending_calls, with_stand_ins
-from unspool.branching.preview import differences
-from unspool.branching.read_back import checking_it_reads_back
+from unspool.branching.edits import Edits, PendingChoice, clean_cut, pending_calls, with_stand_ins
+from unspool.branching.preview import check_reads_back, differences
 from unspool.errors import Refusal, UnspoolError
 from unspool.model.ahp import FORK, SIDE_CHAT, ChatSource
 from unspool.model.message import ToolCall
 from unspool.model.origin import Origin
 from unspool.replay.faults import explain_fault
-from unspool.replay.frame import Frame, snapshot_of
 from unspool.replay.step import fingerprint
-from unspool.replay.timeline import Timeline
+from unspool.replay.timeline import Frame, Timeline, snapshot_of
 from unspool.replay.turns import Turn, turns_of
 from unspool.slices import Sliced, finish
 from unspool.storage.folders import make_private_folder, real
@@ -64,9 +61,9 @@ class ForkDraft:
         return differences(self.draft.frame, self.draft)
 
     def plan(self) -> "ForkPlan":
-        return finish(self.planning())
+        return finish(self.plan_in_slices())
 
-    def planning(self) -> Sliced["ForkPlan"]:
+    def plan_in_slices(self) -> Sliced["ForkPlan"]:
         target = forks_of(self.request.to)
         if self.request.out == Path("-"):
             raise Refusal("a fork is checked and saved as a file, so it cannot go to -; name one")
@@ -106,14 +103,14 @@ class ForkPlan:
         return [*self.drafted.warnings, *self.written.losses]
 
     def save(self, *, remember: bool | None = None) -> Path:
-        return finish(self.saving(remember=remember))
+        return finish(self.save_in_slices(remember=remember))
 
-    def saving(self, *, remember: bool | None = None) -> Sliced[Path]:
+    def save_in_slices(self, *, remember: bool | None = None) -> Sliced[Path]:
         """Check the fork and write it. By default only forks in the data folder are remembered."""
         written, request = self.written, self.drafted.request
         if written.messages is not None:
             expected = (written.id, written.state, written.messages)
-            yield from checking_it_reads_back(written.data, self.path.name, request.to, *expected)
+            yield from check_reads_back(written.data, self.path.name, request.to, *expected)
         if request.out is None:
             with refusing_os_errors(self.path.parent):
                 make_private_folder(self.path.parent)

@@ -5,8 +5,7 @@ import shlex
 import subprocess
 from pathlib import Path
 
-from unspool.errors import Refusal
-from unspool.sources.open_file import describe_os_error
+from unspool.errors import Refusal, describe_os_error
 from unspool.storage import platform
 from unspool.storage.folders import OWNER_ONLY_FILE, data_folder, key_of, make_private_folder
 from unspool.values.preview import one_line

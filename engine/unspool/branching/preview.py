@@ -1,14 +1,22 @@
-"""What a fork or restore will change, in lines for a person."""
+"""Checking a fork or restore before it is written: what it changes, and that it reads back."""
 
+import tempfile
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from unspool.adapter.forks import Draft
+from unspool.errors import Refusal, SourceError, UnspoolError
 from unspool.model.message import Message
-from unspool.replay.frame import Frame, snapshot_of
+from unspool.replay.doc import Snapshot
+from unspool.replay.timeline import Frame, snapshot_of
+from unspool.slices import Sliced
+from unspool.storage.safe_write import refusing_os_errors
 from unspool.values.diff import Change, diff
 from unspool.values.preview import counted, one_line, preview
 from unspool.values.text_diff import telling_parts
-from unspool.values.types import MISSING
+from unspool.values.types import MISSING, Json
+from unspool.workspace.log import Log
+from unspool.workspace.workspace import Workspace
 
 SIDE_EFFECTS = "Files and other side effects of tools are not rolled back."
 _CHANGES_LISTED = 40
@@ -58,3 +66,50 @@ def _message_lines(before: Sequence[Message], after: Sequence[Message]) -> Itera
         yield f"- {counted(len(before) - len(after), 'later message')}"
     for message in after[len(before) :][:_CHANGES_LISTED]:
         yield f"+ {message.role} message: {one_line(message.summary(), 80)}"
+
+
+# Checking what is about to be written by reading it as any other log.
+
+
+def check_reads_back(
+    data: bytes,
+    file_name: str,
+    format_name: str,
+    thread_id: str | None,
+    state: Json,
+    messages: Sequence[Message],
+) -> Sliced[None]:
+    """Raises `Refusal` unless `data` opens as a thread that ends with this state and messages."""
+    with (
+        refusing_os_errors(Path(tempfile.gettempdir())),
+        tempfile.TemporaryDirectory(prefix="unspool-") as folder,
+    ):
+        path = Path(folder, file_name)
+        path.write_bytes(data)
+        try:
+            found = yield from _end_of(path, format_name, thread_id)
+        except UnspoolError as error:
+            raise _mismatch(str(error).removeprefix(f"{path}: ")) from None
+    for change in diff(state, found.state.value) if state is not MISSING else ():
+        raise _mismatch(f"the state differs at '{change.pointer}'")
+    if len(messages) != len(found.messages.value):
+        raise _mismatch(f"it has {len(found.messages.value)} messages, not {len(messages)}")
+    for number, (meant, read) in enumerate(zip(messages, found.messages.value, strict=True)):
+        if not meant.says_the_same(read):
+            raise _mismatch(f"message {number} differs")
+
+
+def _end_of(path: Path, format_name: str, thread_id: str | None) -> Sliced[Snapshot]:
+    with Log(Workspace(format_name), [path]) as log:
+        log.workspace.add(path)
+        done = 0.0
+        while log.workspace.work():
+            yield (done := log.workspace.progress() or done)
+        if cause := log.workspace.why_nothing_opened(path):
+            raise SourceError(cause)
+        timeline = log.timeline(thread_id if thread_id in log.timelines else None)
+        return snapshot_of(timeline.at("end"))
+
+
+def _mismatch(cause: str) -> Refusal:
+    return Refusal(f"nothing was written, because it would not read back as previewed: {cause}")

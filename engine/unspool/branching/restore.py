@@ -10,17 +10,14 @@ from typing import BinaryIO
 
 from unspool.adapter import Restores
 from unspool.adapter.forks import Draft, Restoration
-from unspool.branching.edits import Edits
+from unspool.branching.edits import Edits, pending_calls
 from unspool.branching.fork import forks_of, origin_at
-from unspool.branching.pending_calls import pending_calls
-from unspool.branching.preview import SIDE_EFFECTS, differences
-from unspool.branching.read_back import checking_it_reads_back
+from unspool.branching.preview import SIDE_EFFECTS, check_reads_back, differences
 from unspool.errors import Refusal
 from unspool.replay import kinds
 from unspool.replay.fold import Interruption
-from unspool.replay.frame import snapshot_of
 from unspool.replay.positions import find_turn
-from unspool.replay.timeline import Timeline
+from unspool.replay.timeline import Timeline, snapshot_of
 from unspool.slices import Sliced, finish
 from unspool.sources.decoding import is_plain_utf8
 from unspool.sources.open_file import release_all
@@ -67,7 +64,7 @@ class RestorePlan:
                 new = old + (b"" if old.endswith(b"\n") else b"\n") + new
             if restoration.messages is not None:
                 expected = (source.source_id, restoration.state, restoration.messages)
-                yield from checking_it_reads_back(new, path.name, source.format, *expected)
+                yield from check_reads_back(new, path.name, source.format, *expected)
             return _replace_with_backup(path, old, new, self.signature, thread=source.source_id)
 
 
@@ -112,8 +109,8 @@ def plan_restore(log: Log, timeline: Timeline, at: int | str, edits: Edits) -> R
 
 
 def _has_changed_files(timeline: Timeline) -> bool:
-    notes = timeline.history.notes.values()
-    return any(type(note) is Interruption and note.kind == kinds.MARKER for note in notes)
+    hints = timeline.history.hints.values()
+    return any(type(hint) is Interruption and hint.kind == kinds.MARKER for hint in hints)
 
 
 def _require_plain_file(path: Path, *, append: bool) -> None:

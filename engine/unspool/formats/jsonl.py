@@ -21,8 +21,7 @@ from unspool.adapter.format import FALLBACK
 from unspool.adapter.patches import describe_patch, write_summary
 from unspool.adapter.reader import Ref, Work
 from unspool.values.editor import Editor
-from unspool.values.equality import equal
-from unspool.values.identical import identical
+from unspool.values.equality import equal, identical
 from unspool.values.pointer import format_pointer, lookup
 from unspool.values.preview import one_line, preview
 from unspool.values.rfc6902 import apply_patch, looks_like_op

@@ -12,8 +12,8 @@ from unspool.values.codec import loads, scalar_text
 from unspool.values.editor import Editor, Frozen
 from unspool.values.equality import clone, equal
 from unspool.values.fields import as_object, optional, required, without_nulls
-from unspool.values.plain_patch import patch_in_place
 from unspool.values.preview import preview, type_name
+from unspool.values.rfc6902 import patch_in_place
 from unspool.values.types import MISSING, Json, JsonObject, KeyPath
 
 _LABELS = ("id", "timestamp", "source", "description")

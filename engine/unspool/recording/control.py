@@ -50,17 +50,17 @@ class _Side:
                 os.close(descriptor)
                 return False
         self._descriptor = descriptor
-        self.say(first_message)
+        self.send(first_message)
         return True
 
-    def say(self, message: JsonObject) -> None:
+    def send(self, message: JsonObject) -> None:
         staged = self._message_path.with_suffix(".tmp")
         flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
         with open(os.open(staged, flags, OWNER_ONLY_FILE), "wb") as file:
             file.write(dumps({"version": VERSION, **message}).encode())
         staged.replace(self._message_path)
 
-    def hear(self) -> JsonObject:
+    def receive(self) -> JsonObject:
         try:
             with self._message_path.open("rb") as file:
                 ours = platform.is_ours_alone(os.fstat(file.fileno()))
@@ -120,7 +120,7 @@ class AgentLink:
     def _request(self) -> JsonObject | None:
         if not self._debugger.is_alive:
             return None
-        request = self._debugger.hear()
+        request = self._debugger.receive()
         if lenient(request, "number", int) is None:
             return None
         if request.get("session") == self._status["session"]:
@@ -133,7 +133,7 @@ class AgentLink:
     def _tell(self, **changes: object) -> None:
         if any(self._status.get(key) != value for key, value in changes.items()):
             self._status |= changes
-            self._own.say(self._status)
+            self._own.send(self._status)
 
 
 class DebuggerLink:
@@ -164,7 +164,7 @@ class DebuggerLink:
         return self._status.get("restore_id") == self._request.get("restore_id")
 
     def refresh(self) -> None:
-        status = self._agent.hear() if self._agent.is_alive else {}
+        status = self._agent.receive() if self._agent.is_alive else {}
         if not status:
             self.state = self.state and "gone"
             return
@@ -215,6 +215,6 @@ class DebuggerLink:
 
     def _send(self) -> None:
         if self._own.is_ours:
-            self._own.say(self._request)
+            self._own.send(self._request)
         else:
             self._own.claim(self._request)

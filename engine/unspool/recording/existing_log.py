@@ -13,7 +13,7 @@ from unspool.values.fields import lenient
 from unspool.values.types import Json
 
 if TYPE_CHECKING:
-    from unspool.replay.frame import Frame
+    from unspool.replay.timeline import Frame
 
 _HEADER = re.compile(rb'"type"\s*:\s*"thread"')
 _OUR_LINE_START = b'{"unspool":1,'

@@ -11,7 +11,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from unspool.sources.open_file import Identity, describe_os_error, identity_of
+from unspool.errors import describe_os_error
+from unspool.sources.open_file import Identity, identity_of
 from unspool.storage import platform
 from unspool.storage.folders import OWNER_ONLY_FILE
 from unspool.values.limits import MEBIBYTE

@@ -25,7 +25,7 @@ class _Copy:
 
     id: str
     revision: int
-    handles: "array[int]"
+    refs: "array[int]"
     # The step in the recording of each step of the source; a revision makes them differ.
     numbers: list[int] = field(default_factory=lambda: [0])
     length: int = 0
@@ -83,7 +83,7 @@ class Mirror:
         if self._only is not None and timeline.source_id != self._chosen:
             return False
         copy, history = self._copies.get(timeline), timeline.history
-        return not copy or (copy.revision, len(copy.handles)) != (
+        return not copy or (copy.revision, len(copy.refs)) != (
             history.revision,
             history.last + 1,
         )
@@ -93,11 +93,11 @@ class Mirror:
         copy = self._copies.get(timeline) or self._open(timeline)
         if copy.revision != history.revision:
             copy.revision = history.revision
-            self._go_back(timeline, copy, shared_steps(history, copy.handles))
-        for line in step_lines(ThreadView(timeline), len(copy.handles), history.last):
+            self._go_back(timeline, copy, shared_steps(history, copy.refs))
+        for line in step_lines(ThreadView(timeline), len(copy.refs), history.last):
             self._write(copy, line)
             copy.numbers.append(copy.length)
-        copy.handles += history.handles[len(copy.handles) :]
+        copy.refs += history.refs[len(copy.refs) :]
 
     def _open(self, timeline: Timeline) -> _Copy:
         taken = {copy.id for copy in self._copies.values()}
@@ -117,12 +117,12 @@ class Mirror:
         header = start_of(ThreadView(timeline), name) | without_nulls(lineage)
         self._file.write(encode_line(header))
         history = timeline.history
-        self._copies[timeline] = _Copy(name, history.revision, history.handles[:1])
+        self._copies[timeline] = _Copy(name, history.revision, history.refs[:1])
         return self._copies[timeline]
 
     def _go_back(self, timeline: Timeline, copy: _Copy, step: int) -> None:
         """Restore the copy to `step`, after which the source was revised. Later steps stay."""
-        del copy.handles[step + 1 :], copy.numbers[step + 1 :]
+        del copy.refs[step + 1 :], copy.numbers[step + 1 :]
         line = line_restoring(ThreadView(timeline), step)
         self._write(copy, line | {"to": copy.numbers[step]})
 

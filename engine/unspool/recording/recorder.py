@@ -216,7 +216,7 @@ class Recorder:
         """Record one model call's tokens: as numbers, or as the API's own usage object."""
         first = self._writer.plain(input_tokens)
         given = {"input_tokens": first, "output_tokens": output_tokens, **cache_tokens}
-        counts = usage_counts(first if type(first) is dict else given)
+        counts = read_usage(first if type(first) is dict else given)
         keys = {"usage": counts, "cost": _number(cost), **_texts({"model": model})}
         self._writer.write("event", None, event="usage", **keys)
 

@@ -25,7 +25,7 @@ from unspool.values.rfc6902 import apply_patch
 from unspool.values.types import MISSING, Json, JsonObject
 
 if TYPE_CHECKING:
-    from unspool.replay.frame import Frame
+    from unspool.replay.timeline import Frame
 
 _STRICT_JSON = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 # Past this many patches with no call of `state`, remembering them would be a leak.

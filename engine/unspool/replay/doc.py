@@ -162,7 +162,7 @@ class Doc:
         if self.index is not None and "total_usage" in changes:
             tokens = after.total_tokens
             if tokens is not None and tokens != before.total_tokens:
-                self._note(self.index.tokens, facts.TokenTotal(self.step, tokens))
+                self._add_fact(self.index.tokens, facts.TokenTotal(self.step, tokens))
 
     def add_usage(
         self, usage: JsonObject | None, *, prompt: int | None = None, cost: float | None = None
@@ -183,39 +183,41 @@ class Doc:
 
     def begin_turn(self, turn_id: str | None = None) -> None:
         if self.index is not None:
-            self._note(self.index.turn_edges, facts.TurnEdge(self.step, turn_id))
+            self._add_fact(self.index.turn_edges, facts.TurnEdge(self.step, turn_id))
 
     def end_turn(self, message_count: int | None = None) -> None:
         """The latest turn ends here. Pass `message_count` if later messages are already present."""
         if self.index is not None:
             count = self.message_count if message_count is None else message_count
-            self._note(self.index.turn_edges, facts.TurnEdge(self.step, None, count))
+            self._add_fact(self.index.turn_edges, facts.TurnEdge(self.step, None, count))
 
     def add_earlier_turn(self, turn_id: str, message_count: int) -> None:
         """A finished turn arrives here that came before all the known ones, as by paging."""
         if self.index is not None:
-            self._note(self.index.turn_edges, facts.TurnEdge(self.step, turn_id, message_count))
+            self._add_fact(self.index.turn_edges, facts.TurnEdge(self.step, turn_id, message_count))
 
     def mark_checkpoint(self, checkpoint_id: str) -> None:
         if self.index is not None:
-            self._note(self.index.checkpoints, facts.Label(self.step, checkpoint_id))
+            self._add_fact(self.index.checkpoints, facts.Label(self.step, checkpoint_id))
 
     def mark_rewind(self, target: int) -> None:
         """The thread went back to step `target`; the steps since are abandoned."""
         if self.index is not None and 0 <= target < self.step:
-            self._note(self.index.rewinds, facts.Rewind(self.step, target))
+            self._add_fact(self.index.rewinds, facts.Rewind(self.step, target))
 
     def mark_failed(
         self, message: str, cause: Literal["patch", "record", "tool", "run"] = "run"
     ) -> None:
         """The run reports an error here. A result with `is_error` is marked without this."""
         if self.index is not None:
-            self._note(self.index.failures, facts.Failure(self.step, cause, one_line(message, 400)))
+            self._add_fact(
+                self.index.failures, facts.Failure(self.step, cause, one_line(message, 400))
+            )
 
     def remark(self, message: str, severity: Severity = "warning") -> None:
         """Report a problem with this record that does not stop it from being folded."""
         if self.index is not None:
-            self._note(self.index.remarks, facts.Remark(self.step, severity, message))
+            self._add_fact(self.index.remarks, facts.Remark(self.step, severity, message))
 
     def set_trust(self, trust: facts.Trust, reason: str | None = None) -> None:
         """From this step on. Only `exact`, after a snapshot, lifts an earlier doubt."""
@@ -223,7 +225,7 @@ class Doc:
             return
         current = self.index.trust[-1].trust if self.index.trust else "exact"
         if trust != current and (trust, current) != ("partial", "uncertain"):
-            self._note(self.index.trust, facts.TrustChange(self.step, trust, reason))
+            self._add_fact(self.index.trust, facts.TrustChange(self.step, trust, reason))
 
     @property
     def trust(self) -> tuple[facts.Trust, str | None] | None:
@@ -254,7 +256,7 @@ class Doc:
             message = evolve(self._messages.value[position], **{field: "".join(pieces)})
             self._messages.set((position,), message)
 
-    def _note(self, listed: list[Any], fact: object) -> None:
+    def _add_fact(self, listed: list[Any], fact: object) -> None:
         listed.append(fact)
         self.undo.append((listed, -1, MISSING))
 
@@ -272,14 +274,14 @@ class Doc:
         for call in message.tool_calls:
             if not known or call not in known:
                 fact = facts.Call(self.step, call.id, call.name, peek(call, "arguments"))
-                self._note(index.calls, fact)
+                self._add_fact(index.calls, fact)
                 earlier = index.calls_by_id.get(call.id, MISSING)
                 self.undo.append((index.calls_by_id, call.id, earlier))
                 index.calls_by_id[call.id] = fact
         if not new:
             return
         if message.tool_call_id is not None:
-            self._note(index.answers, facts.Answer(self.step, message.tool_call_id))
+            self._add_fact(index.answers, facts.Answer(self.step, message.tool_call_id))
         if message.is_error:
             self.mark_failed(error or message.content, "tool" if message.role == "tool" else "run")
         if message.role == "user" and self.user_turns:

@@ -1,10 +1,13 @@
 """Telling bad data in a log from a bug in the format that reads it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from unspool.errors import BadRecord, PatchError
 from unspool.values.codec import TOO_DEEP
 
-# The logger that gets each bug's traceback, at the debug level.
-LOGGER = "unspool.formats"
+_MOST_COLLECTED = 20
+_collections: list[dict[object, str]] = []
 
 
 def explain_fault(error: Exception, format_name: str = "") -> str:
@@ -23,8 +26,23 @@ def is_bug(error: Exception) -> bool:
 
 
 def report_bug(error: BaseException, culprit: str) -> str:
-    import logging  # Slow to import, and only a bug needs it.
-
+    """One line that names the culprit. The traceback goes to whoever is collecting them."""
     text = f"a bug in {culprit}, not in the log: {type(error).__name__}: {error}"
-    logging.getLogger(LOGGER).debug(text, exc_info=error)
+    for collected in _collections:
+        import traceback
+
+        place = tuple((frame.f_code, n) for frame, n in traceback.walk_tb(error.__traceback__))
+        if place not in collected and len(collected) < _MOST_COLLECTED:
+            collected[place] = "".join([f"{text}\n", *traceback.format_exception(error)])
     return f"{text} (--debug shows where)"
+
+
+@contextmanager
+def collecting_bugs() -> Iterator[dict[object, str]]:
+    """Gives a table that fills with tracebacks, one for each place that raised."""
+    collected: dict[object, str] = {}
+    _collections.append(collected)
+    try:
+        yield collected
+    finally:
+        _collections.pop()

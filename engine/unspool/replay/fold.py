@@ -33,7 +33,7 @@ class Description:
     # The call that the step answers, or that the log names as the cause of its writes.
     call_id: str | None = None
     # What a text search looks at: texts, arguments, results and written values. For a step with no
-    # note, every word of it must stand in the record itself. A delta gives just its new text.
+    # hint, every word of it must stand in the record itself. A delta gives just its new text.
     content: Sequence[Json] = ()
     # What about this step is a guess, such as its place in the order.
     inferred: str | None = None
@@ -48,7 +48,7 @@ class Description:
 
 
 class Interruption(NamedTuple):
-    """The note of a step that the engine adds itself: a damaged record, or a marker."""
+    """The hint of a step that the engine adds itself: a damaged record, or a marker."""
 
     kind: int
     text: str

@@ -2,10 +2,9 @@
 
 from array import array
 from bisect import bisect_right
-from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import takewhile
+from operator import eq
 from typing import Any, NamedTuple
 
 from unspool.errors import PatchError
@@ -15,7 +14,9 @@ from unspool.replay.faults import explain_fault, is_bug
 from unspool.replay.fold import Fold, Interruption
 from unspool.replay.index import Index, TrustChange, up_to
 from unspool.sources.store import RecordStore
+from unspool.values.cache import LruCache
 from unspool.values.editor import Write, roll_back
+from unspool.values.equality import common_prefix
 from unspool.values.limits import MEBIBYTE
 from unspool.values.types import Json
 
@@ -28,28 +29,28 @@ _RETAINED_BYTES_PER_STEP = 400
 _CACHED_SNAPSHOTS = 24
 # A request this close behind the last one is taken for stepping backwards.
 _STEPPING_DISTANCE = 3
-_UNKNOWN = kinds.UNKNOWN
+_PLAIN_KINDS = frozenset(range(len(kinds.NAMES))) - {kinds.UNKNOWN}
 _REPLACE_THE_STATE = (kinds.SNAPSHOT, kinds.RESTORE)
 
 
 class Entry(NamedTuple):
     """All that is needed to fold a step again."""
 
-    handle: int
-    note: Any = None
+    ref: int
+    hint: Any = None
     # Why a record before it may be missing.
     doubt: str | None = None
 
 
 class History:
-    """Step N's record, note and kind stand at index N of `handles`, `notes` and `kinds`."""
+    """Step N's record, hint and kind stand at index N of `refs`, `hints` and `kinds`."""
 
     def __init__(self, fold: Fold, store: RecordStore) -> None:
         self.fold = fold
         self.store = store
-        self.handles = array("Q", [NO_RECORD])
+        self.refs = array("Q", [NO_RECORD])
         self.kinds = bytearray([kinds.START])
-        self.notes: dict[int, Any] = {}
+        self.hints: dict[int, Any] = {}
         self.index = Index()
         # Counts the times that steps were taken back, so that views know to start again.
         self.revision = 0
@@ -57,7 +58,7 @@ class History:
         self._fold_record = fold.fold
         self._keyframe_steps = [0]
         self._keyframes = [EMPTY]
-        self._cache: OrderedDict[int, Snapshot] = OrderedDict()
+        self._cache = LruCache[int, Snapshot](_CACHED_SNAPSHOTS)
         self._last_sought = 0
         self._doubt: str | None = None
         # By step: why a record before it may be missing.
@@ -66,15 +67,15 @@ class History:
 
     @property
     def last(self) -> int:
-        return len(self.handles) - 1
+        return len(self.refs) - 1
 
     # Building
 
     @contextmanager
-    def starting(self, handle: int = NO_RECORD) -> Iterator[Doc]:
-        """Edit step 0, before any step is added. `handle` is the header to show for it."""
+    def starting(self, ref: int = NO_RECORD) -> Iterator[Doc]:
+        """Edit step 0, before any step is added. `ref` is the header to show for it."""
         assert self.last == 0, "revise(0) must come before a new start"
-        self.head.step, self.handles[0] = 0, handle
+        self.head.step, self.refs[0] = 0, ref
         try:
             yield self.head
         except Exception:
@@ -86,20 +87,19 @@ class History:
             self._cache.clear()
             self.revision += 1
 
-    def add(self, handle: int, record: Json, note: Any = None) -> None:
-        """Append a step. `note` is the reader's word to the fold, kept with the step."""
+    def add(self, ref: int, record: Json, hint: Any = None) -> None:
+        """Append a step. `hint` is extra data from the reader, passed to `fold` on every replay."""
         doc = self.head
-        step = doc.step = len(self.handles)
-        if note is not None:
-            self.notes[step] = note
+        step = doc.step = len(self.refs)
+        if hint is not None:
+            self.hints[step] = hint
         try:
-            kind = self._fold_record(doc, record, note)
-            if kind == _UNKNOWN and self.fold.may_change_state(record):
-                cause = "is of a kind that is not known, and may have changed the state"
-                doc.set_trust("partial", f"the record at step {step} {cause}")
+            kind = self._fold_record(doc, record, hint)
+            if kind not in _PLAIN_KINDS:
+                self._check_unusual(kind, record)
         except Exception as error:
             kind = self._fail(error)
-        self.handles.append(handle)
+        self.refs.append(ref)
         self.kinds.append(kind)
         doc.undo.clear()
         if self._writes:
@@ -114,14 +114,14 @@ class History:
         if step >= self._next_check:
             self._after_step()
 
-    def add_damage(self, handle: int, cause: str) -> None:
+    def add_damage(self, ref: int, cause: str) -> None:
         """Append a step for a record that could not be read."""
-        self._add_interruption(handle, Interruption(kinds.DAMAGED, cause))
+        self._add_interruption(ref, Interruption(kinds.DAMAGED, cause))
         self._mark_failure("record", cause)
 
-    def add_marker(self, handle: int, text: str) -> None:
+    def add_marker(self, ref: int, text: str) -> None:
         """Append a step that changes nothing and says what happened to the source."""
-        self._add_interruption(handle, Interruption(kinds.MARKER, text))
+        self._add_interruption(ref, Interruption(kinds.MARKER, text))
 
     def doubt_next_step(self, reason: str) -> None:
         """A record that may have been this thread's was lost: later frames are uncertain."""
@@ -141,34 +141,27 @@ class History:
         self.revision += 1
         self.doubt_next_step(reason)
 
-    def revise(self, step: int) -> list[tuple[int, Any]]:
-        """Take back every step after `step`. Returns their handles and notes, for `add_again`."""
-        later = range(step + 1, self.last + 1)
-        taken = [(self.handles[at], self.notes.get(at)) for at in later]
-        if taken:
+    def revise(self, step: int) -> None:
+        """Take back every step after `step`."""
+        if step < self.last:
             self.copy_from(self, step)
-        return taken
 
     def entry(self, step: int) -> Entry:
-        return Entry(self.handles[step], self.notes.get(step), self._doubts.get(step))
+        return Entry(self.refs[step], self.hints.get(step), self._doubts.get(step))
 
     def add_entry(self, entry: Entry) -> None:
         """Append a step whose record is no longer at hand. A doubt of what follows still stands."""
         pending, self._doubt = self._doubt, entry.doubt
         if entry.doubt is not None:
             self._next_check = 0
-        self.add_again(entry.handle, entry.note)
+        if type(entry.hint) is not Interruption:
+            self.add(entry.ref, self.store.record(entry.ref), entry.hint)
+        elif entry.hint.kind == kinds.DAMAGED:
+            self.add_damage(entry.ref, entry.hint.text)
+        else:
+            self.add_marker(entry.ref, entry.hint.text)
         if pending is not None:
             self.doubt_next_step(pending)
-
-    def add_again(self, handle: int, note: Any = None) -> None:
-        """Append a step whose record is no longer at hand."""
-        if type(note) is not Interruption:
-            self.add(handle, self.store.record(handle), note)
-        elif note.kind == kinds.DAMAGED:
-            self.add_damage(handle, note.text)
-        else:
-            self.add_marker(handle, note.text)
 
     def copy_from(self, source: "History", step: int) -> None:
         """Become steps 0 to `step` of `source`, under the same numbers."""
@@ -176,8 +169,8 @@ class History:
         kept = bisect_right(source._keyframe_steps, step)
         self._keyframe_steps = source._keyframe_steps[:kept]
         self._keyframes = source._keyframes[:kept]
-        self.handles, self.kinds = source.handles[: step + 1], source.kinds[: step + 1]
-        self.notes = {at: note for at, note in source.notes.items() if at <= step}
+        self.refs, self.kinds = source.refs[: step + 1], source.kinds[: step + 1]
+        self.hints = {at: hint for at, hint in source.hints.items() if at <= step}
         self._doubts = {at: reason for at, reason in source._doubts.items() if at <= step}
         self.index = source.index.cut(step)
         self._cache.clear()
@@ -190,22 +183,20 @@ class History:
         """The document after `step`. It never changes, and shares parts with its neighbours."""
         stepping_back = 0 < self._last_sought - step <= _STEPPING_DISTANCE
         self._last_sought = step
-        if step in self._cache:
-            self._cache.move_to_end(step)
-            return self._cache[step]
+        if (known := self._cache.get(step)) is not None:
+            return known
         at, start = self.nearest_snapshot(step)
         doc = Doc(start)
         while True:
             # Snapshots at halving distances make the next steps back cheap as well.
             stop = step - (step - at) // 2 if stepping_back else step
             self.replay(doc, at, stop)
-            self._cache[stop] = snapshot = doc.freeze()
-            if len(self._cache) > _CACHED_SNAPSHOTS:
+            if stepping_back and len(self._cache) >= _CACHED_SNAPSHOTS:
                 # Going backwards, the oldest snapshots are the ones that will be needed next.
-                passed = max(self._cache)
-                del self._cache[
-                    passed if stepping_back and passed > step else next(iter(self._cache))
-                ]
+                passed = max(self._cache, default=step)
+                if passed > step:
+                    self._cache.discard(passed)
+            snapshot = self._cache.put(stop, doc.freeze())
             if stop == step:
                 return snapshot
             at = stop
@@ -215,19 +206,19 @@ class History:
         position = bisect_right(self._keyframe_steps, step) - 1
         at, snapshot = self._keyframe_steps[position], self._keyframes[position]
         cached = max((each for each in self._cache if at <= each <= step), default=None)
-        return (at, snapshot) if cached is None else (cached, self._cache[cached])
+        return (at, snapshot) if cached is None else (cached, self._cache.peek(cached))
 
     def replay(self, doc: Doc, after: int, to: int) -> None:
         """Take `doc` from step `after` to step `to`."""
-        fold, notes, undo = self._fold_record, self.notes, doc.undo
+        fold, hints, undo = self._fold_record, self.hints, doc.undo
         self.replayed_records += to - after
-        records = self.store.records(self.handles[after + 1 : to + 1])
+        records = self.store.records(self.refs[after + 1 : to + 1])
         for step, record in enumerate(records, after + 1):
-            note = notes.get(step)
-            if type(note) is not Interruption:
+            hint = hints.get(step)
+            if type(hint) is not Interruption:
                 doc.step = step
                 try:
-                    fold(doc, record, note)
+                    fold(doc, record, hint)
                 except Exception:  # It was reported when the step was first folded.
                     roll_back(undo)
                 undo.clear()
@@ -240,11 +231,18 @@ class History:
         # Putting this off at each revision would leave a thread that is often revised no keyframes.
         self._next_check = 0
 
-    def _add_interruption(self, handle: int, note: Interruption) -> None:
-        self.head.step = len(self.handles)
-        self.notes[self.head.step] = note
-        self.handles.append(handle)
-        self.kinds.append(note.kind)
+    def _check_unusual(self, kind: object, record: Json) -> None:
+        if kind != kinds.UNKNOWN:
+            raise TypeError(f"`fold` must return one of `kinds`, not {kind!r}")
+        if self.fold.may_change_state(record):
+            cause = "is of a kind that is not known, and may have changed the state"
+            self.head.set_trust("partial", f"the record at step {self.head.step} {cause}")
+
+    def _add_interruption(self, ref: int, hint: Interruption) -> None:
+        self.head.step = len(self.refs)
+        self.hints[self.head.step] = hint
+        self.refs.append(ref)
+        self.kinds.append(hint.kind)
 
     def _fail(self, error: Exception) -> int:
         roll_back(self.head.undo)
@@ -273,7 +271,7 @@ class History:
             self._doubts[step], self._doubt = self._doubt, None
         previous = self._keyframe_steps[-1]
         position = self.store.position
-        read = position(self.handles[step]) - position(self.handles[previous + 1])
+        read = position(self.refs[step]) - position(self.refs[previous + 1])
         if step - previous < interval and read < _BYTES_BETWEEN_KEYFRAMES:
             return
         if self.head.retained_bytes <= max(step - previous, 100) * _RETAINED_BYTES_PER_STEP + read:
@@ -281,7 +279,6 @@ class History:
             self._keyframes.append(self.head.freeze(keep_growing=True))
 
 
-def shared_steps(history: History, earlier_handles: "array[int]") -> int:
-    """The last step up to which a history is still what it was when it had those handles."""
-    pairs = zip(history.handles[1:], earlier_handles[1:], strict=False)
-    return sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
+def shared_steps(history: History, earlier_refs: "array[int]") -> int:
+    """The last step up to which a history is still what it was when it had those refs."""
+    return common_prefix(history.refs[1:], earlier_refs[1:], eq)

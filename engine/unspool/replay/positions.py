@@ -49,21 +49,21 @@ def _patch_step(history: History, index: int) -> int:
 
 
 def _line_step(history: History, line: int, file: str) -> int:
-    store, handles = history.store, history.handles
+    store, refs = history.store, history.refs
     total = store.line_count(file)
     if not 1 <= line <= total:
         have = f"the lines are 1 to {total}" if total else "the source has no lines"
         raise PositionError(f"line {line} is out of range: {have}")
     step, own_steps_seen = history.last, False
     while step > 0:
-        place, number = store.place(handles[step])
+        place, number = store.place(refs[step])
         if place == file and number is not None:
             own_steps_seen = True
             if number <= line:
                 return step
-            if store.first_line_stored_with(handles[step]) > line:
-                block = handles[step] >> PLACE_BITS
-                while handles[step - 1] != NO_RECORD and handles[step - 1] >> PLACE_BITS == block:
+            if store.first_line_stored_with(refs[step]) > line:
+                block = refs[step] >> PLACE_BITS
+                while refs[step - 1] != NO_RECORD and refs[step - 1] >> PLACE_BITS == block:
                     step -= 1
         elif own_steps_seen and place != file:
             return step  # Inherited from an earlier file, so before any line of this one.

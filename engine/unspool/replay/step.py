@@ -52,8 +52,8 @@ def record_of(step: Step) -> Json:
 
 
 def read_step(history: History, number: int, start_summary: str = "start") -> Step:
-    handle = history.handles[number]
-    file, line = (None, None) if handle == NO_RECORD else history.store.place(handle)
+    ref = history.refs[number]
+    file, line = (None, None) if ref == NO_RECORD else history.store.place(ref)
     record, about = describe(history, number)
     if number == 0:
         about.summary = start_summary
@@ -75,23 +75,23 @@ def read_step(history: History, number: int, start_summary: str = "start") -> St
 
 def describe(history: History, number: int) -> tuple[Json, Description]:
     """A step's record with its secrets masked, and its description."""
-    fold, handle, note = history.fold, history.handles[number], history.notes.get(number)
-    record = None if handle == NO_RECORD else history.store.record(handle)
-    if type(note) is Interruption:
+    fold, ref, hint = history.fold, history.refs[number], history.hints.get(number)
+    record = None if ref == NO_RECORD else history.store.record(ref)
+    if type(hint) is Interruption:
         text = fold.redact_text(record) if type(record) is str else fold.redact(record)
-        return text, Description(note.text, content=[text or ""])
+        return text, Description(hint.text, content=[text or ""])
     try:
         record = fold.redact(record)
-        about = fold.describe(record, note) if number else Description("")
+        about = fold.describe(record, hint) if number else Description("")
         # A record that could not be folded may have put anything in these.
         "".join(
             [about.summary, about.time or "", about.actor or "", about.call_id or "", *about.tools]
         )
     except Exception as error:
         # A format need not be able to describe a record that it could not fold.
-        if is_bug(error) and history.kinds[number] < kinds.FAILED_PATCH:
-            report_bug(error, f"the {fold.name} format")
         about = Description(preview(record), content=[record])
+        if is_bug(error) and history.kinds[number] < kinds.FAILED_PATCH:
+            about.summary = report_bug(error, f"the {fold.name} format")
     if about.call_id is not None and not about.tools:
         name = call_name(history, about.call_id, number)
         about.tools = () if name is None else (name,)
@@ -113,8 +113,8 @@ def call_name(history: History, call_id: str, step: int) -> str | None:
 
 def fingerprint(history: History, number: int) -> str:
     """Tells this step's record from others, so that a number can be checked after a revision."""
-    handle = history.handles[number]
-    record = None if handle == NO_RECORD else history.store.record(handle)
+    ref = history.refs[number]
+    record = None if ref == NO_RECORD else history.store.record(ref)
     return f"{zlib.crc32(dumps(record).encode()):08x}"
 
 

@@ -5,7 +5,7 @@ import weakref
 from pathlib import Path
 from typing import BinaryIO, Self
 
-from unspool.errors import SourceError
+from unspool.errors import SourceError, describe_os_error
 
 Identity = tuple[int, int]
 SQLITE_HEADER = b"SQLite format 3\0"
@@ -14,11 +14,6 @@ _SMALLEST_PAGE_BYTES = 512
 
 def identity_of(status: os.stat_result) -> Identity:
     return status.st_dev, status.st_ino
-
-
-def describe_os_error(error: OSError) -> str:
-    cause = error.strerror or str(error)
-    return cause[0].lower() + cause[1:]
 
 
 def is_database(path: Path) -> bool:

@@ -5,9 +5,8 @@ import queue
 import threading
 from collections.abc import Callable
 
-from unspool.errors import SourceError
+from unspool.errors import SourceError, describe_os_error
 from unspool.sources.decoding import CHUNK_BYTES
-from unspool.sources.open_file import describe_os_error
 
 _QUEUED_CHUNKS = 256
 

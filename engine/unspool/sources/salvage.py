@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from unspool.sources.value_framing import SKIMMER
+from unspool.sources.framing import SKIMMER
 from unspool.values.codec import loads
 from unspool.values.rfc6902 import looks_like_patch
 from unspool.values.types import Json

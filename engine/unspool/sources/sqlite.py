@@ -15,10 +15,9 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from unspool.errors import DatabaseLocked, SourceError
+from unspool.errors import DatabaseLocked, SourceError, describe_os_error
 from unspool.sources import writers
 from unspool.sources.decoding import decode_whole
-from unspool.sources.open_file import describe_os_error
 from unspool.values.preview import clip
 
 _FIRST_TIMEOUT_SECONDS = 1.0

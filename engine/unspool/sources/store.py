@@ -1,21 +1,23 @@
-"""Where records wait to be read again. A step holds only a handle into this store."""
+"""Where records wait to be read again. A step holds only a ref into this store."""
 
+import marshal
 import weakref
 import zlib
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
-from unspool.errors import SourceError
+from unspool.errors import SourceError, describe_os_error
 from unspool.sources.framing import Batch
-from unspool.sources.open_file import OpenFile, describe_os_error
+from unspool.sources.open_file import OpenFile
 from unspool.values.cache import LruCache
 from unspool.values.codec import loads, quick_parser
 from unspool.values.limits import MEBIBYTE
-from unspool.values.pointer import lookup
+from unspool.values.pointer import format_pointer, lookup
 from unspool.values.types import Json, KeyPath
 
-# A handle is a block's number, then this many bits for the record's place in the block.
+# A ref is a block's number, then this many bits for the record's place in the block.
 PLACE_BITS = 20
 PLACE_MASK = (1 << PLACE_BITS) - 1
 # Small logs stay in memory, so that their history outlives an overwrite of the file.
@@ -24,13 +26,23 @@ _MEMORY_BYTES = 48 * MEBIBYTE
 _CACHE_BYTES = 4 * MEBIBYTE
 _CACHED_WHOLES = 64
 _KEPT_PER_BLOCK = 4096
+_KEPT_BYTES_PER_BLOCK = MEBIBYTE
+# One kept record in this many is measured.
+_MEASURED_EVERY = 7
+# Parsed values take about this many times the bytes of their text.
+_PARSED_OVERHEAD = 4
 
 Parser = Callable[[bytes], Json]
 
 
-class _Part(NamedTuple):
-    handle: int
-    path: KeyPath
+class Address(NamedTuple):
+    """Where a record is, in terms that hold in any process, as a ref does not."""
+
+    source: str
+    # Its line; or where records are not a line each, as in an array, its number from 1.
+    position: int | None
+    # Inside the record at that position, as a JSON pointer.
+    pointer: str = ""
 
 
 @dataclass(slots=True)
@@ -46,7 +58,12 @@ class _Block:
     offset: int = 0
     checksum: int = 0
     parse: Parser = loads
-    kept: list[tuple[Json, str, int | None]] = field(default_factory=list)
+    # The number of its first record in its file, where records are not a line each.
+    first_number: int = 0
+    # For a block of kept records: the file and line of each, and the records, unless spooled.
+    # A part of another record stands as a tuple of that one's ref and the path inside it.
+    places: list[tuple[str, int | None]] = field(default_factory=list)
+    kept: list[Json] = field(default_factory=list)
 
 
 class RecordStore:
@@ -58,18 +75,22 @@ class RecordStore:
         self._in_memory = 0
         self._spool: IO[bytes] | None = None
         self._keeping = -1
+        self._numbered: Counter[str] = Counter()
         self._line_counts: dict[str, int] = {}
-        self._cache = LruCache[int, list[bytes]](_CACHE_BYTES)
+        self._cache = LruCache[int, list[Any]](_CACHE_BYTES)
         # The parsed records whose parts were read last.
         self._wholes = LruCache[int, Json](_CACHED_WHOLES)
 
     def add(
         self, batch: Batch, file: str, home: OpenFile | None = None, *, small: bool = True
     ) -> tuple[int, Parser]:
-        """Store a batch. Returns its first record's handle, and the parser for its records."""
+        """Store a batch. Returns its first record's ref, and the parser for its records."""
         data = batch.data
         block = _Block(file, batch.first_line, batch.lines, self._position, len(data))
         block.parse = quick_parser(data)
+        if batch.lines:
+            block.first_number = self._numbered[file] + 1
+            self._numbered[file] += len(batch.lines)
         if small and self._in_memory + len(data) <= _MEMORY_BYTES:
             block.data = data
             self._in_memory += len(data)
@@ -83,59 +104,77 @@ class RecordStore:
 
     def keep(self, record: Json, file: str, line: int | None = None) -> int:
         """Store a record that is not a line of any file, as it is. It must never change."""
-        if self._keeping < 0 or len(self._blocks[self._keeping].kept) >= _KEPT_PER_BLOCK:
+        if self._keeping < 0:
             self._keeping = len(self._blocks)
             self._blocks.append(_Block("", 0, None, self._position))
-        kept = self._blocks[self._keeping].kept
-        kept.append((record, file, line))
-        return self._keeping << PLACE_BITS | len(kept) - 1
+        block = self._blocks[self._keeping]
+        ref = self._keeping << PLACE_BITS | len(block.kept)
+        if len(block.kept) % _MEASURED_EVERY == 0:
+            block.size += len(_marshalled(record)) * _MEASURED_EVERY
+        block.kept.append(record)
+        block.places.append((file, line))
+        if len(block.kept) >= _KEPT_PER_BLOCK or block.size >= _KEPT_BYTES_PER_BLOCK:
+            self._close_kept(block)
+        return ref
 
-    def part(self, handle: int, path: KeyPath) -> int:
-        """A handle for the value at `path` inside a stored record. The value is not held."""
-        return self.keep(_Part(handle, path), *self.place(handle))
+    def part(self, ref: int, path: KeyPath) -> int:
+        """A ref for the value at `path` inside a stored record. The value is not held."""
+        return self.keep((ref, path), *self.place(ref))
 
-    def record(self, handle: int) -> Json:
-        return next(self.records((handle,)))
+    def record(self, ref: int) -> Json:
+        return next(self.records((ref,)))
 
-    def records(self, handles: Iterable[int]) -> Iterator[Json]:
+    def records(self, refs: Iterable[int]) -> Iterator[Json]:
         number = -1
-        lines: list[bytes] = []
-        for handle in handles:
-            if handle >> PLACE_BITS != number:
-                number = handle >> PLACE_BITS
+        lines: list[Any] = []
+        for ref in refs:
+            if ref >> PLACE_BITS != number:
+                number = ref >> PLACE_BITS
                 block = self._blocks[number]
-                kept, parse = block.kept, block.parse
-                lines = [] if kept else self._lines(number)
+                kept, parse = bool(block.places), block.parse
+                lines = block.kept or self._lines(number)
             if kept:
-                record = kept[handle & PLACE_MASK][0]
-                yield self._resolve(record) if type(record) is _Part else record
+                record = lines[ref & PLACE_MASK]
+                yield self._resolve(*record) if type(record) is tuple else record
                 continue
             try:
-                record = parse(lines[handle & PLACE_MASK])
+                record = parse(lines[ref & PLACE_MASK])
             except ValueError:
-                record = loads(lines[handle & PLACE_MASK])
+                record = loads(lines[ref & PLACE_MASK])
             yield record
 
-    def raw(self, handle: int) -> bytes | None:
+    def raw(self, ref: int) -> bytes | None:
         """The record's bytes; None for a kept record."""
-        number = handle >> PLACE_BITS
-        return None if self._blocks[number].kept else self._lines(number)[handle & PLACE_MASK]
+        number = ref >> PLACE_BITS
+        return None if self._blocks[number].places else self._lines(number)[ref & PLACE_MASK]
 
-    def block_bytes(self, handle: int) -> bytes | None:
+    def block_bytes(self, ref: int) -> bytes | None:
         """All the records stored with this one, a line each; None for a kept record."""
-        block = self._blocks[handle >> PLACE_BITS]
-        return None if block.kept else self._read(block)
+        block = self._blocks[ref >> PLACE_BITS]
+        return None if block.places else self._read(block)
 
-    def place(self, handle: int) -> tuple[str, int | None]:
+    def place(self, ref: int) -> tuple[str, int | None]:
         """The file and line that a record came from."""
-        block, index = self._blocks[handle >> PLACE_BITS], handle & PLACE_MASK
-        if block.kept:
-            return block.kept[index][1:]
+        block, index = self._blocks[ref >> PLACE_BITS], ref & PLACE_MASK
+        if block.places:
+            return block.places[index]
         return block.file, block.lines[index] if block.lines else block.first_line + index
 
-    def first_line_stored_with(self, handle: int) -> int:
+    def address(self, ref: int) -> Address:
+        block, index = self._blocks[ref >> PLACE_BITS], ref & PLACE_MASK
+        kept = (block.kept or self._lines(ref >> PLACE_BITS))[index] if block.places else None
+        if type(kept) is tuple:
+            whole = self.address(kept[0])
+            return whole._replace(pointer=whole.pointer + format_pointer(kept[1]))
+        return (
+            Address(block.file, block.first_number + index)
+            if block.lines
+            else Address(*self.place(ref))
+        )
+
+    def first_line_stored_with(self, ref: int) -> int:
         """A line at or before those of all the records in this one's block."""
-        return self._blocks[handle >> PLACE_BITS].first_line
+        return self._blocks[ref >> PLACE_BITS].first_line
 
     def count_lines(self, file: str, last_line: int) -> None:
         self._line_counts[file] = max(last_line, self._line_counts.get(file, 0))
@@ -143,26 +182,35 @@ class RecordStore:
     def line_count(self, file: str) -> int:
         return self._line_counts.get(file, 0)
 
-    def position(self, handle: int) -> int:
+    def position(self, ref: int) -> int:
         """About how many bytes were stored before this record."""
-        return self._blocks[handle >> PLACE_BITS].position
+        return self._blocks[ref >> PLACE_BITS].position
 
     def close(self) -> None:
         for block in self._blocks:
             if block.home:
                 block.home.release()
 
-    def _resolve(self, part: _Part) -> Json:
-        whole = self._wholes.get(part.handle)
-        if whole is None:
-            whole = self._wholes.put(part.handle, self.record(part.handle))
-        return lookup(whole, part.path)
+    def _close_kept(self, block: _Block) -> None:
+        """Count a full block of kept records against the budget, or move it to the spool."""
+        self._keeping, cost = -1, block.size * _PARSED_OVERHEAD
+        if self._in_memory + cost > _MEMORY_BYTES and (data := _marshalled(block.kept)):
+            block.offset, block.size, block.kept = self._write_spool(data), len(data), []
+        else:
+            self._in_memory += cost
 
-    def _lines(self, number: int) -> list[bytes]:
+    def _resolve(self, ref: int, path: KeyPath) -> Json:
+        whole = self._wholes.get(ref)
+        return lookup(self._wholes.put(ref, self.record(ref)) if whole is None else whole, path)
+
+    def _lines(self, number: int) -> list[Any]:
+        """A block's lines, or its spooled kept records."""
         lines = self._cache.get(number)
         if lines is None:
             block = self._blocks[number]
-            lines = self._cache.put(number, self._read(block).split(b"\n"), block.size)
+            data = self._read(block)
+            lines = marshal.loads(data) if block.places else data.split(b"\n")
+            self._cache.put(number, lines, block.size)
         return lines
 
     def _read(self, block: _Block) -> bytes:
@@ -198,3 +246,11 @@ class RecordStore:
             cause = describe_os_error(error)
             raise SourceError(f"cannot write to the temporary folder: {cause}") from None
         return offset
+
+
+def _marshalled(value: Json) -> bytes:
+    """Empty for the rare value that `marshal` does not take, which then stays in memory."""
+    try:
+        return marshal.dumps(value)
+    except ValueError:
+        return b""

@@ -5,8 +5,17 @@ import re
 from collections.abc import Iterator
 
 from unspool.sources.decoding import CHUNK_BYTES, Decoder
-from unspool.sources.framing import Batch, EventFramer, Framer, LineFramer, is_whole_record
-from unspool.sources.value_framing import SKIMMER, ValueFramer, is_record_item, needs_more
+from unspool.sources.framing import (
+    SKIMMER,
+    Batch,
+    EventFramer,
+    Framer,
+    LineFramer,
+    ValueFramer,
+    is_record_item,
+    is_whole_record,
+    needs_more,
+)
 
 _EVENT_FIELD = re.compile(rb"(?:data|event|id|retry|):")
 _EVENT_DATA = re.compile(rb"(?:^|[\r\n]) *data: ?\s*[{\[]")

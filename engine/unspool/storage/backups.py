@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from unspool.storage.folders import data_folder, key_of, make_private_folder, real
-from unspool.storage.safe_write import create_file, refusing_os_errors
-from unspool.storage.stored_json import read_stored, updating_stored
+from unspool.storage.safe_write import create_file, read_stored, refusing_os_errors, updating_stored
 from unspool.values.fields import lenient
 from unspool.values.times import now
 from unspool.values.types import Json

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from unspool.model.origin import Origin
 from unspool.storage.folders import data_folder, key_of, real
-from unspool.storage.stored_json import read_stored, updating_stored
+from unspool.storage.safe_write import read_stored, updating_stored
 from unspool.values.fields import lenient
 
 _LISTS = "fork-lists"

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from unspool.errors import UnspoolError
 from unspool.storage.folders import data_folder, real
-from unspool.storage.stored_json import read_stored, updating_stored
+from unspool.storage.safe_write import read_stored, updating_stored
 from unspool.values.fields import lenient
 from unspool.values.types import JsonObject
 

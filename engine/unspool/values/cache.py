@@ -31,6 +31,10 @@ class LruCache(Generic[K, V]):
         self._entries.move_to_end(key)
         return self._entries[key][0]
 
+    def peek(self, key: K) -> V:
+        """The value of a key that is there. This does not count as a use."""
+        return self._entries[key][0]
+
     def put(self, key: K, value: V, size: int = 1) -> V:
         self.discard(key)
         self._entries[key] = (value, size)

@@ -1,5 +1,6 @@
 """Type-strict equality and deep copies, at any depth."""
 
+import marshal
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
@@ -72,3 +73,18 @@ def common_prefix(
             break
         count += 1
     return count
+
+
+# Comparing large values that share no object, such as two readings of one file.
+
+
+# Later versions also record which objects are shared or interned.
+_PLAIN_MARSHAL = 2
+
+
+def identical(first: Json, second: Json) -> bool:
+    """Type-strict, at about the speed of parsing. False may mean only another order of keys."""
+    try:
+        return marshal.dumps(first, _PLAIN_MARSHAL) == marshal.dumps(second, _PLAIN_MARSHAL)
+    except ValueError:
+        return False

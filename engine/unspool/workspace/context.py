@@ -117,12 +117,12 @@ class ReadingContext:
 
     def _stored(self, batch: Batch, file: OpenFile) -> Iterator[tuple[int, Json]]:
         first, _ = self.store.add(batch, str(file.path), file)
-        for handle, line in enumerate(batch.data.split(b"\n"), first):
+        for ref, line in enumerate(batch.data.split(b"\n"), first):
             if line.strip():
                 try:
-                    yield handle, loads(line)
+                    yield ref, loads(line)
                 except BadRecord as error:
-                    yield handle, error
+                    yield ref, error
 
     def _new_thread(self, id: str) -> Timeline:
         timeline = Timeline(id, self.file, History(self._format, self.store), self._host)
@@ -148,21 +148,21 @@ class Dispatcher:
         lines = batch.data.split(b"\n")
         store.count_lines(file, store.place(first + len(lines) - 1)[1] or 0)
         take = self.reader.record
-        for handle, line in enumerate(lines, first):
+        for ref, line in enumerate(lines, first):
             try:
                 record = parse(line)
             except ValueError:
                 if line and not line.isspace():
-                    torn = batch.torn and handle - first == len(lines) - 1
-                    self._unusual(line, handle, batch.faults.get(handle - first), torn=torn)
+                    torn = batch.torn and ref - first == len(lines) - 1
+                    self._unusual(line, ref, batch.faults.get(ref - first), torn=torn)
                 continue
             try:
-                take(record, handle)
+                take(record, ref)
             except Exception as error:
-                self._refused(error, line, handle)
+                self._refused(error, line, ref)
 
-    def _unusual(self, line: bytes, handle: int, fault: str | None, *, torn: bool) -> None:
-        number = self.context.store.place(handle)[1]
+    def _unusual(self, line: bytes, ref: int, fault: str | None, *, torn: bool) -> None:
+        number = self.context.store.place(ref)[1]
         if fault is not None:
             self._damage(line, number, fault, torn=torn)
             return
@@ -171,7 +171,7 @@ class Dispatcher:
         except BadRecord as error:
             self._salvage(line, number, str(error), torn=torn)
         else:
-            self._take(record, line, handle)
+            self._take(record, line, ref)
 
     def _salvage(self, line: bytes, number: int | None, cause: str, *, torn: bool) -> None:
         if (record := _record_behind_prefix(line)) is not None and (
@@ -199,18 +199,18 @@ class Dispatcher:
             else:
                 self._take(record, piece.data, self.context.keep(record, number))
 
-    def _take(self, record: Json, line: bytes, handle: int) -> None:
+    def _take(self, record: Json, line: bytes, ref: int) -> None:
         try:
-            self.reader.record(record, handle)
+            self.reader.record(record, ref)
         except Exception as error:
-            self._refused(error, line, handle)
+            self._refused(error, line, ref)
 
-    def _refused(self, error: Exception, line: bytes, handle: int) -> None:
+    def _refused(self, error: Exception, line: bytes, ref: int) -> None:
         if isinstance(error, SourceError):
             raise error
         self._damage(
             line,
-            self.context.store.place(handle)[1],
+            self.context.store.place(ref)[1],
             explain_fault(error, self.format.name),
             torn=False,
         )

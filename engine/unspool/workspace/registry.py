@@ -1,6 +1,8 @@
 """The formats that can be read: the built-in ones, then those of installed plug-ins."""
 
+import contextlib
 import re
+import sys
 import warnings
 from collections.abc import Iterator
 from functools import cache
@@ -8,17 +10,14 @@ from importlib import import_module
 from pathlib import Path
 
 from unspool.adapter import Format
-from unspool.errors import UnspoolError
+from unspool.errors import FormatWarning, UnspoolError
 from unspool.formats import BUILT_IN, FALLBACK_FORMAT
 from unspool.replay.faults import report_bug
 
 ENTRY_POINT_GROUP = "unspool.formats"
 _NAME = re.compile(r"[a-z0-9][a-z0-9._-]{0,39}")
-_warned: set[str] = set()
-
-
-class FormatWarning(UserWarning):
-    """A format could not be loaded or raised during detection, and is passed over."""
+# By culprit, the warning that was given.
+_warned: dict[str, str] = {}
 
 
 def format_named(name: str) -> Format:
@@ -34,12 +33,21 @@ def format_names() -> list[str]:
 
 
 def all_formats() -> Iterator[Format]:
-    """In the order of detection. Each is imported when it is reached, so a log that a built-in
-    format is certain of costs no search for plug-ins.
-    """
+    """In the order of detection. Each built-in one is imported only when it is reached."""
     yield from (_built_in(name) for name in BUILT_IN if name != FALLBACK_FORMAT)
     yield from plug_ins().values()
     yield _built_in(FALLBACK_FORMAT)
+
+
+@cache
+def load_plug_ins_if_any() -> None:
+    """Name a broken plug-in whatever is opened, at no cost in start-up to those who have none."""
+    for folder in sys.path:
+        for listed in Path(folder).glob("*-info/entry_points.txt"):
+            with contextlib.suppress(OSError):
+                if ENTRY_POINT_GROUP.encode() in listed.read_bytes():
+                    plug_ins()
+                    return
 
 
 def usual_folders() -> Iterator[tuple[Path, str]]:
@@ -53,9 +61,14 @@ def usual_folders() -> Iterator[tuple[Path, str]]:
 
 def warn_of_bug(error: BaseException, culprit: str) -> None:
     """Warn once for each culprit, however many files it fails on."""
+    text = report_bug(error, culprit)
     if culprit not in _warned:
-        _warned.add(culprit)
-        warnings.warn(report_bug(error, culprit), FormatWarning, stacklevel=1)
+        _warned[culprit] = text
+        warnings.warn(text, FormatWarning, stacklevel=1)
+
+
+def format_warnings() -> list[str]:
+    return list(_warned.values())
 
 
 @cache

@@ -13,7 +13,7 @@ from unspool.storage.folders import real
 from unspool.workspace.catalog import Catalog
 from unspool.workspace.detection import NotALog
 from unspool.workspace.discovery import Discovery
-from unspool.workspace.registry import format_named
+from unspool.workspace.registry import format_named, load_plug_ins_if_any
 from unspool.workspace.scheduler import Scheduler, collector_paused
 
 if TYPE_CHECKING:
@@ -37,6 +37,7 @@ class Workspace:
         wake: Callable[[], None] | None = None,
         standard_input: int = 0,
     ) -> None:
+        load_plug_ins_if_any()
         self.catalog = Catalog()
         self._woken = threading.Event()
         self._standard_input = standard_input

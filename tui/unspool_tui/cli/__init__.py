@@ -9,8 +9,9 @@ from typing import Any
 import click
 
 from unspool import UnspoolError, __version__
-from unspool.sources.open_file import describe_os_error
-from unspool_tui.cli.output import BAD_USAGE, complain, flush
+from unspool.errors import describe_os_error
+from unspool_tui.cli.format_bugs import DEBUG_OPTION, warning_of_formats
+from unspool_tui.cli.output import BAD_USAGE, flush, print_error
 
 _INTERRUPTED = 130
 # Each command's module, which is imported only when the command is wanted.
@@ -47,9 +48,14 @@ class _DebuggerByDefault(click.Group):
         if cmd_name not in _MODULES:
             return None
         commands: list[click.Command] = import_module(f"{__name__}.{_MODULES[cmd_name]}").COMMANDS
-        return next(command for command in commands if command.name == cmd_name)
+        command = next(command for command in commands if command.name == cmd_name)
+        if DEBUG_OPTION not in command.params:
+            command.params.append(DEBUG_OPTION)
+        return command
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if args[:1] == ["--debug"] and args[1:2] and args[1] in _MODULES:
+            args = [args[1], args[0], *args[2:]]
         own = (*_MODULES, "-h", "--help", "--version")
         if (not args or args[0] not in own) and not (ctx.resilient_parsing and not args):
             args = ["open", *args]
@@ -83,24 +89,25 @@ def unspool() -> None:
 def run(arguments: list[str]) -> int:
     sys.stderr = sys.stderr or open(os.devnull, "w")  # noqa: SIM115
     if not sys.stdout:
-        complain("standard output is closed")
+        print_error("standard output is closed")
         return BAD_USAGE
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
-        status = unspool.main(arguments, "unspool", standalone_mode=False)
+        with warning_of_formats():
+            status = unspool.main(arguments, "unspool", standalone_mode=False)
     except UnspoolError as error:
-        complain(str(error))
+        print_error(str(error))
         return BAD_USAGE
     except click.ClickException as error:
         context = getattr(error, "ctx", None)
         hint = f" (see {context.command_path} --help)" if context else ""
-        complain(error.format_message() + hint)
+        print_error(error.format_message() + hint)
         return BAD_USAGE
     except (click.Abort, KeyboardInterrupt):
         return _INTERRUPTED
     except MemoryError:
-        complain("out of memory")
+        print_error("out of memory")
         return BAD_USAGE
     return status or 0

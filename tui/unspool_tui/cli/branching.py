@@ -10,9 +10,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from unspool.adapter import Forks
-from unspool.errors import BadRecord, Refusal
+from unspool.errors import BadRecord, Refusal, describe_os_error
 from unspool.sources.decoding import decode_whole
-from unspool.sources.open_file import describe_os_error
 from unspool.sources.source import require_path
 from unspool.storage import platform
 from unspool.values.codec import loads
@@ -28,7 +27,7 @@ from unspool_tui.cli.options import (
     open_thread,
     source_options,
 )
-from unspool_tui.cli.output import flush, say, say_json, say_line, tell, warn
+from unspool_tui.cli.output import flush, print_json, print_line, print_remarks, print_text, warn
 
 if TYPE_CHECKING:
     from unspool.branching.edits import Edits
@@ -158,10 +157,12 @@ def fork(
     ):
         warn(f"the command is given an unspool log; for a {own.name} agent, use --to {own.name}")
     if given["dry_run"] and as_json:
-        say_json(_fork_row(plan) | {"preview": plan.drafted.preview(), "written": False})
+        print_json(_fork_row(plan) | {"preview": plan.drafted.preview(), "written": False})
         return 0
     if given["dry_run"]:
-        tell([*plan.drafted.preview(), f"Nothing was written; the fork would be {plan.path}"])
+        print_remarks(
+            [*plan.drafted.preview(), f"Nothing was written; the fork would be {plan.path}"]
+        )
         return 0
     _tidy_up_if_terminated()
     plan.save()
@@ -179,13 +180,15 @@ def _fork_row(plan: "ForkPlan") -> JsonObject:
 def _report_fork(plan: "ForkPlan", *, as_json: bool) -> None:
     origin = plan.origin
     if as_json:
-        say_json(_fork_row(plan))
+        print_json(_fork_row(plan))
         return
     what = "Side chat" if origin.kind == "sideChat" else "Fork"
-    say_line(f"{what} '{plan.written.id}' of '{origin.thread}' at step {origin.step}: {plan.path}")
+    print_line(
+        f"{what} '{plan.written.id}' of '{origin.thread}' at step {origin.step}: {plan.path}"
+    )
     for line in plan.drafted.preview():
-        say_line(f"  {line}")
-    say(plan.written.resume)
+        print_line(f"  {line}")
+    print_text(plan.written.resume)
 
 
 def _run_agent(arguments: list[str], source: str, plan: "ForkPlan", *, as_json: bool) -> int:
@@ -240,14 +243,14 @@ def restore(
     plan = plan_restore(log, timeline, given["at"], edits)
     step = plan.draft.frame.step
     changes = [f"  {line}" for line in plan.preview]
-    tell([f"Restore '{timeline.id}' to step {step}:", *changes, *plan.notes])
+    print_remarks([f"Restore '{timeline.id}' to step {step}:", *changes, *plan.notes])
     if plan.restoration.action is not None:
-        say_json(plan.restoration.action, None if as_json else 2)
+        print_json(plan.restoration.action, None if as_json else 2)
     elif not given["dry_run"]:
         _confirm(f"Change {plan.restoration.path}?", yes=given["yes"])
         _carry_out(plan, as_json=as_json)
     elif as_json:
-        say_json(_restore_row(plan, None) | {"preview": plan.preview, "written": False})
+        print_json(_restore_row(plan, None) | {"preview": plan.preview, "written": False})
 
 
 def _restore_row(plan: "RestorePlan", backup: Path | None) -> JsonObject:
@@ -267,12 +270,12 @@ def _carry_out(plan: "RestorePlan", *, as_json: bool) -> None:
     _tidy_up_if_terminated()
     backup = None if _sent_to_agent(plan) else plan.commit()
     if as_json:
-        say_json(_restore_row(plan, backup))
+        print_json(_restore_row(plan, backup))
     elif backup is None:
-        say_line(f"The running agent has gone back to step {step}, and its log records that.")
+        print_line(f"The running agent has gone back to step {step}, and its log records that.")
     else:
-        say_line(f"Restored {file} to step {step}. The backup is {backup}")
-        say_line(f"To undo: unspool restore {shlex.quote(file)} --undo")
+        print_line(f"Restored {file} to step {step}. The backup is {backup}")
+        print_line(f"To undo: unspool restore {shlex.quote(file)} --undo")
 
 
 def _sent_to_agent(plan: "RestorePlan") -> bool:
@@ -303,17 +306,17 @@ def _sent_to_agent(plan: "RestorePlan") -> bool:
 def _undo(plan: "UndoPlan", *, yes: bool, dry_run: bool, as_json: bool) -> None:
     source = plan.backup.source
     if dry_run and as_json:
-        say_json({"path": str(source), "backup": str(plan.backup.path), "written": False})
+        print_json({"path": str(source), "backup": str(plan.backup.path), "written": False})
         return
     if dry_run:
-        tell([f"Nothing was written; {source} would be put back from {plan.backup.path}"])
+        print_remarks([f"Nothing was written; {source} would be put back from {plan.backup.path}"])
         return
     _confirm(f"Put back {source} as it was before the restore of {plan.backup.time}?", yes=yes)
     plan.commit()
     if as_json:
-        say_json({"path": str(source), "backup": str(plan.backup.path)})
+        print_json({"path": str(source), "backup": str(plan.backup.path)})
     else:
-        say_line(f"Put back {source} from {plan.backup.path}")
+        print_line(f"Put back {source} from {plan.backup.path}")
 
 
 def _confirm(question: str, *, yes: bool) -> None:

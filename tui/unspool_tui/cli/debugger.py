@@ -11,7 +11,7 @@ import click
 import unspool_demos
 from unspool.errors import SourceError, UnspoolError
 from unspool_tui.cli.options import ANY_PATH, example, format_option, json_option, thread_option
-from unspool_tui.cli.output import say_json, say_line, say_table
+from unspool_tui.cli.output import print_json, print_line, print_table
 
 if TYPE_CHECKING:
     from unspool_tui.launch import Launch
@@ -101,16 +101,16 @@ def demo(
     except OSError as error:
         raise SourceError(f"the demo cannot be copied to the data folder: {error}") from None
     if only_path:
-        say_line(os.fspath(launch.paths[0]))
+        print_line(os.fspath(launch.paths[0]))
         return 0
     return debug(replace(launch, thread=thread))
 
 
 def _list_demos(*, as_json: bool) -> None:
     for each in unspool_demos.DEMOS.values() if as_json else ():
-        say_json({"name": each.name, "about": each.about, "path": str(each.bundled_path)})
+        print_json({"name": each.name, "about": each.about, "path": str(each.bundled_path)})
     if not as_json:
-        say_table([(each.name, each.about) for each in unspool_demos.DEMOS.values()])
+        print_table([(each.name, each.about) for each in unspool_demos.DEMOS.values()])
 
 
 COMMANDS = (open_command, demo)

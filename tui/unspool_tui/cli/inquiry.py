@@ -19,11 +19,11 @@ from unspool_tui import wording
 from unspool_tui.cli.options import ANY_PATH, FORMAT, example, open_thread, source_options
 from unspool_tui.cli.output import (
     NOTHING_MATCHED,
-    complain,
-    say,
-    say_json,
-    say_line,
-    say_table,
+    print_error,
+    print_json,
+    print_line,
+    print_table,
+    print_text,
     warn,
 )
 
@@ -48,13 +48,13 @@ def blame(
     for change in changes_of(timeline.history, keys):
         found = True
         row = _blame_row(timeline, change.step, Change(keys, change.before, change.after))
-        say_json(row) if as_json else _say_blame(row)
+        print_json(row) if as_json else _say_blame(row)
     start = lookup(timeline.history.snapshot_at(0).state.value, keys)
     if not found and start is MISSING:
-        complain(f"{path}: there is never a value at {pointer}")
+        print_error(f"{path}: there is never a value at {pointer}")
         return NOTHING_MATCHED
     if not found:
-        complain(f"{pointer} is {preview(start, 80)} from the start, and no step changes it")
+        print_error(f"{pointer} is {preview(start, 80)} from the start, and no step changes it")
     return 0
 
 
@@ -85,11 +85,11 @@ def _say_blame(row: JsonObject) -> None:
 
     before, after = telling_parts(row.get("before", MISSING), row.get("after", MISSING), 60)
     doubt = "" if row["trust"] == "exact" else f"  ({row['trust']})"
-    say_line(f"{row['step']:>5}  {row['actor'] or row['kind']:<16} {before} → {after}{doubt}")
+    print_line(f"{row['step']:>5}  {row['actor'] or row['kind']:<16} {before} → {after}{doubt}")
     cause = row["cause"]
     if cause and cause["step"] != row["step"]:
         link = "probably because of" if cause["inferred"] else "because of"
-        say_line(f"{'':7}{link} step {cause['step']}: {one_line(cause['summary'], 100)}")
+        print_line(f"{'':7}{link} step {cause['step']}: {one_line(cause['summary'], 100)}")
 
 
 @click.command(epilog=example("compare run.jsonl fixed.jsonl", "compare fork.jsonl"))
@@ -125,7 +125,7 @@ def compare(
     comparison = Comparison(first, second).run()
     diverged, differences = comparison.diverged_at(), comparison.differences()
     if as_json:
-        say_json(
+        print_json(
             {
                 "diverged_at": diverged[0] if diverged else None,
                 "differences": [{"path": each.pointer, **each.sides()} for each in differences],
@@ -159,28 +159,28 @@ def _say_comparison(comparison: "Comparison", differences: list[Change]) -> None
     sides, diverged = (comparison.left, comparison.right), comparison.diverged_at()
     same_id = sides[0].id == sides[1].id
     names = [f"{each.id} in {Path(each.file).name}" if same_id else each.id for each in sides]
-    say("The threads diverge:" if diverged else "The threads take the same steps.")
+    print_text("The threads diverge:" if diverged else "The threads take the same steps.")
     texts = [
         "(has ended)" if number > each.last_step else read_step(each.history, number).summary
         for each, number in zip(sides, diverged or (), strict=False)
     ]
     for name, number, text in zip(names, diverged or (), texts, strict=False):
-        say_line(f"  {name}, step {number}: {one_line(text, 120)}")
+        print_line(f"  {name}, step {number}: {one_line(text, 120)}")
     if diverged and texts[0] == texts[1]:
         for line in _why_they_differ(comparison, diverged):
-            say_line(f"    {line}")
-    say(f"\nThe final states have {counted(len(differences), 'difference')}.")
+            print_line(f"    {line}")
+    print_text(f"\nThe final states have {counted(len(differences), 'difference')}.")
     for change in differences[:_DIFFERENCES_SHOWN]:
         excused = "  (only a time or a generated id)" if is_volatile(change) else ""
-        say_line(f"  {change_line(change)}{excused}")
+        print_line(f"  {change_line(change)}{excused}")
     if len(differences) > _DIFFERENCES_SHOWN:
-        say("  … --json lists them all")
-    say()
+        print_text("  … --json lists them all")
+    print_text()
     rows = [
         (name, *(_figure(name, value) for value in figures.values()))
         for name, figures in comparison.totals().items()
     ]
-    say_table([("", *names, "difference"), *rows])
+    print_table([("", *names, "difference"), *rows])
 
 
 def _why_they_differ(comparison: "Comparison", steps: tuple[int, int]) -> list[str]:
@@ -221,16 +221,16 @@ def check(path: str, thread: str | None, format_name: str | None, as_json: bool)
     findings = [finding for each in timelines for finding in findings_as_problems(each)]
     for problem in (*problems, *findings):
         if as_json:
-            say_json(problem.to_json())
+            print_json(problem.to_json())
         else:
             line = "" if problem.line is None else f":{problem.line}"
             step = f" ({problem.thread}, step {problem.step})" if problem.step else ""
-            say_line(f"{problem.file}{line}: {problem.severity}: {problem.message}{step}")
+            print_line(f"{problem.file}{line}: {problem.severity}: {problem.message}{step}")
     errors = sum(problem.severity == "error" for problem in problems)
     if not as_json:
         totals = {"error": errors, "warning": len(problems) - errors, "finding": len(findings)}
         tally = ", ".join(counted(count, noun) for noun, count in totals.items())
-        say(f"{counted(len(timelines), 'thread')}: {tally}")
+        print_text(f"{counted(len(timelines), 'thread')}: {tally}")
     return NOTHING_MATCHED if errors else 0
 
 

@@ -11,8 +11,7 @@ from click.shell_completion import CompletionItem
 from unspool.errors import SourceError, UnspoolError
 from unspool.formats import FORMAT_NAMES
 from unspool.model.problem import Problem
-from unspool.replay.frame import Frame
-from unspool.replay.timeline import Timeline
+from unspool.replay.timeline import Frame, Timeline
 from unspool.sources.source import require_path
 from unspool.workspace.log import Log, open_log
 from unspool.workspace.registry import format_named, format_names
@@ -32,7 +31,7 @@ class _TypedPath(click.Path):
         return super().convert(value, param, ctx)
 
 
-class _FormatName(click.ParamType):
+class _FormatName(click.types.StringParamType):
     """Plug-ins are looked for only when the name is not a built-in one."""
 
     name = "format"

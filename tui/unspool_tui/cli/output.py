@@ -6,9 +6,8 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import TextIO
 
-from unspool.errors import UnspoolError
+from unspool.errors import UnspoolError, describe_os_error
 from unspool.replay.step import Step
-from unspool.sources.open_file import describe_os_error
 from unspool.values.types import Json
 from unspool_tui.sanitise import safe_json, visible, visible_lines
 from unspool_tui.wording import GLYPHS
@@ -43,43 +42,43 @@ def has_reader() -> bool:
     return sys.stdout not in _closed
 
 
-def say(text: str = "", indent: str = "") -> None:
+def print_text(text: str = "", indent: str = "") -> None:
     for line in visible_lines(text):
         _write(sys.stdout, f"{indent}{line}".rstrip() + "\n")
 
 
-def say_line(text: str) -> None:
+def print_line(text: str) -> None:
     """Exactly one line, whatever the text holds."""
     _write(sys.stdout, visible(text).rstrip() + "\n")
 
 
-def say_json(value: Json, indent: int | None = None) -> None:
+def print_json(value: Json, indent: int | None = None) -> None:
     _write(sys.stdout, safe_json(value, indent) + "\n")
 
 
-def complain(text: str) -> None:
+def print_error(text: str) -> None:
     _write(sys.stderr, f"unspool: {visible(text)}\n")
 
 
 def warn(text: str) -> None:
-    complain(f"warning: {text}")
+    print_error(f"warning: {text}")
 
 
-def tell(lines: Iterable[str]) -> None:
+def print_remarks(lines: Iterable[str]) -> None:
     """Remarks for a person, kept out of the output that a script reads."""
     for text in lines:
         for line in visible_lines(text):
             _write(sys.stderr, line + "\n")
 
 
-def say_table(rows: Sequence[Sequence[str]]) -> None:
+def print_table(rows: Sequence[Sequence[str]]) -> None:
     cells = [[visible(cell) for cell in row] for row in rows]
     widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
     for row in cells:
         padded = (
             cell + " " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)
         )
-        say_line("  ".join(padded))
+        print_line("  ".join(padded))
 
 
 def _width(text: str) -> int:

@@ -4,8 +4,7 @@ import click
 
 from unspool.errors import MissingValue
 from unspool.model.message import Message, unanswered_calls
-from unspool.replay.frame import snapshot_of
-from unspool.replay.timeline import Timeline
+from unspool.replay.timeline import Timeline, snapshot_of
 from unspool.values.diff import diff
 from unspool.values.preview import one_line
 from unspool.values.types import JsonObject
@@ -20,7 +19,14 @@ from unspool_tui.cli.options import (
     source_options,
     warn_of,
 )
-from unspool_tui.cli.output import NOTHING_MATCHED, complain, say, say_json, say_line, say_table
+from unspool_tui.cli.output import (
+    NOTHING_MATCHED,
+    print_error,
+    print_json,
+    print_line,
+    print_table,
+    print_text,
+)
 
 # Longer ids go last in the table, so as not to push the figures off the screen.
 _LONGEST_ID_IN_FRONT = 40
@@ -38,19 +44,19 @@ def threads(path: str, thread: str | None, format_name: str | None, as_json: boo
     _tell_of_plain_json([timeline for timeline, _ in tree], format_name)
     if as_json:
         for row, _ in rows:
-            say_json(row)
+            print_json(row)
     else:
         head = ("THREAD", "FORMAT", "STEPS", "STATUS", "TOKENS", "COST", "ERRORS", "")
         table = [head, *(_thread_cells(row, depth) for row, depth in rows)]
         if any(len(row["id"]) > _LONGEST_ID_IN_FRONT for row, _ in rows):
             table = [(*cells[1:-1], f"{cells[0]}  {cells[-1]}") for cells in table]
-        say_table(table)
+        print_table(table)
 
 
 def _tell_of_plain_json(timelines: list[Timeline], format_name: str | None) -> None:
     notices = [] if format_name else list(filter(None, map(wording.plain_json_notice, timelines)))
     if notices:
-        complain(notices[0] + (f"; so were {len(notices) - 1:,} more" if notices[1:] else ""))
+        print_error(notices[0] + (f"; so were {len(notices) - 1:,} more" if notices[1:] else ""))
 
 
 def _thread_row(log: Log, timeline: Timeline) -> JsonObject:
@@ -105,9 +111,9 @@ def state(
     """Print the state, or the value at POINTER, as JSON."""
     frame = frame_at(open_thread(path, thread, format_name)[1], at)
     try:
-        say_json(frame.value(pointer), None if as_json else 2)
+        print_json(frame.value(pointer), None if as_json else 2)
     except MissingValue as error:
-        complain(f"{path}: {error}")
+        print_error(f"{path}: {error}")
         return NOTHING_MATCHED
     return 0
 
@@ -124,20 +130,20 @@ def messages(
     for number, message in enumerate(frame.messages):
         if as_json:
             shape = {"role": message.role, "content": "", "tool_calls": (), "tool_call_id": None}
-            say_json({**shape, **message.to_json()})
+            print_json({**shape, **message.to_json()})
         else:
             _say_message(number, message)
 
 
 def _say_message(number: int, message: Message) -> None:
     labels = (message.name, message.tool_call_id, "error" if message.is_error else None)
-    say_line(" ".join(filter(None, (f"[{number}]", message.role, *labels))))
+    print_line(" ".join(filter(None, (f"[{number}]", message.role, *labels))))
     if message.thinking:
-        say(message.thinking, "    ~ ")
+        print_text(message.thinking, "    ~ ")
     if message.content:
-        say(message.content, "    ")
+        print_text(message.content, "    ")
     for call in message.tool_calls:
-        say_line(f"    {wording.GLYPHS['call']} {call.summary()}  {call.id}")
+        print_line(f"    {wording.GLYPHS['call']} {call.summary()}  {call.id}")
 
 
 @click.command(epilog=example("status run.jsonl --json"))
@@ -148,7 +154,7 @@ def status(path: str, thread: str | None, format_name: str | None, as_json: bool
     frame = frame_at(open_thread(path, thread, format_name)[1], at)
     if not as_json:
         facts = {"thread": frame.timeline.id, "step": str(frame.step), **wording.run_facts(frame)}
-        say_table([(label, text.replace("\n", "; ")) for label, text in facts.items()])
+        print_table([(label, text.replace("\n", "; ")) for label, text in facts.items()])
         return
     run = frame.run
     more = {
@@ -158,7 +164,7 @@ def status(path: str, thread: str | None, format_name: str | None, as_json: bool
         "step": frame.step,
         "trust": frame.trust,
     }
-    say_json(run.to_json() | more)
+    print_json(run.to_json() | more)
 
 
 @click.command("diff", epilog=example("diff run.jsonl --from checkpoint:paid --to end --json"))
@@ -174,10 +180,10 @@ def diff_command(
     timeline = open_thread(path, thread, format_name)[1]
     before, after = (snapshot_of(frame_at(timeline, at)).state.value for at in (start, end))
     if as_json:
-        say_json([change.as_op() for change in diff(before, after)])
+        print_json([change.as_op() for change in diff(before, after)])
         return
     for change in diff(before, after):
-        say_line(change_line(change, 160))
+        print_line(change_line(change, 160))
 
 
 COMMANDS = (threads, state, messages, status, diff_command)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from unspool.analysis.retelling import Reteller
+from unspool.analysis.summaries import SummaryRefiner
 from unspool.errors import SourceError, ThreadChoiceError
 from unspool.replay.history import shared_steps
 from unspool.replay.step import read_step
@@ -22,10 +22,10 @@ from unspool_tui.cli.output import (
     NOTHING_MATCHED,
     flush,
     has_reader,
-    say_json,
-    say_line,
+    print_json,
+    print_line,
+    print_remarks,
     step_line,
-    tell,
     warn,
 )
 
@@ -41,7 +41,7 @@ class _Printer:
         self._as_json = as_json
         self._seen = array("Q", [0])
         self._revision = timeline.history.revision
-        self._reteller = Reteller(timeline.history)
+        self._refiner = SummaryRefiner(timeline.history)
         self._search = None
         if where is not None:
             from unspool.analysis.query import parse_query
@@ -57,7 +57,7 @@ class _Printer:
                 warn(f"the history of '{self.timeline.id}' was revised after step {kept}")
             del self._seen[kept + 1 :]
         first = len(self._seen)
-        self._seen += history.handles[first:]
+        self._seen += history.refs[first:]
         if self._search is None:
             numbers: Iterator[int] = iter(range(first, history.last + 1))
         else:
@@ -72,9 +72,9 @@ class _Printer:
         step = read_step(self.timeline.history, number, self.timeline.start_summary)
         self.printed += 1
         if self._as_json:
-            say_json(step.to_json() | {"thread": self.timeline.id})
+            print_json(step.to_json() | {"thread": self.timeline.id})
         else:
-            say_line(step_line(self._reteller.retold(step)))
+            print_line(step_line(self._refiner.refine(step)))
 
 
 @click.command(
@@ -180,7 +180,7 @@ def _rounds(workspace: Workspace, path: Path, *, once: bool = False) -> Iterator
             if once or ended or not workspace.may_become_a_log(path):
                 raise SourceError(f"{shown_path(path)}: {cause}")
             if not announced:
-                tell([f"unspool: {path}: {cause}; waiting"])
+                print_remarks([f"unspool: {path}: {cause}; waiting"])
             announced = True
         yield
         if ended or last_round:
@@ -219,12 +219,12 @@ def record(
         if not mirror.threads_written:
             workspace.catalog.choose(thread)
     if as_json:
-        say_json(
+        print_json(
             {"path": str(out), "threads": mirror.threads_written, "steps": mirror.steps_written}
         )
     else:
         threads = counted(mirror.threads_written, "thread")
-        say_line(f"Recorded {counted(mirror.steps_written, 'step')} of {threads} in {out}")
+        print_line(f"Recorded {counted(mirror.steps_written, 'step')} of {threads} in {out}")
 
 
 COMMANDS = (log_command, record)

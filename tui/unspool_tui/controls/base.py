@@ -1,25 +1,62 @@
 """What all controls can reach."""
 
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from textual.screen import Screen
+from textual.timer import Timer
 
+from unspool.errors import UnspoolError
+from unspool_tui.panes.box import Box
+from unspool_tui.panes.conversation import ConversationView
+from unspool_tui.panes.diff import DiffView
+from unspool_tui.panes.state import StateView
 from unspool_tui.panes.view import Selected
 from unspool_tui.session.cursor import Cursor
 from unspool_tui.session.jobs import Job
+from unspool_tui.session.player import Player
+from unspool_tui.session.session import Session
 from unspool_tui.session.tree import Path
-
-if TYPE_CHECKING:
-    from unspool_tui.screens.debugger import DebuggerScreen
 
 _AWAITED = "awaited"
 # Work that ends this soon is done within the key press, so that the next key sees its result.
 _SECONDS_WORTH_WAITING = 0.05
 
 
+class MainScreen(Screen[None], inherit_bindings=False):
+    """What controls may use of the debugger's screen."""
+
+    session: Session
+    boxes: dict[str, Box]
+    state_view: StateView
+    diff_view: DiffView
+    conversation_view: ConversationView
+    player: Player
+    play_timer: Timer | None
+    # The name of the box that has the focus, and whether it fills the screen.
+    pane: str
+    zoomed: bool
+
+    @property
+    def box(self) -> Box:
+        return self.boxes[self.pane]
+
+    def attempt(self, act: Callable[[], object]) -> None:
+        """Do something that the user asked for, and show an expected error as a notice."""
+        try:
+            if self.session.cursor is not None:
+                self.session.cursor.keep_place()
+            act()
+        except (UnspoolError, OSError) as error:
+            self.session.fail(str(error))
+        self.redraw()
+
+    def redraw(self) -> None:
+        """Bring the panes up to date. `DebuggerScreen` has the layout to do that with."""
+
+
 class Control:
-    def __init__(self, screen: "DebuggerScreen") -> None:
+    def __init__(self, screen: MainScreen) -> None:
         self.screen = screen
         self.session = screen.session
 
@@ -52,8 +89,8 @@ class Control:
         self.session.jobs.start(_AWAITED, Job(work, done, label, progress))
         self.session.jobs.hurry(_AWAITED, _SECONDS_WORTH_WAITING)
 
-    def go_or_say(self, step: int | None, what: str, direction: int) -> None:
+    def go_or_notify(self, step: int | None, what: str, direction: int) -> None:
         if step is None:
-            self.session.say(f"No {'later' if direction > 0 else 'earlier'} {what}.", "dim")
+            self.session.notify(f"No {'later' if direction > 0 else 'earlier'} {what}.", "dim")
         else:
             self.session.jump(step)

@@ -41,7 +41,9 @@ class Continuing(Control):
         def undo() -> None:
             plan.commit()
             self.session.note_own_write(Path(self.cursor.timeline.file), undoes_restore=True)
-            self.session.say(f"{plan.backup.source.name} is as it was before the restore.", "good")
+            self.session.notify(
+                f"{plan.backup.source.name} is as it was before the restore.", "good"
+            )
 
         question = (
             f"Put back {plan.backup.source} as it was before the restore of {plan.backup.time}?"
@@ -58,7 +60,9 @@ class Continuing(Control):
             timeline, catalog = self.cursor.timeline, self.session.catalog
             has_children = any(catalog.parent_of(t) is timeline for t in catalog.timelines.values())
             others = " · a sub-agent is paused from its own thread" if has_children else ""
-            self.session.say(f"The agent pauses at its next sync().  p continues · P steps{others}")
+            self.session.notify(
+                f"The agent pauses at its next sync().  p continues · P steps{others}"
+            )
 
     def step_agent(self) -> None:
         self._link().step()
@@ -69,7 +73,7 @@ class Continuing(Control):
         self.cursor.following = True
 
     def _link(self) -> DebuggerLink:
-        link = self.session.guards[self.cursor].link
+        link = self.session.breakpoints[self.cursor].link
         link.refresh()
         if (name := self.cursor.timeline.format) != "unspool":
             raise Refusal(f"A {name} run cannot be paused from here; f forks it.")

@@ -39,7 +39,7 @@ class Finding(Control):
         cause = cause_of(history, step)
         target = call_step(history, step) if cause and cause.step == step else cause and cause.step
         if target is None:
-            self.session.say("The log shows no call or message behind this step.", "dim")
+            self.session.notify("The log shows no call or message behind this step.", "dim")
         else:
             self.session.jump(target)
 
@@ -90,7 +90,7 @@ class Finding(Control):
         )
 
     def breakpoints(self) -> None:
-        if self.cursor.notes.breakpoints:
+        if self.cursor.pins.breakpoints:
             self.show(screens.breakpoints.BreakpointsDialog(self.session, self.cursor))
         else:
             self.show(screens.breakpoints.add_breakpoint_prompt(self.session, self.cursor))
@@ -118,7 +118,7 @@ class Finding(Control):
         self.wait_for(
             "Looking for a change",
             _until(changes.update(), enough),
-            lambda: self.go_or_say(found(), what, direction),
+            lambda: self.go_or_notify(found(), what, direction),
         )
 
     def _error(self, direction: int) -> None:
@@ -133,28 +133,33 @@ class Finding(Control):
         found = (
             codes.find(kinds.CALL, step + 1) if direction > 0 else codes.rfind(kinds.CALL, 0, step)
         )
-        self.go_or_say(found if found >= 0 else None, "tool call", direction)
+        self.go_or_notify(found if found >= 0 else None, "tool call", direction)
 
     def _nearest(self, steps: Sequence[int], what: str, direction: int) -> None:
-        self.go_or_say(neighbour(steps, self.cursor.step, direction), what, direction)
+        self.go_or_notify(neighbour(steps, self.cursor.step, direction), what, direction)
 
     def _run(self, direction: int) -> None:
-        guard, start = self.session.guards[self.cursor], self.cursor.step
-        if not guard.searches:
-            self.session.say("There are no breakpoints. B sets one.", "dim")
+        breakpoints, start = self.session.breakpoints[self.cursor], self.cursor.step
+        if not breakpoints.searches:
+            self.session.notify("There are no breakpoints. B sets one.", "dim")
             return
 
         def arrive() -> None:
-            hit = guard.hit(start, direction)
-            self.go_or_say(hit[0] if hit else None, "breakpoint hit", direction)
+            hit = breakpoints.hit(start, direction)
+            self.go_or_notify(hit[0] if hit else None, "breakpoint hit", direction)
             if hit:
-                self.session.say(f"Breakpoint hit at step {hit[0]}: {hit[1]}", "changed")
-            elif unknown := self._never_written(each.query for each in guard.searches.values()):
-                self.session.say(f"No hit: there has been no value at {unknown}.", "warning")
+                self.session.notify(f"Breakpoint hit at step {hit[0]}: {hit[1]}", "changed")
+            elif unknown := self._never_written(
+                each.query for each in breakpoints.searches.values()
+            ):
+                self.session.notify(f"No hit: there has been no value at {unknown}.", "warning")
 
-        self.session.jobs.cancel(guard)
+        self.session.jobs.cancel(breakpoints)
         self.wait_for(
-            "Running", guard.update(), arrive, lambda: guard.searched_to / max(self.cursor.last, 1)
+            "Running",
+            breakpoints.update(),
+            arrive,
+            lambda: breakpoints.searched_to / max(self.cursor.last, 1),
         )
 
     def _never_written(self, queries: Iterable[Query]) -> str | None:
@@ -196,7 +201,7 @@ class Finding(Control):
         elif self.cursor.search:
             self._match_in_steps(self.cursor.search, direction)
         else:
-            self.session.say("Nothing has been searched for. / searches.", "dim")
+            self.session.notify("Nothing has been searched for. / searches.", "dim")
 
     def _match_in_steps(self, search: Search, direction: int) -> None:
         cursor, start = self.cursor, self.cursor.step
@@ -214,12 +219,12 @@ class Finding(Control):
             if not hits:
                 unknown = self._never_written([search.query])
                 why = f"; there has been no value at {unknown}" if unknown else ""
-                self.session.say(f"Nothing matches {search.query.source}{why}", "warning")
+                self.session.notify(f"Nothing matches {search.query.source}{why}", "warning")
                 return
             step = neighbour(hits, start, direction) or hits[0 if direction > 0 else -1]
             self.session.jump(step)
             total = f"{len(hits):,}" + ("" if search.complete else " so far")
-            self.session.say(
+            self.session.notify(
                 f"Match {hits.index(step) + 1:,} of {total}.  n N move on · Esc clears"
             )
 
@@ -255,13 +260,13 @@ class Finding(Control):
 
         def arrive() -> None:
             if not matches:
-                self.session.say(f"Nothing in this state holds '{text}'.", "warning")
+                self.session.notify(f"Nothing in this state holds '{text}'.", "warning")
                 return
             number = (
                 matches.index(selected) + direction if selected in matches else min(direction, 0)
             )
             view.go_to(matches[number % len(matches)])
             place = f"{number % len(matches) + 1:,} of {counted(len(matches), 'place')}"
-            self.session.say(f"{place}: {format_pointer(view.path or ())}")
+            self.session.notify(f"{place}: {format_pointer(view.path or ())}")
 
         self.wait_for("Searching the state", collect(), arrive)

@@ -9,7 +9,7 @@ from unspool.errors import UnspoolError
 from unspool.replay.step import fingerprint
 from unspool.replay.timeline import Timeline
 from unspool.storage.fork_list import source_of
-from unspool.storage.notes import Mark
+from unspool.storage.pins import Mark
 from unspool.values.pointer import format_pointer
 from unspool_tui import screens
 from unspool_tui.controls.base import Control
@@ -19,7 +19,7 @@ from unspool_tui.panes.threads import thread_label
 
 class Inspecting(Control):
     def watch(self) -> None:
-        notes, pointer = self.cursor.notes, format_pointer(self.selected_path())
+        notes, pointer = self.cursor.pins, format_pointer(self.selected_path())
         with notes.editing():
             others = [each for each in notes.watches if each != pointer]
             notes.watches = others if pointer in notes.watches else [*others, pointer]
@@ -29,11 +29,11 @@ class Inspecting(Control):
         earlier, record = cursor.marks.get(step), fingerprint(cursor.history, step)
 
         def save(note: str) -> None:
-            with cursor.notes.editing():
-                others = [each for each in cursor.notes.marks if each != earlier]
-                cursor.notes.marks = [*others, Mark(step, record, note)]
+            with cursor.pins.editing():
+                others = [each for each in cursor.pins.marks if each != earlier]
+                cursor.pins.marks = [*others, Mark(step, record, note)]
             cursor.place_marks()
-            self.session.say(f"Marked step {step}. M lists the marks.", "good")
+            self.session.notify(f"Marked step {step}. M lists the marks.", "good")
 
         value = earlier.note if earlier else ""
         self.show(
@@ -49,10 +49,10 @@ class Inspecting(Control):
         cursor = self.cursor
         cursor.pinned_base = None if cursor.pinned_base == cursor.step else cursor.step
         if cursor.pinned_base is None:
-            self.session.say("Unpinned. The Diff tab shows each step's own changes.")
+            self.session.notify("Unpinned. The Diff tab shows each step's own changes.")
         else:
             self.screen.boxes["state"].view = self.screen.diff_view
-            self.session.say(f"The Diff tab now compares with step {cursor.step}. Esc unpins.")
+            self.session.notify(f"The Diff tab now compares with step {cursor.step}. Esc unpins.")
 
     def view(self) -> None:
         if shown := self.screen.box.prepared().selection():
@@ -60,14 +60,14 @@ class Inspecting(Control):
 
     def copy_value(self) -> None:
         if shown := self.screen.box.prepared().selection():
-            self.session.say(
+            self.session.notify(
                 f"{screens.lists.copy_value(self.screen.app, shown.value)}: {shown.label}", "good"
             )
 
     def copy_pointer(self) -> None:
         pointer = format_pointer(self.selected_path())
         screens.lists.copy_value(self.screen.app, pointer)
-        self.session.say(f"Copied {pointer}", "good")
+        self.session.notify(f"Copied {pointer}", "good")
 
     def authors(self) -> None:
         view = self.screen.boxes["state"].view = self.screen.state_view
@@ -78,7 +78,7 @@ class Inspecting(Control):
         if self.cursor.history.fold.reserved_keys or view.hides_reserved:
             view.hides_reserved = not view.hides_reserved
         else:
-            self.session.say("This format has no reserved keys.", "dim")
+            self.session.notify("This format has no reserved keys.", "dim")
 
     def compare(self) -> None:
         timeline, catalog = self.cursor.timeline, self.session.catalog

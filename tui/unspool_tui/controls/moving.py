@@ -46,11 +46,11 @@ class Moving(Control):
     def follow(self) -> None:
         if self.cursor.following:
             self.cursor.following = False
-            self.session.say("Not following. F follows again.", "dim")
+            self.session.notify("Not following. F follows again.", "dim")
         else:
             self._pause()
             self.last_step()
-            self.session.say("Following new steps.", "dim")
+            self.session.notify("Following new steps.", "dim")
 
     def jump_back(self) -> None:
         jumps = self.session.jumps
@@ -59,7 +59,7 @@ class Moving(Control):
             if timeline in self.session.catalog:
                 self.session.select(timeline).move(step)
                 return
-        self.session.say("There is nowhere to jump back to.", "dim")
+        self.session.notify("There is nowhere to jump back to.", "dim")
 
     def play(self) -> None:
         if self.screen.player.playing:
@@ -86,12 +86,12 @@ class Moving(Control):
     def _turn(self, direction: int) -> None:
         edges = self.cursor.history.index.turn_edges
         starts = [edge.step for edge in edges if edge.message_count is None]
-        self.go_or_say(neighbour(starts, self.cursor.step, direction), "turn", direction)
+        self.go_or_notify(neighbour(starts, self.cursor.step, direction), "turn", direction)
 
     def _shift_speed(self, direction: int) -> None:
         player = self.screen.player
         player.shift(direction)
-        self.session.say(f"Play speed: {player.speed:g} steps a second", "dim")
+        self.session.notify(f"Play speed: {player.speed:g} steps a second", "dim")
         if player.playing:
             self._start_timer()
 
@@ -111,18 +111,18 @@ class Moving(Control):
             self.screen.attempt(self._advance)
 
     def _advance(self) -> None:
-        cursor, guard = self.cursor, self.session.guards[self.cursor]
+        cursor, breakpoints = self.cursor, self.session.breakpoints[self.cursor]
         start = cursor.step
         for _ in range(self.screen.player.stride):
             self._step(1)
-        at_end, hit = cursor.step in (start, cursor.last), guard.hit(start, 1)
-        if hit is not None and hit[0] <= min(cursor.step, guard.searched_to):
+        at_end, hit = cursor.step in (start, cursor.last), breakpoints.hit(start, 1)
+        if hit is not None and hit[0] <= min(cursor.step, breakpoints.searched_to):
             cursor.move(hit[0])
             self._pause()
-            self.session.say(f"Breakpoint hit at step {hit[0]}: {hit[1]}", "changed")
-        elif cursor.step > guard.searched_to:
+            self.session.notify(f"Breakpoint hit at step {hit[0]}: {hit[1]}", "changed")
+        elif cursor.step > breakpoints.searched_to:
             # Play must not run past steps that the breakpoints have not been tried on.
-            cursor.move(max(start, guard.searched_to))
+            cursor.move(max(start, breakpoints.searched_to))
         elif at_end:
             self._pause()
             cursor.following = cursor.step == cursor.last

@@ -82,7 +82,7 @@ class Window(Control):
         """Undoes the most recent kind of thing first, one for each press."""
         screen, cursor, jobs = self.screen, self.session.cursor, self.session.jobs
         if jobs.cancel_awaited():
-            self.session.say("Cancelled.", "dim")
+            self.session.notify("Cancelled.", "dim")
             if cursor and cursor.search and not cursor.search.complete:
                 cursor.search = None
         elif screen.zoomed:
@@ -99,12 +99,12 @@ class Window(Control):
             cursor.pinned_base = None
 
     def quit(self) -> None:
-        links = (guard.link for guard in self.session.guards.values())
+        links = (breakpoints.link for breakpoints in self.session.breakpoints.values())
         if self._has_warned_of_restore or all(link.restore_taken for link in links):
             self.screen.app.exit(0)
         else:
             self._has_warned_of_restore = True
-            self.session.say(
+            self.session.notify(
                 "The agent has not taken the restore yet. q again drops it.", "warning"
             )
 

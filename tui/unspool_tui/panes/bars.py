@@ -77,7 +77,7 @@ class HeaderBar(_SessionBar):
 
     def _liveness(self, cursor: Cursor) -> Line:
         session = self.session
-        link, progress = session.guards[cursor].link, session.workspace.progress()
+        link, progress = session.breakpoints[cursor].link, session.workspace.progress()
         line: Line = []
         if errors := sum(problem.severity == "error" for problem in session.problems):
             line += [(f"  ✗ {counted(errors, 'problem')} (!)", "error")]
@@ -148,11 +148,11 @@ class ScrubBar(_SessionBar):
         index, track, last = cursor.history.index, self._track, max(cursor.last, 1)
         here = self._cell_of(cursor.step, last)
         cells: Line = [("━", "key") if cell < here else ("─", "rule") for cell in range(track)]
-        guard = self.session.guards[cursor]
+        breakpoints = self.session.breakpoints[cursor]
         layers: list[tuple[Sequence[int], Span]] = [
             (cursor.search.hits if cursor.search else (), ("▪", "warning")),
             (_StepsOf(index.checkpoints), ("◆", "good")),
-            *((search.hits, ("■", "constant")) for search in guard.searches.values()),
+            *((search.hits, ("■", "constant")) for search in breakpoints.searches.values()),
             (list(cursor.findings), ("!", "changed")),
             (_StepsOf(index.failures), ("✗", "error")),
             (sorted(cursor.marks), ("⚑", "accent")),
@@ -226,7 +226,7 @@ class FooterBar(_SessionBar):
             for action in ACTIONS.values()
             if action.footer
         ]
-        link = session.guards[session.cursor].link if session.cursor else None
+        link = session.breakpoints[session.cursor].link if session.cursor else None
         if link and link.state in ("running", "paused"):
             hints.insert(1, ("p", "continue" if link.state == "paused" else "pause"))
         while len(hints) > 2 and sum(len(key + word) + 3 for key, word in hints) > width:

@@ -4,11 +4,21 @@ from collections import defaultdict
 from fnmatch import fnmatchcase
 from itertools import chain
 
+from unspool.errors import BadPointer
 from unspool.values.diff import Change
-from unspool.values.pointer import format_pointer, lookup
+from unspool.values.equality import equal
+from unspool.values.pointer import format_pointer, lookup, parse_pointer
 from unspool.values.preview import one_line, preview
 from unspool.values.types import MISSING
-from unspool_tui.drawing.lines import Line, Span, clipped_middle, highlighted, spread, width_of
+from unspool_tui.drawing.lines import (
+    Line,
+    Span,
+    clipped_middle,
+    clipped_start,
+    highlighted,
+    spread,
+    width_of,
+)
 from unspool_tui.drawing.values import change_line, mark_of, transition, value_span
 from unspool_tui.panes.view import Selected, ThreadView
 from unspool_tui.session.cursor import MOST_CHANGES, changes_counted
@@ -75,9 +85,9 @@ class StateView(ThreadView):
         return spread(highlighted(line, [self.searched] if self.searched else ()), right, width)
 
     def note(self) -> Line:
-        standing = self.cursor.history.index.trust_at(self.cursor.step)
-        if standing.trust != "exact":
-            return [(standing.trust, "error")]
+        trust = self.cursor.history.index.trust_at(self.cursor.step)
+        if trust.trust != "exact":
+            return [(trust.trust, "error")]
         if len(self.cursor.changes()) >= MOST_CHANGES:
             return [("not all marked", "warning")]
         return [("reserved hidden", "dim")] if self.hides_reserved else []
@@ -162,3 +172,26 @@ class StateView(ThreadView):
             (f" {one_line(writer.actor or writer.kind, max(4, min(16, width - 30)))}", "actor"),
             (f" @{step}", "dim"),
         ]
+
+
+# Pinned values, which stay in view above the state while time moves.
+
+
+def watch_lines(session: Session, width: int) -> list[Line]:
+    cursor = session.cursor
+    if cursor is None or not cursor.pins.watches:
+        return []
+    before = cursor.history.snapshot_at(max(0, cursor.step - 1)).state.value
+    after = cursor.snapshot().state.value
+    lines: list[Line] = []
+    for pointer in cursor.pins.watches:
+        try:
+            path = parse_pointer(pointer)
+        except BadPointer:
+            continue
+        old, new = lookup(before, path), lookup(after, path)
+        name = clipped_start(pointer, width // 2)
+        room = width - len(name) - 3
+        value = [value_span(new, room)] if equal(old, new) else transition(old, new, room)
+        lines.append([("◉ ", "accent"), (f"{name} ", "key"), *value])
+    return lines

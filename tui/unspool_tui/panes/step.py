@@ -67,11 +67,11 @@ class StepView(ThreadPage):
     def _remarks(self, step: Step) -> Iterator[tuple[str, str, str]]:
         cursor, number = self.cursor, step.number
         index = cursor.history.index
-        standing = index.trust_at(number)
+        trust = index.trust_at(number)
         if step.error:
             yield "error", step.error, "removed"
-        if standing.trust != "exact":
-            yield standing.trust, standing.reason or "", "warning"
+        if trust.trust != "exact":
+            yield trust.trust, trust.reason or "", "warning"
         for remark in facts_at(index.remarks, number):
             yield remark.severity, remark.message, "warning"
         if number in cursor.findings:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from unspool.analysis.query import parse_query
-from unspool.storage.notes import Breakpoint
+from unspool.storage.pins import Breakpoint
 from unspool.values.preview import counted
 from unspool_tui.drawing.lines import Line, spread
 from unspool_tui.screens.dialog import Key
@@ -19,11 +19,11 @@ QUERY_HINT = "words · kind: actor: tool: · error · changed:/a/* · /a/b > 1"
 def add_breakpoint_prompt(session: Session, cursor: Cursor) -> Prompt:
     def add(text: str) -> None:
         query = parse_query(text).source
-        with cursor.notes.editing():
-            others = [each for each in cursor.notes.breakpoints if each.query != query]
-            cursor.notes.breakpoints = [*others, Breakpoint(query)]
-        session.guards[cursor].take_breakpoints()
-        session.say(
+        with cursor.pins.editing():
+            others = [each for each in cursor.pins.breakpoints if each.query != query]
+            cursor.pins.breakpoints = [*others, Breakpoint(query)]
+        session.breakpoints[cursor].sync()
+        session.notify(
             "Breakpoint set.  . runs forward to it · , runs back · play and follow stop at it"
         )
 
@@ -49,11 +49,11 @@ class BreakpointsDialog(Picker):
         super().redraw()
 
     def _list_them(self) -> None:
-        listed = self._cursor.notes.breakpoints
+        listed = self._cursor.pins.breakpoints
         self.list.show([Choice(partial(self._line, each), lambda: None, each) for each in listed])
 
     def _line(self, breakpoint: Breakpoint, width: int) -> Line:
-        search = self._session.guards[self._cursor].searches.get(breakpoint.query)
+        search = self._session.breakpoints[self._cursor].searches.get(breakpoint.query)
         hits = (
             "off"
             if search is None
@@ -66,11 +66,11 @@ class BreakpointsDialog(Picker):
 
     def _change(self, *, delete: bool) -> None:
         if chosen := self.list.chosen:
-            notes = self._cursor.notes
+            notes = self._cursor.pins
             with notes.editing():
                 notes.breakpoints = [
                     each._replace(enabled=not each.enabled) if each == chosen.tag else each
                     for each in notes.breakpoints
                     if not (delete and each == chosen.tag)
                 ]
-            self._session.guards[self._cursor].take_breakpoints()
+            self._session.breakpoints[self._cursor].sync()

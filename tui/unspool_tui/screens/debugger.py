@@ -9,14 +9,13 @@ from collections.abc import Callable
 from textual import events
 from textual.app import ComposeResult
 from textual.binding import Binding
-from textual.screen import Screen
 from textual.timer import Timer
 from textual.widget import Widget
 
-from unspool.errors import UnspoolError
 from unspool.workspace.workspace import POLL_SECONDS
 from unspool_tui.actions import ACTIONS
 from unspool_tui.controls import CONTROLS
+from unspool_tui.controls.base import MainScreen
 from unspool_tui.controls.moving import Moving
 from unspool_tui.launch import Launch
 from unspool_tui.panes.bars import FooterBar, HeaderBar, ScrubBar
@@ -25,11 +24,10 @@ from unspool_tui.panes.canvas import Canvas
 from unspool_tui.panes.conversation import ConversationView
 from unspool_tui.panes.diff import DiffView
 from unspool_tui.panes.run import RunView
-from unspool_tui.panes.state import StateView
+from unspool_tui.panes.state import StateView, watch_lines
 from unspool_tui.panes.step import StepView
 from unspool_tui.panes.threads import ThreadsView
 from unspool_tui.panes.timeline import TimelineView
-from unspool_tui.panes.watches import watch_lines
 from unspool_tui.screens.dialog import Dialog
 from unspool_tui.screens.layout import Area, arrange
 from unspool_tui.session.player import Player
@@ -51,7 +49,7 @@ _KEYS_THAT_MOVE = {
 }
 
 
-class DebuggerScreen(Screen[None], inherit_bindings=False):
+class DebuggerScreen(MainScreen, inherit_bindings=False):
     DEFAULT_CSS = (
         "DebuggerScreen { overflow: hidden; } DebuggerScreen Canvas { position: absolute; }"
     )
@@ -96,7 +94,7 @@ class DebuggerScreen(Screen[None], inherit_bindings=False):
         self._painted_at = 0.0
         self._early_keys: list[events.Key] = []
         if launch.hint:
-            session.say(launch.hint, "accent")
+            session.notify(launch.hint, "accent")
 
     def compose(self) -> ComposeResult:
         yield self._header
@@ -119,10 +117,6 @@ class DebuggerScreen(Screen[None], inherit_bindings=False):
         self.session.close()
 
     # Acting
-
-    @property
-    def box(self) -> Box:
-        return self.boxes[self.pane]
 
     def on_key(self, event: events.Key) -> None:
         """Keys that come before there is a thread wait for it, and later ones queue behind them."""
@@ -152,15 +146,6 @@ class DebuggerScreen(Screen[None], inherit_bindings=False):
             self.attempt(
                 next(getattr(each, name) for each in self._controls if hasattr(each, name))
             )
-
-    def attempt(self, act: Callable[[], object]) -> None:
-        try:
-            if self.session.cursor is not None:
-                self.session.cursor.keep_place()
-            act()
-        except (UnspoolError, OSError) as error:
-            self.session.fail(str(error))
-        self.redraw()
 
     def on_box_used(self, event: Box.Used) -> None:
         self.pane = next(name for name, box in self.boxes.items() if box is event.box)
@@ -242,7 +227,7 @@ class DebuggerScreen(Screen[None], inherit_bindings=False):
         )
         if cursor is None:
             return *tallies, workspace.busy
-        link = session.guards[cursor].link
+        link = session.breakpoints[cursor].link
         agent = (link.state, link.request_taken, session.is_live(cursor.timeline))
         tallies += (session.workspace.is_gone(cursor.timeline),)
         return *tallies, *agent, cursor.last
@@ -299,7 +284,7 @@ class DebuggerScreen(Screen[None], inherit_bindings=False):
     def _rest_seconds(self) -> float:
         if self.paint_is_due:
             return max(0.001, self._painted_at + self._seconds_between_paints() - time.monotonic())
-        links = [guard.link for guard in self.session.guards.values()]
+        links = [breakpoints.link for breakpoints in self.session.breakpoints.values()]
         if not all(link.request_taken for link in links):
             return _AGENT_POLL_SECONDS
         has_agent = any(link.state in ("running", "paused") for link in links)

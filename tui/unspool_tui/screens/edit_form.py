@@ -10,8 +10,7 @@ from unspool.branching.edits import Edits, parse_assignment
 from unspool.errors import Refusal, UnspoolError
 from unspool.model.message import ToolCall
 from unspool.replay.doc import Snapshot
-from unspool.replay.frame import Frame, snapshot_of
-from unspool.replay.timeline import Timeline
+from unspool.replay.timeline import Frame, Timeline, snapshot_of
 from unspool.slices import Sliced, finish
 from unspool.values.codec import loads
 from unspool.values.diff import Change, diff, diff_ops

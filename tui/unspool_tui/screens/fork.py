@@ -9,6 +9,7 @@ from typing import Any, get_args
 
 from unspool.branching import launch
 from unspool.branching.chats import rules_for
+from unspool.branching.edits import PendingChoice, pending_calls
 from unspool.branching.fork import (
     DEFAULT_FORMAT,
     ForkDraft,
@@ -18,9 +19,8 @@ from unspool.branching.fork import (
     fork_targets,
     forks_of,
 )
-from unspool.branching.pending_calls import PendingChoice, pending_calls
 from unspool.errors import Refusal
-from unspool.replay.frame import Frame
+from unspool.replay.timeline import Frame
 from unspool.slices import Sliced, as_part
 from unspool.values.fields import without_nulls
 from unspool_tui.drawing.lines import Line, wrap
@@ -121,13 +121,13 @@ class ForkDialog(EditForm):
     def _writing(self) -> Sliced[None]:
         session = self._session
         words = launch.split_command(self._command) if self._command else None
-        plan = yield from as_part(self._drafted().planning(), 0, 0.3)
-        yield from as_part(plan.saving(remember=True), 0.3, 1)
+        plan = yield from as_part(self._drafted().plan_in_slices(), 0, 0.3)
+        yield from as_part(plan.save_in_slices(remember=True), 0.3, 1)
         self.close()
         if plan.is_log:
             session.note_own_write(plan.path)
             session.show_file(plan.path, plan.origin)
-        session.say(f"Saved {plan.path}  ·  = compares it with its origin", "good")
+        session.notify(f"Saved {plan.path}  ·  = compares it with its origin", "good")
         if words is not None:
             session.agents.command = self._command
             session.notice = session.agents.start_on_fork(launch.arguments_for(words, plan.path))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from unspool.replay.step import read_step
-from unspool.storage.notes import Mark
+from unspool.storage.pins import Mark
 from unspool_tui.drawing.lines import Line
 from unspool_tui.panes.timeline import step_spans
 from unspool_tui.screens.dialog import Key
@@ -28,7 +28,7 @@ class MarksDialog(Picker):
         cursor, session = self._cursor, self._session
         steps = {mark: step for step, mark in cursor.marks.items()}
         choices = []
-        for mark in cursor.notes.marks:
+        for mark in cursor.pins.marks:
             step = steps.get(mark)
             note: Line = [
                 ("⚑ ", "accent"),
@@ -55,7 +55,7 @@ class MarksDialog(Picker):
 
     def _delete(self) -> None:
         if (chosen := self.list.chosen) and isinstance(chosen.tag, Mark):
-            notes = self._cursor.notes
+            notes = self._cursor.pins
             with notes.editing():
                 notes.marks = [mark for mark in notes.marks if mark != chosen.tag]
             self._cursor.place_marks()

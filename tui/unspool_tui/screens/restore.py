@@ -6,7 +6,7 @@ from unspool.branching.fork import forks_of
 from unspool.branching.restore import RestorePlan, plan_restore
 from unspool.errors import Refusal
 from unspool.formats.unspool_log.copies import restore_line
-from unspool.replay.frame import Frame
+from unspool.replay.timeline import Frame
 from unspool.slices import Sliced
 from unspool_tui.panes.view import Selected
 from unspool_tui.screens.edit_form import EditForm, require_same_step
@@ -23,7 +23,7 @@ class RestoreDialog(EditForm):
         self._session, self._cursor = session, cursor
         self._frame = cursor.timeline.at(cursor.step)
         self._opened_on = cursor.snapshot()
-        self._link = session.guards[cursor].link
+        self._link = session.breakpoints[cursor].link
         # What the user has seen. It is refused if the file changes before they confirm.
         self._plan: RestorePlan | None = None
         self.button = "Send it to the agent" if self._link.in_control else "Restore"
@@ -63,7 +63,7 @@ class RestoreDialog(EditForm):
                 raise Refusal("the agent has not taken the previous restore yet")
             self._link.restore(restore_line(plan.draft))
             then = "p continues" if self._link.wants_pause else "it takes that at its next sync()"
-            session.say(f"The restore is sent to the agent; {then}.", "good")
+            session.notify(f"The restore is sent to the agent; {then}.", "good")
             self._show_the_end()
         else:
             self.write("Restoring", self._committing(plan))
@@ -76,7 +76,7 @@ class RestoreDialog(EditForm):
             raise
         assert plan.restoration.path is not None
         self._session.note_own_write(plan.restoration.path)
-        self._session.say(f"Restored. U undoes it; the backup is {backup}", "good")
+        self._session.notify(f"Restored. U undoes it; the backup is {backup}", "good")
         self._show_the_end()
 
     def _show_the_end(self) -> None:

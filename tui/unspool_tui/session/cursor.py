@@ -1,18 +1,18 @@
 """The user's place in one thread. One cursor drives every pane."""
 
 import os
-from collections import OrderedDict
 from collections.abc import Sequence, Sized
 from itertools import islice
 
 from unspool.analysis.blame import ChangeList
 from unspool.analysis.findings import Finding, call_findings
-from unspool.analysis.retelling import Reteller
 from unspool.analysis.search import Search
+from unspool.analysis.summaries import SummaryRefiner
 from unspool.replay.doc import Snapshot
 from unspool.replay.step import Step, find_again, read_step
 from unspool.replay.timeline import Timeline
-from unspool.storage.notes import Mark, Notes
+from unspool.storage.pins import Mark, Pins
+from unspool.values.cache import LruCache
 from unspool.values.diff import Change, diff
 from unspool.values.preview import counted
 from unspool.values.times import to_unix
@@ -44,15 +44,15 @@ class Cursor:
         self.filter: Search | None = None
         self.rows = Rows(history)
         is_file = timeline.file != "-" and os.path.isfile(timeline.file)
-        self.notes = Notes(timeline.file if is_file else None, timeline.source_id)
+        self.pins = Pins(timeline.file if is_file else None, timeline.source_id)
         self.marks: dict[int, Mark] = {}
         self.findings: dict[int, Finding] = {}
-        self._handle = history.handles[self.step]
+        self._ref = history.refs[self.step]
         self._revision = history.revision
-        self._steps: OrderedDict[int, Step] = OrderedDict()
-        self._reteller = Reteller(history)
+        self._steps = LruCache[int, Step](_STEPS_CACHED)
+        self._refiner = SummaryRefiner(history)
         self._changes: dict[tuple[int, int], list[Change]] = {}
-        self._change_lists: OrderedDict[tuple[str, ...], ChangeList] = OrderedDict()
+        self._change_lists = LruCache[tuple[str, ...], ChangeList](_CHANGE_LISTS_KEPT)
         self._findings_for: tuple[object, ...] = ()
 
     @property
@@ -70,7 +70,7 @@ class Cursor:
 
     def move(self, step: int) -> None:
         self.step = max(0, min(step, self.last))
-        self._handle = self.history.handles[self.step]
+        self._ref = self.history.refs[self.step]
         self.following = self.following and self.step == self.last
         self.seen_to = max(self.seen_to, self.step)
 
@@ -83,9 +83,9 @@ class Cursor:
         self._steps.clear()
         self._changes.clear()
         following = self.following
-        moved = self.step > self.last or history.handles[self.step] != self._handle
-        found = moved and self._handle in history.handles
-        self.move(history.handles.index(self._handle) if found else self.step)
+        moved = self.step > self.last or history.refs[self.step] != self._ref
+        found = moved and self._ref in history.refs
+        self.move(history.refs.index(self._ref) if found else self.step)
         self.following, self.seen_to = following, min(self.seen_to, self.last)
         if self.pinned_base is not None and self.pinned_base > self.last:
             self.pinned_base = None
@@ -95,12 +95,10 @@ class Cursor:
         return self.history.snapshot_at(self.step)
 
     def read(self, number: int) -> Step:
-        if number not in self._steps:
-            step = read_step(self.history, number, self.timeline.start_summary)
-            self._steps[number] = self._reteller.retold(step)
-            if len(self._steps) > _STEPS_CACHED:
-                self._steps.popitem(last=False)
-        return self._steps[number]
+        if (known := self._steps.get(number)) is not None:
+            return known
+        step = read_step(self.history, number, self.timeline.start_summary)
+        return self._steps.put(number, self._refiner.refine(step))
 
     def seconds_since_previous(self, number: int) -> float | None:
         origin = self.timeline.origin
@@ -131,16 +129,14 @@ class Cursor:
 
     def change_list(self, path: Sequence[str]) -> ChangeList:
         key = tuple(path)
-        if key not in self._change_lists:
-            self._change_lists[key] = ChangeList(self.history, key)
-        self._change_lists.move_to_end(key)
-        if len(self._change_lists) > _CHANGE_LISTS_KEPT:
-            self._change_lists.popitem(last=False)
-        return self._change_lists[key]
+        known = self._change_lists.get(key)
+        return (
+            self._change_lists.put(key, ChangeList(self.history, key)) if known is None else known
+        )
 
     def place_marks(self) -> None:
         """Find each mark's record. A mark whose record is gone is kept, but not drawn."""
-        found = ((find_again(self.history, *mark[:2]), mark) for mark in self.notes.marks)
+        found = ((find_again(self.history, *mark[:2]), mark) for mark in self.pins.marks)
         self.marks = {step: mark for step, mark in found if step is not None}
 
     def update_findings(self, *, running: bool) -> bool:

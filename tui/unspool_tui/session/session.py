@@ -10,15 +10,16 @@ from unspool.model.problem import Problem
 from unspool.model.run_state import TERMINAL_STATUSES
 from unspool.replay.timeline import Timeline
 from unspool.sources.source import shown_path, signature_of
+from unspool.storage.pins import Breakpoint
 from unspool.workspace.log import Log
+from unspool.workspace.registry import format_warnings
 from unspool.workspace.workspace import Workspace
 from unspool_tui.launch import Launch
 from unspool_tui.session.agents import Agents
+from unspool_tui.session.breakpoints import Breakpoints
 from unspool_tui.session.cursor import Cursor
-from unspool_tui.session.guard import Guard
 from unspool_tui.session.jobs import Job, Jobs
 from unspool_tui.session.notice import Notice
-from unspool_tui.session.usher import Usher
 from unspool_tui.wording import plain_json_notice
 
 _JUMPS_KEPT = 100
@@ -39,7 +40,7 @@ class Session:
         self.jobs = Jobs(wake, self.fail)
         self.cursor: Cursor | None = None
         self.cursors: dict[Timeline, Cursor] = {}
-        self.guards: dict[Cursor, Guard] = {}
+        self.breakpoints: dict[Cursor, Breakpoints] = {}
         self.jumps: list[tuple[Timeline, int]] = []
         self.notice: Notice | None = None
         self.problems: list[Problem] = []
@@ -50,7 +51,7 @@ class Session:
         # What a dialog does is meant for the thread that it was opened on.
         self.is_under_dialog = False
         self._wake = wake
-        self._usher = Usher(self)
+        self._selector = ThreadSelector(self)
         self._own_writes: dict[Path, object] = {}
         self._present_at_first: set[Timeline] = set()
         self._recount_at = 0.0
@@ -67,21 +68,21 @@ class Session:
 
     # What the user does
 
-    def say(self, text: str, role: str = "text") -> None:
+    def notify(self, text: str, role: str = "text") -> None:
         self.notice = Notice(text, role)
 
     def fail(self, text: str) -> None:
-        self.say(text, "error")
+        self.notify(text, "error")
 
     def select(self, timeline: Timeline, *, by_user: bool = True) -> Cursor:
-        self._usher.has_chosen |= by_user
+        self._selector.has_chosen |= by_user
         self.workspace.prioritise(timeline)
         if timeline not in self.cursors:
             self.cursors[timeline] = cursor = Cursor(timeline)
-            self.guards[cursor] = Guard(cursor)
-            self._load_notes(cursor)
+            self.breakpoints[cursor] = Breakpoints(cursor)
+            self._load_pins(cursor)
             if not self.launch.format_name and (notice := plain_json_notice(timeline)):
-                self.say(notice, "warning")
+                self.notify(notice, "warning")
         self.cursor = self.cursors[timeline]
         self._recount_at = 0
         self._wake()
@@ -101,19 +102,21 @@ class Session:
     def show_file(self, path: Path, origin: Origin | None) -> None:
         """Open one more file, and go to its thread once that is read."""
         self.workspace.add(path, origin=origin)
-        self._usher.awaited_file = path
+        self._selector.awaited_file = path
         self._wake()
 
     def note_own_write(self, file: Path, *, undoes_restore: bool = False) -> None:
         """A file that the debugger has just written is not live for that reason."""
         self._own_writes[file] = signature_of(file)
-        self._usher.undone = set(self.workspace.reopen(file) if undoes_restore else ())
+        self._selector.undone = set(self.workspace.reopen(file) if undoes_restore else ())
         self._wake()
 
     def is_live(self, timeline: Timeline) -> bool:
-        guard = self.guards.get(self.cursors[timeline]) if timeline in self.cursors else None
-        if guard and guard.link.state is not None:
-            return guard.link.state != "gone"
+        breakpoints = (
+            self.breakpoints.get(self.cursors[timeline]) if timeline in self.cursors else None
+        )
+        if breakpoints and breakpoints.link.state is not None:
+            return breakpoints.link.state != "gone"
         file = Path(timeline.file)
         signature = self.workspace.signature(file)
         if file in self._own_writes and self._own_writes[file] == signature:
@@ -134,8 +137,8 @@ class Session:
 
     def close(self) -> None:
         self.jobs.cancel_awaited()
-        for guard in self.guards.values():
-            guard.link.close()
+        for breakpoints in self.breakpoints.values():
+            breakpoints.link.close()
         self.agents.stop()
         self.workspace.close()
 
@@ -162,8 +165,8 @@ class Session:
         """Bring cursors, breakpoints and agents up to what has been read."""
         try:
             self._choose_thread()
-            for cursor, guard in self.guards.items():
-                self._settle_thread(cursor, guard)
+            for cursor, breakpoints in self.breakpoints.items():
+                self._settle_thread(cursor, breakpoints)
             if time.monotonic() >= self._recount_at:
                 self.recount()
         except (UnspoolError, OSError) as error:
@@ -183,30 +186,32 @@ class Session:
 
     def _choose_thread(self) -> None:
         idle = not self.workspace.busy
-        self._usher.lead(idle=idle)
+        self._selector.update(idle=idle)
         if idle and not self.first_read_done:
             self.first_read_done = True
+            for text in format_warnings()[:1]:
+                self.notify(text, "warning")
             self._present_at_first = set(self.catalog.timelines.values())
         if idle and not (self.catalog.timelines or self.launch.follow or self.fatal):
             causes = ((path, self.workspace.why_nothing_opened(path)) for path in self.launch.paths)
             self.fatal = next((f"{shown_path(at)}: {why}" for at, why in causes if why), None)
 
-    def _load_notes(self, cursor: Cursor) -> None:
+    def _load_pins(self, cursor: Cursor) -> None:
         try:
-            cursor.notes.load()
+            cursor.pins.load()
         except UnspoolError as error:
             self.fail(str(error))
-        self.guards[cursor].take_breakpoints()
+        self.breakpoints[cursor].sync()
 
-    def _settle_thread(self, cursor: Cursor, guard: Guard) -> None:
+    def _settle_thread(self, cursor: Cursor, breakpoints: Breakpoints) -> None:
         cursor.keep_place()
         timeline = cursor.timeline
         if timeline.retired:
-            guard.link.close()  # The agent of the new run is its own thread's to control.
+            breakpoints.link.close()  # The agent of the new run is its own thread's to control.
         reading = self.workspace.is_behind_on(timeline)
-        if guard.checked_to is None and not reading and self.first_read_done:
+        if breakpoints.checked_to is None and not reading and self.first_read_done:
             born_live = timeline not in self._present_at_first and cursor.following
-            guard.checked_to = (
+            breakpoints.checked_to = (
                 0
                 if born_live and (self.launch.follow or timeline.start_summary != "start")
                 else cursor.last
@@ -216,30 +221,122 @@ class Session:
         for name, search in (("search", cursor.search), ("filter", cursor.filter)):
             if search and not search.complete and (cursor, name) not in self.jobs:
                 self.jobs.start((cursor, name), Job(search.update(), lambda: None))
-        if not guard.complete and guard not in self.jobs:
-            self.jobs.start(guard, Job(guard.update(), lambda: None))
-        if hit := guard.new_hit():
-            self._stop_at(cursor, guard, *hit)
+        if not breakpoints.complete and breakpoints not in self.jobs:
+            self.jobs.start(breakpoints, Job(breakpoints.update(), lambda: None))
+        if hit := breakpoints.new_hit():
+            self._stop_at(cursor, breakpoints, *hit)
         elif cursor.following:
             reached = (
-                cursor.last if guard.checked_to is None else max(cursor.step, guard.checked_to)
+                cursor.last
+                if breakpoints.checked_to is None
+                else max(cursor.step, breakpoints.checked_to)
             )
             cursor.move(reached)
             cursor.following = True
         if timeline.retired:
             return
-        is_caught_up = not reading and self._usher.has_chosen
-        guard.tell_agent(self.workspace.bytes_read(timeline) if is_caught_up else None)
-        if guard.link.state == "gone" and not guard.link.restore_taken:
-            guard.link.forget_restore()
-            self.say("The agent has gone without confirming the restore.", "warning")
+        is_caught_up = not reading and self._selector.has_chosen
+        breakpoints.update_agent(self.workspace.bytes_read(timeline) if is_caught_up else None)
+        if breakpoints.link.state == "gone" and not breakpoints.link.restore_taken:
+            breakpoints.link.forget_restore()
+            self.notify("The agent has gone without confirming the restore.", "warning")
 
-    def _stop_at(self, cursor: Cursor, guard: Guard, step: int, query: str) -> None:
-        if cursor.following or guard.link.in_control:
+    def _stop_at(self, cursor: Cursor, breakpoints: Breakpoints, step: int, query: str) -> None:
+        if cursor.following or breakpoints.link.in_control:
             cursor.move(step)
             cursor.following = False
-            if guard.link.in_control and not self.is_under_dialog:
+            if breakpoints.link.in_control and not self.is_under_dialog:
                 self.cursor = cursor
         where = "" if cursor is self.cursor else f" of {cursor.timeline.id[:40]}"
-        held = "; the agent is paused, p continues" if guard.link.in_control else ""
-        self.say(f"Breakpoint hit at step {step}{where}: {query}{held}", "changed")
+        held = "; the agent is paused, p continues" if breakpoints.link.in_control else ""
+        self.notify(f"Breakpoint hit at step {step}{where}: {query}{held}", "changed")
+
+
+# Taking the user to a thread once it is read: the one asked for, a new run, or a new fork.
+
+
+class ThreadSelector:
+    def __init__(self, session: "Session") -> None:
+        self._session = session
+        self._launch, self._workspace, self._catalog = (
+            session.launch,
+            session.workspace,
+            session.catalog,
+        )
+        # Until then, the thread on show is only the best one found so far.
+        self.has_chosen = False
+        self.awaited_file: Path | None = None
+        # The threads of a file whose restore has just been undone, which looks like an overwrite.
+        self.undone: set[Timeline] = set()
+
+    def update(self, *, idle: bool) -> None:
+        session = self._session
+        if session.cursor and session.cursor.timeline not in self._catalog:
+            session.cursor, self.has_chosen = None, False
+        if session.cursor and session.cursor.timeline.retired and not session.cursor.succeeded:
+            self._go_to_new_run(session.cursor)
+        if not self.has_chosen and not self._workspace.scanning and self._catalog.timelines:
+            self._go_as_launched(idle=idle)
+        if self.awaited_file is not None and idle:
+            self._go_to_awaited_file(self.awaited_file)
+
+    def _go_as_launched(self, *, idle: bool) -> None:
+        session, launch = self._session, self._launch
+        try:
+            timeline = self._thread_asked_for()
+            if session.cursor is None or session.cursor.timeline is not timeline:
+                session.select(timeline, by_user=False)
+            if idle and not self._workspace.busy:
+                if launch.at is not None:
+                    found, step = timeline.locate(launch.at)
+                    session.select(found).move(step)
+                self.has_chosen = True
+                self._add_launch_breakpoints()
+        except UnspoolError as error:
+            if idle and not launch.follow and not session.workspace.has_open_pipe:
+                session.fatal = str(error)
+
+    def _thread_asked_for(self) -> Timeline:
+        if self._launch.thread is not None:
+            return self._catalog.choose(self._launch.thread)
+        return max(self._catalog.top_level(), key=lambda each: each.history_so_far.last > 0)
+
+    def _add_launch_breakpoints(self) -> None:
+        cursor, queries = self._session.cursor, self._launch.breakpoints
+        if cursor and queries:
+            with cursor.pins.editing():
+                others = [each for each in cursor.pins.breakpoints if each.query not in queries]
+                cursor.pins.breakpoints = [*others, *map(Breakpoint, queries)]
+            self._session.breakpoints[cursor].sync()
+
+    def _go_to_new_run(self, cursor: Cursor) -> None:
+        successor = self._catalog.successor_of(cursor.timeline)
+        if successor is None:
+            return
+        cursor.succeeded = True
+        self._session.select(successor)
+        if cursor.timeline in self.undone:
+            # The backup of the restored version is kept, so its threads need not be.
+            for timeline in self.undone:
+                if timeline.retired and timeline in self._catalog:
+                    self._catalog.remove(timeline)
+        else:
+            news = f"{successor.start_summary}; the old one is '{cursor.timeline.id}'"
+            self._session.notify(news, "warning")
+
+    def _go_to_awaited_file(self, path: Path) -> None:
+        self.awaited_file = None
+        threads = [each for each, _ in self._catalog.tree() if Path(each.file) == path]
+        cut = (each for each in threads if each.origin and each.origin.fingerprint)
+        if timeline := next(cut, threads[0] if threads else None):
+            self._session.jump(timeline.history_so_far.last, timeline)
+            self._inherit_watches(self._session.cursors[timeline])
+        elif cause := self._workspace.why_nothing_opened(path):
+            self._session.fail(f"{path}: {cause}")
+
+    def _inherit_watches(self, fork: Cursor) -> None:
+        source, cursors = self._catalog.origin_of(fork.timeline), self._session.cursors
+        watches = cursors[source].pins.watches if source in cursors else None
+        if watches and not fork.pins.watches:
+            with fork.pins.editing():
+                fork.pins.watches = list(watches)

@@ -31,9 +31,8 @@ from unspool.formats.tirea.records import (
 )
 from unspool.formats.tirea.steps import ERASED, MESSAGE_HINT, StepHint
 from unspool.formats.tirea.thread_file import Unreadable, Version
-from unspool.values.equality import common_prefix, equal
+from unspool.values.equality import common_prefix, equal, identical
 from unspool.values.fields import as_object, lenient, required
-from unspool.values.identical import identical
 from unspool.values.types import MISSING, Json, JsonObject
 
 _STEPS_BETWEEN_YIELDS = 100

@@ -7,8 +7,16 @@ from operator import is_
 
 from unspool.adapter import Draft, Message, ThreadView, kinds
 from unspool.adapter.forks import Sliced
-from unspool.adapter.patches import OWN_ACTOR, Effects, Splice, TextAppended
-from unspool.adapter.steps import marks_at, raw_records, step_effects, steps_that_change_trust
+from unspool.adapter.steps import (
+    OWN_ACTOR,
+    Effects,
+    Splice,
+    TextAppended,
+    marks_at,
+    raw_records,
+    step_effects,
+    steps_that_change_trust,
+)
 from unspool.adapter.threads import Contents
 from unspool.formats.unspool_log.lines import (
     COPIED_RUN_FIELDS,

@@ -12,7 +12,7 @@ from unspool.values.pointer import format_pointer
 from unspool.values.types import MISSING
 
 
-class Reteller:
+class SummaryRefiner:
     """Keeps its place, so that going down a list of steps replays each of them once."""
 
     def __init__(self, history: History) -> None:
@@ -21,7 +21,7 @@ class Reteller:
         self._at = 0
         self._revision = history.revision
 
-    def retold(self, step: Step) -> Step:
+    def refine(self, step: Step) -> Step:
         about = description_of(step)
         written, is_patch = about.overwrite, self._history.kinds[step.number] == kinds.PATCH
         if not (is_patch and written and about.summary.endswith(written)):

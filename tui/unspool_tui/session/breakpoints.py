@@ -11,7 +11,7 @@ from unspool.recording.control import DebuggerLink
 from unspool_tui.session.cursor import Cursor
 
 
-class Guard:
+class Breakpoints:
     def __init__(self, cursor: Cursor) -> None:
         self._cursor = cursor
         self.searches: dict[str, Search] = {}
@@ -30,10 +30,10 @@ class Guard:
     def searched_to(self) -> int:
         return min((each.done for each in self.searches.values()), default=self._cursor.last)
 
-    def take_breakpoints(self) -> None:
-        """Match the searches to the enabled breakpoints of the thread's notes."""
+    def sync(self) -> None:
+        """Match the searches to the enabled breakpoints of the thread's pins."""
         earlier, self.searches = self.searches, {}
-        for query, enabled in self._cursor.notes.breakpoints:
+        for query, enabled in self._cursor.pins.breakpoints:
             try:
                 if enabled:
                     search = earlier.get(query) or Search(self._cursor.history, parse_query(query))
@@ -65,7 +65,7 @@ class Guard:
         self._must_pause = True
         return hit
 
-    def tell_agent(self, offset: int | None) -> None:
+    def update_agent(self, offset: int | None) -> None:
         """`offset` is how far the file has been read, once all of that has been checked."""
         link = self.link
         link.refresh()

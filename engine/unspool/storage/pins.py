@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from unspool.storage.folders import data_folder, key_of, real
-from unspool.storage.stored_json import read_stored, updating_stored
+from unspool.storage.safe_write import read_stored, updating_stored
 from unspool.values.fields import lenient
 from unspool.values.types import JsonObject
 
@@ -22,8 +22,8 @@ class Breakpoint(NamedTuple):
     enabled: bool = True
 
 
-class Notes:
-    """A thread that came through a pipe has no name to be found by, so its notes are not kept."""
+class Pins:
+    """A thread that came through a pipe has no name to be found by, so its pins are not kept."""
 
     def __init__(self, file: str | None, thread: str) -> None:
         self._labels = {"file": file and str(real(file)), "thread": thread}
