@@ -50,10 +50,10 @@ __all__ = [
 _MODULES = {
     "ChatSource": "model.ahp",
     "Checkpoint": "model.checkpoint",
-    "CreateChatParams": "model.chats",
+    "CreateChatParams": "model.ahp",
     "CustomMessage": "model.checkpoint",
     "CustomMessageRegistry": "model.checkpoint",
-    "Frame": "replay.frame",
+    "Frame": "replay.timeline",
     "Log": "workspace.log",
     "Message": "model.message",
     "Recorder": "recording.recorder",
