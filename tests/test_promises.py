@@ -9,6 +9,7 @@ import pytest
 
 import unspool
 from support import ROOT, json_rows, run_cli
+from unspool import adapter
 from unspool.replay.step import find_again
 from unspool.storage import preferences
 from unspool.storage.folders import data_folder, key_of
@@ -39,6 +40,7 @@ FLAGS = {
 CALLS = {
     "open": "path more_paths * format",
     "create_chat": "log params",
+    "to_provider": "messages provider",
     "Log.timeline": "thread_id",
     "Log.close": "",
     "Timeline.at": "at",
@@ -113,6 +115,38 @@ def test_the_arguments_of_each_public_call(name):
     assert set(by_name) <= set(have)
 
 
+ADAPTER = {
+    "": "CERTAIN LIKELY Access BadRecord Refusal kinds lenient optional required Message ToolCall",
+    "Format": "detect fold describe reader access recognises may_change_state redact usual_folders "
+    "version hint_types",
+    "Sample": "path head records objects complete",
+    "Description": "summary time actor tools call_id content",
+    "Doc": "messages message_count add_message replace_message splice_messages set_messages "
+    "append_text run update_run mark_checkpoint mark_rewind mark_failed set_trust",
+    "chat": "add count_usage open_calls open_call close_call set_status end_turn describe "
+    "describe_unknown read_messages",
+    "Reader": "record version caught_up save resume",
+    "Context": "open_thread threads stem free_id part keep report",
+    "ThreadView": "id format file last record hint",
+    "ThreadWriter": "append start insert amend truncate branch title parent owner metadata head",
+    "Forks": "write_fork fork_refusal",
+    "Restores": "restore",
+    "Lists": "listing",
+    "Listing": "id title parent",
+    "Draft": "id state messages run source",
+    "Written": "data id resume state messages losses",
+    "Restoration": "path data append state messages",
+}
+
+
+def test_the_adapter():
+    assert set(adapter.__all__) == {*ADAPTER[""].split(), *ADAPTER} - {""}
+    for name, members in ADAPTER.items():
+        holder = getattr(adapter, name) if name else adapter
+        have = {*dir(holder), *getattr(holder, "__annotations__", ())}
+        assert set(members.split()) <= have, name
+
+
 def test_the_public_attributes():
     log = unspool.open(STORED / "log.jsonl")
     timeline = log.timeline()
@@ -136,7 +170,7 @@ def test_the_commands_and_their_flags():
         have[name] = {
             flag for each in options if isinstance(each, click.Option) for flag in each.opts
         }
-    assert have == {name: set(flags.split()) for name, flags in FLAGS.items()}
+    assert have == {name: {"--debug", *flags.split()} for name, flags in FLAGS.items()}
 
 
 @pytest.fixture

@@ -199,7 +199,7 @@ def test_a_full_disk_at_any_size_leaves_the_old_content_or_the_new(restorable, m
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells of other writers")
 def test_a_writer_that_comes_during_the_read_back_is_not_cut_off(trip):
     log = unspool.open(trip)
-    work = plan_restore(log, log.timeline(), 4, Edits()).committing()
+    work = plan_restore(log, log.timeline(), 4, Edits()).commit_in_slices()
     next(work)
     with trip.open("a") as late:
         with pytest.raises(unspool.UnspoolError, match="open for writing"):

@@ -1,4 +1,4 @@
-"""The entry point. The collector's settings belong to the program, so they are made here."""
+"""The entry point. It tunes the garbage collector, which the library leaves to its host."""
 
 import gc
 import sys

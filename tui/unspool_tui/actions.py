@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 
 class Action(NamedTuple):
-    """`name` is the method of a class in `controls`; `keys` are Textual's names for them."""
+    """Something a key can do. `name` is a method in `controls`; `keys` are Textual's key names."""
 
     name: str
     keys: tuple[str, ...]
@@ -75,7 +75,7 @@ GROUPS: dict[str, tuple[Action, ...]] = {
         Action("page_down", ("pagedown",), "Down a page"),
         Action("top", ("g",), "To the top"),
         Action("bottom", ("G",), "To the bottom"),
-        Action("activate", ("enter",), "Fold, unfold or open"),
+        Action("activate", ("enter",), "FoldedSteps, unfold or open"),
         Action("focus_threads", ("1",), "Threads"),
         Action("focus_timeline", ("2",), "Timeline"),
         Action("focus_state", ("3",), "State, Diff and Run"),

@@ -91,7 +91,10 @@ class UnspoolApp(App[int], inherit_bindings=False):
                 self.debugger.session.close()
 
     def _leave_at_once(self, number: int, _: object) -> None:
-        """The terminal is gone, and Textual would wait for ever to write its goodbye to it."""
+        """Exit on a hang-up.
+
+        Textual's own exit would wait for ever to write to the lost terminal.
+        """
         if self.debugger is not None:
             try:
                 self.debugger.session.jobs.cancel_awaited()
@@ -102,7 +105,9 @@ class UnspoolApp(App[int], inherit_bindings=False):
         os._exit(128 + number)
 
     def _fatal_error(self) -> None:
-        """Textual's own report prints local variables, which would hold raw log text."""
+        """Report a crash without local variables, which Textual would print with raw log text in
+        them.
+        """
         import traceback
 
         from rich.text import Text

@@ -23,6 +23,8 @@ _SECONDS_BETWEEN_LIVE_STEPS = 0.12
 
 @dataclass(frozen=True)
 class Launch:
+    """The paths and options that the debugger starts with."""
+
     paths: Sequence[Path]
     at: str | None = None
     thread: str | None = None

@@ -1,4 +1,4 @@
-"""The one door between log text and a terminal. Nothing that passes it can act as a command."""
+"""Making log text safe to print: nothing that passes through here can command a terminal."""
 
 import re
 

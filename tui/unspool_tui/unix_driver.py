@@ -9,7 +9,9 @@ from unspool.storage import platform
 
 class UnixDriver(LinuxDriver):
     def _sigcont_application(self, *_: object) -> None:
-        """Textual takes the terminal at every SIGCONT, such as the one that `timeout` sends.
+        """Ignore a SIGCONT that did not follow a stop.
+
+        Textual takes the terminal at every SIGCONT, such as the one that `timeout` sends.
 
         If it had it already, it then hands it back raw, or never ends.
         """
@@ -20,7 +22,7 @@ class UnixDriver(LinuxDriver):
             self._loop.call_soon_threadsafe(self._app.call_later, self._take_terminal_back)
 
     def _take_terminal_back(self) -> None:
-        """A shell resets the terminal when its job is stopped from outside."""
+        """Set the terminal up again, since a shell resets it when its job is stopped from outside."""
         if platform.waits_for_whole_lines(self.fileno):
             with self._app.suspend():
                 pass

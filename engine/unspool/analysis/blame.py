@@ -23,7 +23,7 @@ _WRITES_TRIED = 500
 
 
 class ValueChange(NamedTuple):
-    """A side where there was no value is MISSING."""
+    """One change of a value at a step. A side where there was no value is MISSING."""
 
     step: int
     before: Json
@@ -52,7 +52,10 @@ def changes_of(history: History, path: Sequence[str]) -> Iterator[ValueChange]:
 
 
 def never_had_value(history: History, path: Sequence[str]) -> bool:
-    """False also where only a long replay could tell."""
+    """Whether the path is known never to have held a value.
+
+    False if only a long replay could tell.
+    """
     writes = list(islice(writes_to(history, path), _WRITES_TRIED + 1))
     start = lookup(history.snapshot_at(0).state.value, path)
     values = (start, *(each.after for each in writes))
@@ -116,7 +119,7 @@ class ChangeList:
 
 
 def neighbour(steps: Sequence[int], step: int, direction: int) -> int | None:
-    """The nearest of the sorted `steps` after, or with a negative direction before, `step`."""
+    """The next of the sorted `steps` after `step`, or the previous if `direction` is negative."""
     position = bisect_right(steps, step) if direction > 0 else bisect_left(steps, step) - 1
     return steps[position] if 0 <= position < len(steps) else None
 

@@ -11,7 +11,7 @@ from operator import ne
 from typing import NamedTuple
 
 from unspool.analysis.signatures import (
-    Signed,
+    StepSignature,
     signed_steps,
     start_signature,
     streamed_text,
@@ -32,10 +32,10 @@ _SHARE_OF_THE_START = 0.2
 
 
 class Row(NamedTuple):
-    """A step of each side that belong together; None where only the other side has one."""
+    """One row of a comparison: a step of each side, or None for a side that has none here."""
 
-    left: Signed | None
-    right: Signed | None
+    left: StepSignature | None
+    right: StepSignature | None
 
     @property
     def same(self) -> bool:
@@ -46,7 +46,10 @@ class Rows:
     """The rows of a comparison. Those of the shared start are made on demand."""
 
     def __init__(self, shared: bytes = b"") -> None:
-        """`shared` holds the kind of each step that both threads have, from step 0."""
+        """The rows of two threads that start alike.
+
+        `shared` has the kind of each step in that start.
+        """
         # Of each run of deltas only the last step ends a row.
         self._ends = array("I")
         start = 0
@@ -66,12 +69,12 @@ class Rows:
     def __getitem__(self, number: int) -> Row:
         if number >= len(self._ends):
             return self.own[number - len(self._ends)]
-        both = Signed(self._ends[number - 1] + 1 if number else 0, self._ends[number], 0, 0)
+        both = StepSignature(self._ends[number - 1] + 1 if number else 0, self._ends[number], 0, 0)
         return Row(both, both)
 
 
 class Comparison:
-    """Drive `compute` to its end, and then read `rows` and the rest."""
+    """Two threads, aligned step by step. Run `compute` to its end before reading `rows`."""
 
     def __init__(self, left: Timeline, right: Timeline) -> None:
         self.left = left
@@ -88,7 +91,7 @@ class Comparison:
     def _compute_in_slices(self) -> Sliced[None]:
         histories = (self.left.history, self.right.history)
         shared = yield from as_part(last_shared_step(*histories), 0, _SHARE_OF_THE_START)
-        sides: list[list[Signed]] = []
+        sides: list[list[StepSignature]] = []
         total = sum(history.last - shared for history in histories)
         for done, history in zip((0, histories[0].last - shared), histories, strict=True):
             sides.append([])
@@ -99,7 +102,9 @@ class Comparison:
                     yield min(1, _SHARE_OF_THE_START + (1 - _SHARE_OF_THE_START) * signed_part)
         self.rows = Rows(bytes(histories[0].kinds[: shared + 1]) if shared else b"")
         if not shared:
-            self.rows.own.append(Row(*(Signed(0, 0, start_signature(h), 0) for h in histories)))
+            self.rows.own.append(
+                Row(*(StepSignature(0, 0, start_signature(h), 0) for h in histories))
+            )
         for number, row in enumerate(_rows(sides[0], sides[1], "signature")):
             self.rows.own.append(row)
             if number % _STEPS_PER_SLICE == 0:
@@ -156,7 +161,7 @@ class Comparison:
 
 
 def _where_streams_part(histories: Sequence[History], row: Row) -> Sliced[tuple[int, int] | None]:
-    """A run of deltas is one row, though it may start with many steps that say the same."""
+    """The first delta that differs, inside a row that stands for a whole run of deltas."""
     texts, ends = [], []
     for history, side in zip(histories, row, strict=True):
         if side is None or history.kinds[side.first] != kinds.DELTA:
@@ -184,7 +189,7 @@ def _totals(timeline: Timeline) -> JsonObject:
     }
 
 
-def _rows(left: Sequence[Signed], right: Sequence[Signed], by: str) -> Iterator[Row]:
+def _rows(left: Sequence[StepSignature], right: Sequence[StepSignature], by: str) -> Iterator[Row]:
     """Match equal steps; between those, steps of the same shape; and then the rest in order."""
     keys = ([getattr(each, by) for each in left], [getattr(each, by) for each in right])
     a = b = 0
@@ -272,7 +277,7 @@ _STEPS_PER_SLICE = 256
 
 
 def last_shared_step(left: History, right: History) -> Sliced[int]:
-    """A fold is pure, so up to here the two need no replay to be known alike."""
+    """The last step up to which both threads have identical records, and so identical frames."""
     if left.fold is not right.fold or not _start_alike(left, right):
         return 0
     shared, shorter = 0, min(left.last, right.last)

@@ -15,6 +15,8 @@ REPEATS_THAT_MAKE_A_LOOP = 3
 
 
 class Finding(NamedTuple):
+    """Something suspect in the agent's behaviour at a step, such as a call that got no result."""
+
     step: int
     kind: Literal["tool error", "run error", "unanswered call", "repeated call"]
     message: str
@@ -47,7 +49,7 @@ def findings_of(history: History) -> list[Finding]:
 
 
 def findings_as_problems(timeline: Timeline) -> list[Problem]:
-    """A branch or fork leaves the findings of its prefix to its origin."""
+    """A thread's findings as problems, without those that a fork shares with its origin."""
     origin = timeline.origin
     shared = origin.step if origin and origin.kind == "branch" else None
     return [
@@ -58,7 +60,10 @@ def findings_as_problems(timeline: Timeline) -> list[Problem]:
 
 
 def _distinct_calls(index: Index) -> list[Call]:
-    """A call is noted again when its streamed arguments grow, or a restore brings it back."""
+    """Each call once.
+
+    The index lists a call again when its arguments grow or a restore repeats it.
+    """
     calls: list[Call] = []
     open_at: dict[str, int] = {}
     restores = {rewind.step for rewind in index.rewinds}

@@ -24,7 +24,10 @@ _QUOTED = re.compile(r""""((?:[^"\\]|\\.)*)"|'([^']*)'""", re.DOTALL)
 
 @dataclass(frozen=True)
 class Term:
-    """`text` is the word or name; `path`, `operator` and `operand` belong to terms on the state."""
+    """One condition of a query.
+
+    `text` is its word or name; the other fields are for state terms.
+    """
 
     field: Literal["text", "kind", "actor", "tool", "error", "changed", "compare"]
     negated: bool = False
@@ -36,6 +39,8 @@ class Term:
 
 @dataclass(frozen=True)
 class Query:
+    """A parsed query: a step matches if it meets all the terms."""
+
     source: str
     terms: tuple[Term, ...]
 

@@ -25,7 +25,7 @@ _DELTAS_SEARCHED_BACK = 200
 
 
 class Search:
-    """`hits` grows, in order, as `update` is driven; it keeps up with a growing timeline."""
+    """A query run over one thread. `hits` fills in step order as `update` is driven."""
 
     def __init__(self, history: History, query: Query) -> None:
         self.history = history
@@ -217,7 +217,7 @@ def _members(value: Json) -> dict[str, Json]:
 
 
 def holds(value: Json, term: Term) -> bool:
-    """No comparison holds for a missing value, and none orders a number against a string."""
+    """Whether a value meets a term's comparison. A missing value never does."""
     operand = term.operand
     if value is MISSING:
         return False

@@ -41,8 +41,11 @@ _OUTCOME = ("status", "last_finish")
 _SETTINGS = ("system_prompt", "model")
 
 
-class Signed(NamedTuple):
-    """One step, or a run of deltas. Steps of one `shape` did the same kind of thing."""
+class StepSignature(NamedTuple):
+    """What one step, or a run of deltas, did.
+
+    Steps with equal `shape` did the same kind of thing.
+    """
 
     first: int
     last: int
@@ -71,7 +74,7 @@ def start_signature(history: History) -> int:
     return hash((_plain(start.state.value, (), ""), messages))
 
 
-def signed_steps(history: History, first: int) -> Iterator[Signed]:
+def signed_steps(history: History, first: int) -> Iterator[StepSignature]:
     call_ids = history.index.calls_by_id
     streamed: list[str] = []
     stream_start = 0
@@ -82,7 +85,7 @@ def signed_steps(history: History, first: int) -> Iterator[Signed]:
             stream_start = stream_start or step
             streamed.append(streamed_text(history, step))
             if step == history.last or history.kinds[step + 1] != kinds.DELTA:
-                yield Signed(
+                yield StepSignature(
                     stream_start, step, hash(_plain("".join(streamed), call_ids, "")), kind
                 )
                 streamed, stream_start = [], 0
@@ -98,7 +101,7 @@ def without_ids(text: str) -> str:
     return _text(text, (), _GENERATED_ID)
 
 
-def _sign(history: History, effects: Effects, call_ids: Container[str]) -> Signed | None:
+def _sign(history: History, effects: Effects, call_ids: Container[str]) -> StepSignature | None:
     step, kind = effects.step, history.kinds[effects.step]
     writes = sorted(
         (_path(edit.path, call_ids, edit.op), _plain(edit.after, call_ids, _key(edit.path)))
@@ -114,7 +117,9 @@ def _sign(history: History, effects: Effects, call_ids: Container[str]) -> Signe
     answered = tuple(_calls_ago(history, each) for each in facts_at(history.index.answers, step))
     if writes or said:
         shape = (tuple(path for path, _ in writes), tuple(each[0] for each in said))
-        return Signed(step, step, hash((tuple(writes), tuple(said), answered, failed)), hash(shape))
+        return StepSignature(
+            step, step, hash((tuple(writes), tuple(said), answered, failed)), hash(shape)
+        )
     return _sign_by_words(effects, kind, describe(history, step)[1], failed=failed)
 
 
@@ -128,8 +133,8 @@ def _calls_ago(history: History, answer: Answer) -> int | None:
 
 def _sign_by_words(
     effects: Effects, kind: int, about: Description, *, failed: bool
-) -> Signed | None:
-    """For a step that changed neither the state nor the messages. None if it does not count."""
+) -> StepSignature | None:
+    """The signature of a step that changed no state or message, from its summary; None to skip it."""
     step = effects.step
     if kind == kinds.MARKER:
         return None
@@ -137,13 +142,13 @@ def _sign_by_words(
     if is_ours or (about.only_counts and not failed):
         telling = _SETTINGS if is_ours else _OUTCOME
         changed = {name: effects.run[name] for name in telling if name in effects.run}
-        return Signed(step, step, hash(dumps(changed)), kind) if changed else None
+        return StepSignature(step, step, hash(dumps(changed)), kind) if changed else None
     # A write that changed nothing, or only a clock, says no more than its kind.
     words = "" if kind in (kinds.PATCH, kinds.SNAPSHOT) else about.summary
     words = _DURATION.sub("", _TIME_OR_ID.sub("", words))
     if not _SPENDING.isdisjoint(effects.run):
         words = _FIGURE.sub("", words)
-    return Signed(step, step, hash((kinds.NAMES[kind], words)), hash(kinds.NAMES[kind]))
+    return StepSignature(step, step, hash((kinds.NAMES[kind], words)), hash(kinds.NAMES[kind]))
 
 
 def _key(path: KeyPath) -> Key:

@@ -1,4 +1,4 @@
-"""Steps that overwrote a whole object or array, told by what really changed inside it."""
+"""Better summaries for steps that overwrote a whole object or array: what changed inside it."""
 
 from dataclasses import replace
 
@@ -13,7 +13,10 @@ from unspool.values.types import MISSING
 
 
 class SummaryRefiner:
-    """Keeps its place, so that going down a list of steps replays each of them once."""
+    """Rewrites such summaries.
+
+    It keeps its document, so consecutive steps are replayed only once.
+    """
 
     def __init__(self, history: History) -> None:
         self._history = history

@@ -15,7 +15,7 @@ class _NeedsReplay(Exception):
 
 
 class Tracker:
-    """Ask for steps in rising order. The values that it gives never change."""
+    """Follows one path's value through a thread. Ask for steps in rising order."""
 
     def __init__(self, history: History, path: Sequence[str], step: int) -> None:
         self._history = history

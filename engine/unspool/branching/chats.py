@@ -70,7 +70,7 @@ def check_session(
 
 
 def messages_through(source: Timeline, turn: Turn) -> list[Message]:
-    """For an active turn, that is its response so far."""
+    """The conversation to the end of a turn; for an active turn, up to its response so far."""
     return source.at(turn.last).messages[: turn.message_count]
 
 

@@ -20,7 +20,10 @@ from unspool.values.types import MISSING, Json, JsonObject
 
 @dataclass(frozen=True)
 class Edits:
-    """`ops` (RFC 6902) apply first, then `sets`. Messages are numbered from 0."""
+    """The user's changes to a frame.
+
+    `ops` (RFC 6902) apply first, then `sets`. Messages are numbered from 0.
+    """
 
     sets: Sequence[tuple[str, Json]] = ()
     ops: Sequence[JsonObject] = ()
@@ -99,7 +102,10 @@ def _set(state: Json, pointer: str, value: Json) -> Json:
 
 
 def parse_assignment(text: str) -> tuple[str, Json]:
-    """`POINTER=JSON`. A key may hold `=` too, so the first split that leaves JSON is taken."""
+    """Split `POINTER=JSON`.
+
+    A key may hold `=` too, so the first split that leaves JSON is taken.
+    """
     splits = [at for at, character in enumerate(text) if character == "="]
     if not splits:
         raise Refusal(f"'{clip(text, 80)}' is not POINTER=JSON, as in /cart/total=42")
@@ -129,7 +135,7 @@ def pending_calls(messages: Sequence[Message]) -> list[ToolCall]:
 
 
 def with_stand_ins(messages: Sequence[Message], calls: Sequence[ToolCall]) -> list[Message]:
-    """Each result goes after its call's message and the results that already follow that."""
+    """The messages with a placeholder result for each call, after that call's other results."""
     waiting = {call.id for call in calls}
     completed: list[Message] = []
     due: list[Message] = []

@@ -34,6 +34,8 @@ DEFAULT_FORMAT = "unspool"
 
 @dataclass(frozen=True)
 class ForkRequest:
+    """What the user asked for: where to cut, the edits, the format and the place to save it."""
+
     at: int | str = "end"
     # Cut before the step that `at` names, not after it.
     before: bool = False
@@ -49,7 +51,7 @@ class ForkRequest:
 
 @dataclass(frozen=True)
 class ForkDraft:
-    """A fork that has been thought through, but not yet put in its format."""
+    """A fork with its cut chosen and its edits applied, not yet written in any format."""
 
     request: ForkRequest
     draft: Draft
@@ -85,6 +87,8 @@ class ForkDraft:
 
 @dataclass(frozen=True)
 class ForkPlan:
+    """A fork's bytes and path, ready to be saved."""
+
     drafted: ForkDraft
     path: Path
     written: Written
@@ -95,7 +99,7 @@ class ForkPlan:
 
     @property
     def is_log(self) -> bool:
-        """False for a request, which is sent to a runtime and cannot be opened."""
+        """Whether the fork can be opened. A request for a runtime cannot."""
         return self.written.messages is not None
 
     @property
@@ -129,7 +133,7 @@ class ForkPlan:
 def plan_fork(
     source: Timeline, request: ForkRequest, threads: Collection[Timeline] = ()
 ) -> ForkPlan:
-    """`threads` are the others of the log, where a session's rules are found."""
+    """Prepare a fork without saving it. `threads`, the log's others, may hold a session's rules."""
     return draft_fork(source, request, threads).plan()
 
 
@@ -138,7 +142,7 @@ def fork_targets(source: Timeline) -> list[Format]:
 
 
 def forks_of(format_name: str) -> Forks:
-    """How a format forks; for one that does not, what is true of any."""
+    """A format's fork settings, or the defaults if it writes no forks."""
     format = format_named(format_name)
     return format if isinstance(format, Forks) else Forks()
 

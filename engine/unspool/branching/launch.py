@@ -63,7 +63,7 @@ class Child:
         return self._process.poll()
 
     def last_line(self) -> str:
-        """Of its output, where a failing program most often says why."""
+        """The last line of its output, where a failing program most often says why."""
         try:
             with self.output.open("rb") as file:
                 file.seek(max(0, file.seek(0, os.SEEK_END) - 2000))

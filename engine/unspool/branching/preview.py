@@ -13,7 +13,7 @@ from unspool.slices import Sliced
 from unspool.storage.safe_write import refusing_os_errors
 from unspool.values.diff import Change, diff
 from unspool.values.preview import counted, one_line, preview
-from unspool.values.text_diff import telling_parts
+from unspool.values.text_diff import differing_parts
 from unspool.values.types import MISSING, Json
 from unspool.workspace.log import Log
 from unspool.workspace.workspace import Workspace
@@ -28,11 +28,11 @@ def change_line(change: Change, width: int = 80) -> str:
         return f"+ {where} = {preview(change.after, width)}"
     if change.after is MISSING:
         return f"- {where} (was {preview(change.before, width)})"
-    return "~ {} {} → {}".format(where, *telling_parts(change.before, change.after, width))
+    return "~ {} {} → {}".format(where, *differing_parts(change.before, change.after, width))
 
 
 def differences(base: Frame, draft: Draft) -> list[str]:
-    """From `base` to the draft: state, then messages, then settings."""
+    """What the draft changes from `base`, a line each: state, then messages, then settings."""
     before = snapshot_of(base)
     changes = list(diff(before.state.value, draft.state))
     lines = [change_line(change) for change in changes[:_CHANGES_LISTED]]
@@ -44,7 +44,7 @@ def differences(base: Frame, draft: Draft) -> list[str]:
         old, new = getattr(before.run, name), getattr(draft.run, name)
         if old != new:
             lines.append(
-                "~ {} {} → {}".format(name.replace("_", " "), *telling_parts(old, new, 60))
+                "~ {} {} → {}".format(name.replace("_", " "), *differing_parts(old, new, 60))
             )
     return lines
 
@@ -53,14 +53,14 @@ def _message_lines(before: Sequence[Message], after: Sequence[Message]) -> Itera
     for number, (old, new) in enumerate(zip(before, after, strict=False)):
         for was, now in zip(old.tool_calls, new.tool_calls, strict=False):
             if was != now:
-                parts = telling_parts(was.arguments, now.arguments, 60)
+                parts = differing_parts(was.arguments, now.arguments, 60)
                 yield "~ message {} {} {} → {}".format(number, now.name, *parts)
         if old.content != new.content or (old.role, old.tool_call_id) != (
             new.role,
             new.tool_call_id,
         ):
             yield "~ message {} {} → {}".format(
-                number, *telling_parts(old.content, new.content, 60)
+                number, *differing_parts(old.content, new.content, 60)
             )
     if len(after) < len(before):
         yield f"- {counted(len(before) - len(after), 'later message')}"

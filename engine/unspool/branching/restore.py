@@ -38,6 +38,8 @@ class BeingRecorded(Refusal):
 
 @dataclass(frozen=True)
 class RestorePlan:
+    """A restore that has been prepared and can be previewed. Nothing is written until `commit`."""
+
     draft: Draft
     restoration: Restoration
     preview: list[str]
@@ -50,9 +52,9 @@ class RestorePlan:
         return self.restoration.path is not None and platform.is_locked(self.restoration.path)
 
     def commit(self) -> Path:
-        return finish(self.committing())
+        return finish(self.commit_in_slices())
 
-    def committing(self) -> Sliced[Path]:
+    def commit_in_slices(self) -> Sliced[Path]:
         """Back the file up and replace it. Returns the backup."""
         restoration, source = self.restoration, self.draft.frame.timeline
         assert restoration.path is not None, "an action is sent by the user, not written"
@@ -124,6 +126,8 @@ def _require_plain_file(path: Path, *, append: bool) -> None:
 
 @dataclass(frozen=True)
 class UndoPlan:
+    """A backup that is ready to be put back."""
+
     backup: backups.Backup
     signature: Signature | None
 

@@ -148,7 +148,7 @@ class DebuggerLink:
 
     @property
     def in_control(self) -> bool:
-        """False with no agent, and while another debugger has it."""
+        """Whether this debugger controls the agent. Only one at a time can."""
         return self.state in ("running", "paused") and self._own.is_ours
 
     @property
@@ -194,7 +194,9 @@ class DebuggerLink:
         self._request |= {"restore": None, "restore_id": self._status.get("restore_id")}
 
     def report_seen(self, offset: int, *, armed: bool, pause: bool = False) -> None:
-        """The log has been checked up to `offset`. With `pause`, a breakpoint was hit in it."""
+        """Tell the agent that the log is checked up to `offset`; with `pause`, that a breakpoint
+        hit.
+        """
         was_armed = bool(self._request.get("armed"))
         changed = armed != was_armed or (armed and offset != self._request["seen"])
         self._request |= {"armed": armed, "seen": offset}

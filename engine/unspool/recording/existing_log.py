@@ -28,7 +28,7 @@ def _parsed(line: bytes) -> Json:
 
 
 def _is_our_step(record: Json) -> bool:
-    """A model API's reply is a `message` too, but its content is a list."""
+    """Whether a record is a step of an unspool log, and not a model API's `message`."""
     kind = lenient(record, "type", str)
     is_message = kind == "message" and type(record.get("content", "")) is str
     is_recorders = kind in ("snapshot", "event", "checkpoint") and "thread" in record
@@ -37,7 +37,7 @@ def _is_our_step(record: Json) -> bool:
 
 
 def require_log_or_nothing(path: Path) -> None:
-    """Appending to some other file would harm it."""
+    """Refuse a file that is neither empty nor an unspool log, since appending would harm it."""
     if not path.is_file():
         return
     try:
@@ -71,7 +71,7 @@ def _threads_by_reading(path: Path) -> dict[str, bool]:
 
 
 class ThreadList:
-    """The threads that a file has, which another header would start anew."""
+    """The ids of the threads in a file. Writing a header for one of them would start it anew."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -96,7 +96,10 @@ class ThreadList:
         return thread in self._ids
 
     def _take_new_headers(self) -> bool:
-        """False if a thread may have no header on a line of its own, as when pretty-printed."""
+        """Add the threads begun since the last look.
+
+        False if headers cannot be found line by line.
+        """
         is_regular = True
         with self._path.open("rb") as file:
             file.seek(self._offset)

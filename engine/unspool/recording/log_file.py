@@ -45,11 +45,13 @@ class Line:
 
 
 class LogFile:
-    """Each line is one `write` in append mode, which the system never interleaves with another.
+    """An unspool log, open for appending.
+
+    Each line is one `write` in append mode, which the system never interleaves with another.
 
     The file is under a shared lock while it is open, which is how a restore knows to keep off.
-    Lines that cannot be written wait in memory and go out ahead of the next one that can.
-    Ctrl+C may come between any two statements here, and must neither lose a line nor repeat it.
+    Lines that cannot be written wait in memory and go out ahead of the next one that can. Ctrl+C
+    may come between any two statements here, and must neither lose a line nor repeat it.
     """
 
     def __init__(self, path: Path) -> None:
@@ -68,7 +70,9 @@ class LogFile:
         _OPEN_FILES.add(self)
 
     def start_afresh(self) -> None:
-        """After a fork the lock may be a lost thread's, and waiting lines are the parent's."""
+        """Reset after `os.fork`: the lock may be held by a lost thread, and waiting lines are the
+        parent's.
+        """
         self.lock, self._backlog, self._backlog_bytes = threading.RLock(), deque(), 0
         self._inherited = self._descriptor is not None
 
@@ -194,7 +198,7 @@ class LogFile:
             self._backlog_bytes = len(self._backlog[0].data)
 
     def _take_own_descriptor(self) -> None:
-        """A forked child must not share its position and its locks with its parent."""
+        """Reopen the file, so that a forked child shares no position or lock with its parent."""
         if identity_of(self.path.stat()) == self.identity:
             inherited = self._close
             descriptor = self._open()

@@ -35,7 +35,10 @@ _PAYLOADS = (
 
 
 class Mask:
-    """Keys match in any letter case, at any depth, and inside text that spells JSON or a repr."""
+    """Replaces the values of chosen keys.
+
+    Keys match in any letter case, at any depth, and inside text that spells JSON or a repr.
+    """
 
     def __init__(self, keys: Iterable[str]) -> None:
         self.keys = frozenset(key.casefold() for key in ([keys] if isinstance(keys, str) else keys))
@@ -85,7 +88,9 @@ class Mask:
         return box[0]
 
     def _member_named_beside(self, container: Json) -> str | int | None:
-        """Headers often come as `[name, value]`, or as `{"name": …, "value": …}`."""
+        """Find a secret given as `[name, value]` or `{"name": …, "value": …}`, as headers often
+        are.
+        """
         if type(container) is list:
             return 1 if len(container) == 2 and self.hides(container[0]) else None
         return "value" if any(self.hides(container.get(key)) for key in ("name", "key")) else None
@@ -102,7 +107,7 @@ class Mask:
         return "".join([*kept, text[at:]])
 
     def _within_quoted_json(self, text: str) -> str:
-        """Error messages quote a request's body as a string, with its own quotes escaped."""
+        """Mask JSON that is quoted inside text, as an error message quotes a request's body."""
         kept, at = [], 0
         while named := self._escaped.search(text, at):
             # A repr doubles each backslash, and leaves the quote after it as it is.
@@ -124,7 +129,7 @@ class Mask:
         return "".join([*kept, text[at:]])
 
     def _op(self, op: Json) -> Json:
-        """None for an op that could only change, or test, what is hidden anyway."""
+        """A patch op with its secrets masked; None if it touches only what is hidden anyway."""
         if lenient(op, "path", str) is None:
             return MASKED  # There is no telling what its value belongs to.
         target, source = self._depth_hidden(op.get("path")), self._depth_hidden(op.get("from"))

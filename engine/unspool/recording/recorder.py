@@ -17,7 +17,7 @@ from unspool.recording.log_file import LogFile, warn
 from unspool.recording.masking import MASKED, Mask
 from unspool.recording.messages import message_lines
 from unspool.recording.plain import LABEL_KEY
-from unspool.recording.thread_writer import ThreadWriter
+from unspool.recording.thread_writer import RecordedThread
 from unspool.replay.fold import OWN_ACTOR
 from unspool.values.codec import dumps
 from unspool.values.equality import clone, leaves
@@ -29,13 +29,15 @@ if TYPE_CHECKING:
 
 
 class Resumed(NamedTuple):
+    """What `Recorder.resume` returns: the recorder, and the messages and state to go on from."""
+
     recorder: "Recorder"
     messages: list[Message]
     state: Json
 
 
 class Restored(NamedTuple):
-    """What the agent must take as its own from now on."""
+    """What `sync` returns after a restore: the state and messages that the agent must now use."""
 
     messages: list[Message]
     state: Json
@@ -234,7 +236,7 @@ class Recorder:
     def sub_agent(self, thread: str, state: object = None) -> "Recorder":
         """A recorder for a thread that this one owns, in the same file."""
         own, child = self._writer, type(self).__new__(type(self))
-        child._writer = ThreadWriter(own.file, own.threads, own.mask, str(thread))
+        child._writer = RecordedThread(own.file, own.threads, own.mask, str(thread))
         child._owns_file = False
         with own.file.lock:
             child._writer.open(state, {"parent": self.thread}, {})
@@ -293,10 +295,10 @@ class Recorder:
         return Restored([*self._context, *messages], clone(line["state"]))
 
 
-def _writer_for(path: Path, thread: str, mask: Iterable[str]) -> ThreadWriter:
+def _writer_for(path: Path, thread: str, mask: Iterable[str]) -> RecordedThread:
     path = path.absolute()
     require_log_or_nothing(path)
-    return ThreadWriter(LogFile(path), ThreadList(path), Mask(mask), thread)
+    return RecordedThread(LogFile(path), ThreadList(path), Mask(mask), thread)
 
 
 def _warn_of_placeholders(state: Json) -> None:
@@ -305,7 +307,7 @@ def _warn_of_placeholders(state: Json) -> None:
 
 
 def _texts(given: JsonObject) -> JsonObject:
-    """Those that are set, as text, which is all that the log's reader takes there."""
+    """The given values that are set, as text, which is the only type that the log takes for them."""
     return {key: str(value) for key, value in given.items() if value is not None}
 
 

@@ -52,7 +52,9 @@ class _Displaced:
     frame: "Frame | None"
 
 
-class ThreadWriter:
+class RecordedThread:
+    """One thread of a log being recorded: it writes the lines, and tracks the state that they give."""
+
     def __init__(self, file: LogFile, threads: ThreadList, mask: Mask, thread: str) -> None:
         self.file, self.threads, self.mask, self.thread = file, threads, mask, thread
         self.closed = False
@@ -137,7 +139,10 @@ class ThreadWriter:
     # Writing
 
     def write(self, kind: str, source: object, /, **keys: Any) -> None:
-        """`keys` must be JSON already. A `state` among them is the thread's from now on."""
+        """Append one record.
+
+        `keys` must be JSON already; a `state` among them becomes the thread's.
+        """
         with self.file.lock:
             if self._is_ready(changes_state=kind in _CHANGE_THE_STATE):
                 line = self._line(kind, source, keys)
@@ -161,7 +166,7 @@ class ThreadWriter:
             self._may_lack_change = False
 
     def write_effect(self, patch: TrackedPatch, source: object, call_id: str | None) -> None:
-        """The log holds RFC 6902 alone, so a patch in another dialect is written as what it did."""
+        """Write a patch of another dialect as the RFC 6902 ops that have the same effect."""
         with self.file.lock:
             try:
                 if (old := self._state()) is MISSING or self._may_lack_change:
@@ -171,7 +176,9 @@ class ThreadWriter:
                 warn(f"{self.file.path}: a patch was left out: {error}")
 
     def note_interrupt(self) -> None:
-        """A call that was to record a change was cut short, perhaps before it got here."""
+        """Remember that a recording call was interrupted, so that a change may be missing from the
+        log.
+        """
         self._may_lack_change = True
 
     def write_patch(self, ops: list[object], source: object, call_id: str | None) -> None:
@@ -219,7 +226,9 @@ class ThreadWriter:
         self.threads.add(self.thread)
 
     def _announce(self, **keys: Json) -> None:
-        """A header with no state is no step. This one tells readers to watch for collisions."""
+        """Write a bare header, which adds no step but tells readers that several writers share the
+        thread.
+        """
         self._name = self._name or os.urandom(4).hex()
         header = {"unspool": 1, "type": "thread", "id": self.thread, "writer": self._name}
         self.file.write(Line(dumps(header | keys).encode() + b"\n"))
@@ -252,7 +261,7 @@ class ThreadWriter:
         return True
 
     def _start_again(self) -> None:
-        """The file was truncated, and with it went the header and the state."""
+        """Write the header and state again, after the file was truncated."""
         self.threads.forget()
         self._recorded = _Recorded(state := self._state())
         is_shared = self.file.shares_thread(self.thread)
@@ -270,7 +279,7 @@ class ThreadWriter:
             self.file.write(self._line("snapshot", OWN_ACTOR, keys))
 
     def _was_begun_again(self) -> bool:
-        """Whether another writer has put the thread on its feet since the truncation."""
+        """Whether another writer has already rewritten the header since the truncation."""
         end = self._end()
         return end is not None and end.trust == "exact" and start_of_run(end)[1] == _TRUNCATED
 
@@ -279,7 +288,7 @@ class ThreadWriter:
             return {"copied": {"trust": "partial", "reason": "the state here was not recorded"}}
         return {"state": state}
 
-    def _others_in_process(self) -> list["ThreadWriter"]:
+    def _others_in_process(self) -> list["RecordedThread"]:
         place = (self.file.identity, self.thread)
         same = (each for each in list(_WRITERS) if (each.file.identity, each.thread) == place)
         return [each for each in same if not (each is self or each.closed or each._displaced)]
@@ -291,7 +300,7 @@ class ThreadWriter:
             self.file.leave_thread(self.thread)
 
     def _move_to_own_thread(self, frame: "Frame | None") -> None:
-        """This run was not over after all. It must not write into the one that took its thread."""
+        """Go on under a new thread id, because a newer run has taken this one's."""
         state = self._state()
         keys = self._start_keys(state)
         origin = {"thread": self.thread, "step": frame and frame.step, "kind": "fork"}
@@ -335,5 +344,5 @@ def _mark_all_as_forked() -> None:
         writer._is_forked, writer._name = True, None
 
 
-_WRITERS = weakref.WeakSet[ThreadWriter]()
+_WRITERS = weakref.WeakSet[RecordedThread]()
 platform.after_each_fork(_mark_all_as_forked)

@@ -19,6 +19,8 @@ TextField = Literal["content", "thinking"]
 
 
 class Snapshot(NamedTuple):
+    """An unchanging copy of a document, which shares its unchanged parts with others."""
+
     state: Frozen
     messages: Frozen
     scratch: Frozen
@@ -34,6 +36,8 @@ class Splice(NamedTuple):
 
 
 class TextAppended(NamedTuple):
+    """A streamed piece was added to a message."""
+
     position: int
     field: TextField
     text: str
@@ -49,7 +53,9 @@ def kind_of_message(message: Message) -> int:
 
 
 class Doc:
-    """`state` is what users see, and `scratch` the format's own memory; both are JSON editors.
+    """The document that a fold edits.
+
+    `state` is what users see, and `scratch` the format's own memory; both are JSON editors.
 
     Every change goes through these methods and editors, so that a failed step can be undone. The
     methods that only note a fact do nothing when a step is folded again.
@@ -75,7 +81,7 @@ class Doc:
 
     @property
     def messages(self) -> Sequence[Message]:
-        """Changes with later edits. Reading it joins streamed text, so avoid it for each delta."""
+        """The conversation. Reading it joins streamed text, so avoid that for each delta."""
         self._join_streams()
         messages: list[Message] = self._messages.value
         return messages
@@ -152,7 +158,7 @@ class Doc:
 
     @property
     def run(self) -> RunState:
-        """Read only: change it with `update_run` and `add_usage`."""
+        """The run state. Change it only with `update_run` and `add_usage`."""
         return self._run[0]
 
     def update_run(self, **changes: Any) -> None:
@@ -220,7 +226,7 @@ class Doc:
             self._add_fact(self.index.remarks, facts.Remark(self.step, severity, message))
 
     def set_trust(self, trust: facts.Trust, reason: str | None = None) -> None:
-        """From this step on. Only `exact`, after a snapshot, lifts an earlier doubt."""
+        """Set the trust of frames from this step on. Only `exact` lifts an earlier doubt."""
         if self.index is None:
             return
         current = self.index.trust[-1].trust if self.index.trust else "exact"
@@ -229,7 +235,7 @@ class Doc:
 
     @property
     def trust(self) -> tuple[facts.Trust, str | None] | None:
-        """The trust so far with its reason; None when a step is folded again, and notes nothing."""
+        """The trust so far, with its reason. None during a replay, when nothing is indexed."""
         return None if self.index is None else self.index.trust_at(self.step)[1:]
 
     # For the engine

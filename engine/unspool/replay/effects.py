@@ -15,7 +15,7 @@ _CHANGES_NOTHING = (kinds.FAILED_PATCH, kinds.DAMAGED, kinds.MARKER)
 
 
 class Effects(NamedTuple):
-    """`state` holds real changes only, down to the leaves, in an order in which they apply."""
+    """What one step changed. `state` holds only real changes, in an order in which they apply."""
 
     step: int
     state: list[Edit]
@@ -32,7 +32,7 @@ def effects_of(history: History, first: int, last: int) -> Iterator[Effects]:
 
 
 def effects_on(history: History, doc: Doc, step: int) -> Effects:
-    """Take `doc`, which stands just before `step`, through it."""
+    """Fold `step` on `doc`, which must stand just before it, and return what that changed."""
     edits: list[Edit] = []
     messages: list[Splice | TextAppended] = []
     run, count = doc.run, doc.message_count

@@ -55,6 +55,8 @@ class Interruption(NamedTuple):
 
 
 class Fold(ABC):
+    """The part of a format that replay needs."""
+
     name: str
     # Top-level keys of the state that belong to the runtime. A trailing * matches any ending.
     reserved_keys: tuple[str, ...] = ()

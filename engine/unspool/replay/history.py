@@ -43,7 +43,10 @@ class Entry(NamedTuple):
 
 
 class History:
-    """Step N's record, hint and kind stand at index N of `refs`, `hints` and `kinds`."""
+    """One thread's steps.
+
+    Step N's record, hint and kind are at index N of `refs`, `hints` and `kinds`.
+    """
 
     def __init__(self, fold: Fold, store: RecordStore) -> None:
         self.fold = fold

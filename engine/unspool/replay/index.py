@@ -1,4 +1,4 @@
-"""What is noted about each step when it is first folded, so that no question needs a replay."""
+"""Facts about each step, collected when it is first folded, so that most questions need no replay."""
 
 from array import array
 from bisect import bisect_right
@@ -19,18 +19,24 @@ Fact = TypeVar("Fact", bound=tuple[Any, ...])
 
 
 class Failure(NamedTuple):
+    """Something failed at a step: a patch, a record, a tool or the run."""
+
     step: int
     cause: Literal["patch", "record", "tool", "run"]
     message: str
 
 
 class Remark(NamedTuple):
+    """A problem with a record that was folded all the same."""
+
     step: int
     severity: Severity
     message: str
 
 
 class Call(NamedTuple):
+    """A tool call, at the step that made it."""
+
     step: int
     id: str
     name: str
@@ -38,6 +44,8 @@ class Call(NamedTuple):
 
 
 class Answer(NamedTuple):
+    """A tool's result, at the step that gave it."""
+
     step: int
     call_id: str
 
@@ -51,17 +59,23 @@ class TurnEdge(NamedTuple):
 
 
 class Label(NamedTuple):
+    """A checkpoint's id, at its step."""
+
     step: int
     id: str
 
 
 class TrustChange(NamedTuple):
+    """The trust of frames from this step on."""
+
     step: int
     trust: Trust
     reason: str | None
 
 
 class TokenTotal(NamedTuple):
+    """The tokens counted up to a step."""
+
     step: int
     tokens: int
 
@@ -88,7 +102,7 @@ def _step_lists() -> "defaultdict[str, array[int]]":
 
 @dataclass
 class Index:
-    """Every list is in step order."""
+    """The facts of one thread. Every list is in step order."""
 
     failures: list[Failure] = field(default_factory=list)
     remarks: list[Remark] = field(default_factory=list)

@@ -18,7 +18,7 @@ _CALLS_SEARCHED = 1000
 
 @dataclass(frozen=True)
 class Step:
-    """`error` says what failed here, and `inferred` what about the step is a guess."""
+    """One step of a timeline. `error` says what failed here, and `inferred` what is a guess."""
 
     number: int
     kind: str
@@ -112,7 +112,7 @@ def call_name(history: History, call_id: str, step: int) -> str | None:
 
 
 def fingerprint(history: History, number: int) -> str:
-    """Tells this step's record from others, so that a number can be checked after a revision."""
+    """A short hash of a step's record, by which the step is found again if the numbers shift."""
     ref = history.refs[number]
     record = None if ref == NO_RECORD else history.store.record(ref)
     return f"{zlib.crc32(dumps(record).encode()):08x}"

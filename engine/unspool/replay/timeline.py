@@ -139,7 +139,9 @@ _STEPS_SEARCHED_FOR_A_TIME = 50
 
 
 class Frame:
-    """Everything it hands out is the caller's to keep: no change to it reaches the timeline.
+    """A thread as it stood after one step.
+
+    Everything it hands out is the caller's to keep: no change to it reaches the timeline.
 
     `trust` is `exact`, `partial` (the start is missing or a payload was cut) or `uncertain` (an
     earlier patch failed or a record was damaged), and `reason` says why it is not exact.

@@ -8,7 +8,7 @@ from unspool.replay.history import History
 
 
 class Turn(NamedTuple):
-    """A turn with no id of its own is named by its number, counted from 1."""
+    """One turn of a conversation. One with no id of its own is named by its number, from 1."""
 
     id: str
     first: int

@@ -16,6 +16,8 @@ from unspool.values.types import Json
 
 
 class Backup(NamedTuple):
+    """One saved copy of a file, and the restore that it was made for."""
+
     source: Path
     path: Path
     time: str
@@ -32,7 +34,7 @@ def _folder_for(source_folder: Path) -> Path:
 
 
 def save(source: Path, content: bytes, replaced_by: bytes, **purpose: str) -> Path:
-    """`purpose` names the `thread` that is restored, or the backup file that this `undoes`."""
+    """Back a file up. `purpose` names the restored `thread`, or the backup that this `undoes`."""
     folder = _folder_for(source.parent)
     stamp = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
     path = folder / f"{stamp}-{os.urandom(3).hex()}-{source.name[-100:]}"

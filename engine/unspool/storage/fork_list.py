@@ -12,6 +12,8 @@ _LISTS = "fork-lists"
 
 
 class KnownFork(NamedTuple):
+    """A fork's file, and where it was cut."""
+
     source_name: str
     path: Path
     # Some formats have no place for this in the fork itself.
@@ -62,7 +64,7 @@ def source_of(fork: Path) -> Path | None:
 
 
 class ForkFinder:
-    """Reads each folder's list once, however many of its files are opened."""
+    """Finds the forks of a file. It reads each folder's list only once."""
 
     def __init__(self) -> None:
         self._lists: dict[Path, list[KnownFork]] = {}

@@ -11,6 +11,8 @@ from unspool.values.types import JsonObject
 
 
 class Mark(NamedTuple):
+    """A step that the user has marked, with their note."""
+
     step: int
     # Of the step's record, so that the mark can follow it if the numbers change.
     fingerprint: str | None
@@ -18,12 +20,17 @@ class Mark(NamedTuple):
 
 
 class Breakpoint(NamedTuple):
+    """A query that stops playback, or a live agent, at each step that matches."""
+
     query: str
     enabled: bool = True
 
 
 class Pins:
-    """A thread that came through a pipe has no name to be found by, so its pins are not kept."""
+    """One thread's marks, breakpoints and watches.
+
+    They are not stored for a pipe, which has no name.
+    """
 
     def __init__(self, file: str | None, thread: str) -> None:
         self._labels = {"file": file and str(real(file)), "thread": thread}

@@ -41,7 +41,7 @@ class Frozen(NamedTuple):
 
 
 class _TextLength(int):
-    """In an undo entry: cut the text back to this length."""
+    """An undo entry that cuts a text back to this length."""
 
 
 def roll_back(undo: UndoLog) -> None:

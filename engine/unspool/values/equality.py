@@ -83,7 +83,7 @@ _PLAIN_MARSHAL = 2
 
 
 def identical(first: Json, second: Json) -> bool:
-    """Type-strict, at about the speed of parsing. False may mean only another order of keys."""
+    """A quick test of equality for large values. It is type-strict, but key order counts too."""
     try:
         return marshal.dumps(first, _PLAIN_MARSHAL) == marshal.dumps(second, _PLAIN_MARSHAL)
     except ValueError:

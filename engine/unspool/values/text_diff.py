@@ -15,6 +15,8 @@ _BLOCK = 4096
 
 
 class Span(NamedTuple):
+    """A stretch of text that was kept, removed or added."""
+
     side: Literal["same", "removed", "added"]
     text: str
 
@@ -28,7 +30,7 @@ def common_start(first: str, second: str) -> int:
     return at + sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
 
 
-def telling_parts(before: Json, after: Json, width: int) -> tuple[str, str]:
+def differing_parts(before: Json, after: Json, width: int) -> tuple[str, str]:
     """Previews of both sides that show where they first differ."""
     if type(before) is str and type(after) is str:
         start = common_start(before, after) - width // 4

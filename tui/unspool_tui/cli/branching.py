@@ -77,7 +77,7 @@ def _edits(given: dict[str, Any]) -> "Edits":
 
 
 def _tidy_up_if_terminated() -> None:
-    """Or the copy that is being read back would stay in the temporary folder."""
+    """Turn a signal into an exception, so that the fork's temporary copy is removed."""
     for number in filter(None, (signal.SIGTERM, platform.HANG_UP)):
         signal.signal(number, lambda number, _: sys.exit(128 + number))
 

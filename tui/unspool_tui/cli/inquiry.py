@@ -81,9 +81,9 @@ def _blame_row(timeline: Timeline, number: int, change: Change) -> JsonObject:
 
 
 def _say_blame(row: JsonObject) -> None:
-    from unspool.values.text_diff import telling_parts
+    from unspool.values.text_diff import differing_parts
 
-    before, after = telling_parts(row.get("before", MISSING), row.get("after", MISSING), 60)
+    before, after = differing_parts(row.get("before", MISSING), row.get("after", MISSING), 60)
     doubt = "" if row["trust"] == "exact" else f"  ({row['trust']})"
     print_line(f"{row['step']:>5}  {row['actor'] or row['kind']:<16} {before} → {after}{doubt}")
     cause = row["cause"]
@@ -184,7 +184,7 @@ def _say_comparison(comparison: "Comparison", differences: list[Change]) -> None
 
 
 def _why_they_differ(comparison: "Comparison", steps: tuple[int, int]) -> list[str]:
-    """For two steps that read alike."""
+    """Explain the difference between two steps whose summaries read alike."""
     from unspool.analysis.signatures import is_volatile
     from unspool.branching.preview import change_line
 

@@ -32,7 +32,7 @@ class _TypedPath(click.Path):
 
 
 class _FormatName(click.types.StringParamType):
-    """Plug-ins are looked for only when the name is not a built-in one."""
+    """The name of a built-in format or a plug-in."""
 
     name = "format"
 

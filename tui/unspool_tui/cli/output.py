@@ -21,7 +21,7 @@ _closed: list[TextIO] = []
 
 
 def _write(stream: TextIO, text: str, *, flush: bool = False) -> None:
-    """A command goes on without its reader, so that its exit status is still its verdict."""
+    """Write, and ignore a closed pipe, so that a command's exit status is still its verdict."""
     try:
         stream.write(text)
         if flush:

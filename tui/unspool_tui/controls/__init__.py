@@ -1,9 +1,9 @@
-"""What each action of the table does: a method of the same name on one of these classes."""
+"""What each action in `actions.py` does: the method of the same name on one of these classes."""
 
-from unspool_tui.controls.continuing import Continuing
-from unspool_tui.controls.finding import Finding
-from unspool_tui.controls.inspecting import Inspecting
-from unspool_tui.controls.moving import Moving
-from unspool_tui.controls.window import Window
+from unspool_tui.controls.continuing import BranchingControls
+from unspool_tui.controls.finding import SearchControls
+from unspool_tui.controls.inspecting import InspectionControls
+from unspool_tui.controls.moving import MovementControls
+from unspool_tui.controls.window import WindowControls
 
-CONTROLS = (Moving, Finding, Inspecting, Continuing, Window)
+CONTROLS = (MovementControls, SearchControls, InspectionControls, BranchingControls, WindowControls)

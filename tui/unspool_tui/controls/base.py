@@ -1,4 +1,4 @@
-"""What all controls can reach."""
+"""The base of the controls, and the part of the screen that they work on."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -56,6 +56,8 @@ class MainScreen(Screen[None], inherit_bindings=False):
 
 
 class Control:
+    """A group of actions, with the helpers that they share."""
+
     def __init__(self, screen: MainScreen) -> None:
         self.screen = screen
         self.session = screen.session

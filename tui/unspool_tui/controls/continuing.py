@@ -10,7 +10,7 @@ from unspool_tui.controls.base import Control
 from unspool_tui.drawing.lines import wrap
 
 
-class Continuing(Control):
+class BranchingControls(Control):
     def fork(self) -> None:
         self.show(screens.fork.ForkDialog(self.session, self.cursor, self._chosen_path()))
 

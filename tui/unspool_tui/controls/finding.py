@@ -1,4 +1,4 @@
-"""Finding the step that matters."""
+"""Search, filter, blame and breakpoints: the actions that find a step."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
@@ -24,7 +24,7 @@ def _until(work: Iterator[object], enough: Callable[[], bool]) -> Iterator[None]
             return
 
 
-class Finding(Control):
+class SearchControls(Control):
     def blame(self) -> None:
         blame = screens.blame.Blame(self.cursor, self.selected_path())
         self.wait_for(
@@ -163,7 +163,7 @@ class Finding(Control):
         )
 
     def _never_written(self, queries: Iterable[Query]) -> str | None:
-        """A pointer in them that is most likely mistyped."""
+        """A pointer in the queries that no step wrote, and so is most likely mistyped."""
         history = self.cursor.history
         paths = (term.path for query in queries for term in query.terms if "*" not in term.path)
         return next((format_pointer(p) for p in paths if p and never_had_value(history, p)), None)

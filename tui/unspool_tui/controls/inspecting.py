@@ -1,4 +1,4 @@
-"""Looking closely, and keeping things in view."""
+"""Marks, watches, comparison and opening a value: the actions that look at a step."""
 
 import os
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ from unspool_tui.launch import Launch, check_sources
 from unspool_tui.panes.threads import thread_label
 
 
-class Inspecting(Control):
+class InspectionControls(Control):
     def watch(self) -> None:
         notes, pointer = self.cursor.pins, format_pointer(self.selected_path())
         with notes.editing():

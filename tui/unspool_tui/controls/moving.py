@@ -1,4 +1,4 @@
-"""Moving through time."""
+"""Stepping, jumping and playing: the actions that move the cursor."""
 
 from unspool.analysis.blame import neighbour
 from unspool_tui import screens
@@ -7,7 +7,7 @@ from unspool_tui.controls.base import Control
 _SCRUB_PARTS = 20
 
 
-class Moving(Control):
+class MovementControls(Control):
     def step_back(self) -> None:
         self._pause()
         self._step(-1)

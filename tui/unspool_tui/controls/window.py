@@ -7,7 +7,7 @@ from unspool_tui.drawing.themes import DARK_THEME, LIGHT_THEME
 from unspool_tui.screens.dialog import move_in
 
 
-class Window(Control):
+class WindowControls(Control):
     _has_warned_of_restore = False
 
     def up(self) -> None:
@@ -79,7 +79,7 @@ class Window(Control):
         remember_theme(light=light)
 
     def back(self) -> None:
-        """Undoes the most recent kind of thing first, one for each press."""
+        """Esc: cancel or clear one thing for each press, the most recent kind first."""
         screen, cursor, jobs = self.screen, self.session.cursor, self.session.jobs
         if jobs.cancel_awaited():
             self.session.notify("Cancelled.", "dim")

@@ -51,12 +51,12 @@ def _ending_in_dots(line: Line) -> Line:
 
 
 def clipped_start(text: str, length: int) -> str:
-    """For pointers and paths, whose end says most."""
+    """Text cut at its start, for pointers and paths, whose end says most."""
     return text if len(text) <= length else "…" + text[len(text) - length + 1 :]
 
 
 def clipped_middle(text: str, length: int) -> str:
-    """For keys, which often differ only at one end."""
+    """Text cut in the middle, for keys, which often differ only at one end."""
     tail = length // 2
     return text if len(text) <= length else f"{text[: length - tail - 1]}…{text[-tail:]}"
 

@@ -7,7 +7,7 @@ from unspool.values.codec import parse_embedded, scalar_text
 from unspool.values.diff import Change
 from unspool.values.pointer import format_pointer
 from unspool.values.preview import clip, preview
-from unspool.values.text_diff import telling_parts, text_spans
+from unspool.values.text_diff import differing_parts, text_spans
 from unspool.values.types import MISSING, Json, KeyPath
 from unspool_tui.drawing.lines import Line, Span, at_most, clipped_start, wrap, wrap_line
 
@@ -31,7 +31,7 @@ def value_span(value: Json, width: int) -> Span:
 
 def transition(before: Json, after: Json, width: int) -> Line:
     """`before → after`, showing the part that differs. Without room for both, `after` wins."""
-    old, new = telling_parts(before, after, max(12, (width - 3) // 2))
+    old, new = differing_parts(before, after, max(12, (width - 3) // 2))
     if (room := width - len(new) - 3) < min(len(old), 4):
         return [(new, "changed")]
     old = clip(old, room)

@@ -33,6 +33,8 @@ class _SessionBar(Canvas):
 
 
 class HeaderBar(_SessionBar):
+    """The top line: the file, thread and step, and the run's status."""
+
     def paint(self, width: int, height: int) -> list[Painted]:
         session, cursor = self.session, self.session.cursor
         if cursor is None:
@@ -104,6 +106,8 @@ class HeaderBar(_SessionBar):
 
 
 class ScrubBar(_SessionBar):
+    """The line that shows the cursor's place in the thread, with marks and errors."""
+
     class Scrubbed(Message):
         pass
 

@@ -15,6 +15,8 @@ _WHEEL_ROWS = 3
 
 
 class Box(Canvas):
+    """One pane of the screen. It shows one of its views, a tab each."""
+
     class Used(Message):
         """The mouse has moved the selection or changed the tab; `twice` for a double click."""
 

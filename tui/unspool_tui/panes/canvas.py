@@ -12,6 +12,8 @@ Painted = tuple[Line, str]
 
 
 class Canvas(Widget, inherit_bindings=False):
+    """A widget that draws styled lines. Subclasses supply the lines."""
+
     ALLOW_SELECT = False
 
     def __init__(self, id: str | None = None) -> None:
@@ -23,7 +25,7 @@ class Canvas(Widget, inherit_bindings=False):
         return []
 
     def redraw(self) -> None:
-        """Nothing is worked out until the screen is next painted, so held keys cannot pile up."""
+        """Ask for a repaint. Nothing is computed until it happens, so held keys cannot pile up."""
         self._strips = None
         self.refresh()
 

@@ -8,7 +8,7 @@ from unspool.values.codec import parse_embedded
 from unspool.values.preview import counted
 from unspool_tui.drawing.lines import Line, at_most, wrap
 from unspool_tui.drawing.values import content_lines, json_lines
-from unspool_tui.panes.view import Selected, ThreadView
+from unspool_tui.panes.view import CursorView, Selected
 from unspool_tui.session.session import Session
 
 # Only this many messages are laid out at a time, however long the conversation.
@@ -21,7 +21,7 @@ _ROLE_STYLES = {"user": "added", "assistant": "accent", "tool": "number", "syste
 _Row = tuple[Line, Selected | None, int]
 
 
-class ConversationView(ThreadView):
+class ConversationView(CursorView):
     title = "Conversation"
     empty = "No messages yet."
 

@@ -7,7 +7,7 @@ from unspool.values.diff import Change
 from unspool.values.types import MISSING
 from unspool_tui.drawing.lines import Line
 from unspool_tui.drawing.values import change_lines
-from unspool_tui.panes.view import Selected, ThreadView, View
+from unspool_tui.panes.view import CursorView, Selected, View
 from unspool_tui.session.cursor import MOST_CHANGES, changes_counted
 from unspool_tui.session.tree import text_path
 
@@ -15,7 +15,7 @@ _LOOK_AHEAD = 50
 
 
 class ChangesView(View):
-    """Subclasses say which changes. They are laid out only as far as they have been scrolled."""
+    """A list of changes, laid out only as far as it has been scrolled. Subclasses supply them."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -62,7 +62,9 @@ class ChangesView(View):
             yield [("… and more; `unspool diff` lists them all", "dim")], None
 
 
-class DiffView(ThreadView, ChangesView):
+class DiffView(CursorView, ChangesView):
+    """The Diff tab: what the step under the cursor changed in the state."""
+
     title = "Diff"
     empty = "The state does not change here. d pins a step to compare others with."
 

@@ -40,7 +40,7 @@ class RunView(ThreadPage):
 
 
 def _tokens_by_turn(history: History, step: int) -> tuple[str, list[int]]:
-    """A run that is one long turn is charted by model call instead."""
+    """The tokens of each turn; of each model call, for a run that is one long turn."""
     index = history.index
     totals = index.tokens[: up_to(index.tokens, step)]
     edges = index.turn_edges[: up_to(index.turn_edges, step)]

@@ -20,7 +20,7 @@ from unspool_tui.drawing.lines import (
     width_of,
 )
 from unspool_tui.drawing.values import change_line, mark_of, transition, value_span
-from unspool_tui.panes.view import Selected, ThreadView
+from unspool_tui.panes.view import CursorView, Selected
 from unspool_tui.session.cursor import MOST_CHANGES, changes_counted
 from unspool_tui.session.jobs import Job
 from unspool_tui.session.session import Session
@@ -30,7 +30,7 @@ _DEEPEST_MARKED = 160
 _CELLS_KEPT_FOR_A_VALUE = 10
 
 
-class StateView(ThreadView):
+class StateView(CursorView):
     title = "State"
 
     def __init__(self, session: Session) -> None:

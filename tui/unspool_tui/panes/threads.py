@@ -6,7 +6,7 @@ from pathlib import Path
 from unspool.replay.timeline import Timeline
 from unspool.values.preview import one_line
 from unspool_tui.drawing.lines import Line, spread
-from unspool_tui.panes.view import Selected, ThreadView
+from unspool_tui.panes.view import CursorView, Selected
 from unspool_tui.session.session import Session
 from unspool_tui.wording import short_count
 
@@ -39,7 +39,7 @@ def thread_label(timeline: Timeline) -> str:
     return f"{kind}@{origin.step} {name}"
 
 
-class ThreadsView(ThreadView):
+class ThreadsView(CursorView):
     title = "Threads"
 
     def __init__(self, session: Session) -> None:

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from unspool.replay.step import Step, description_of, record_of
 from unspool.values.preview import counted, one_line
 from unspool_tui.drawing.lines import Line, Span, highlighted, padded, spread
-from unspool_tui.panes.view import Selected, ThreadView
-from unspool_tui.session.rows import Fold
+from unspool_tui.panes.view import CursorView, Selected
+from unspool_tui.session.rows import FoldedSteps
 from unspool_tui.wording import GLYPHS, gap_text
 
 _KIND_ROLES = {
@@ -54,7 +54,7 @@ def step_spans(step: Step, width: int) -> Line:
     return [*line, (text, "dim" if quiet and not step.error else role)]
 
 
-class TimelineView(ThreadView):
+class TimelineView(CursorView):
     title = "Timeline"
     empty = "No step matches the filter. Esc clears it."
 
@@ -76,8 +76,8 @@ class TimelineView(ThreadView):
 
     def line(self, row: int, width: int) -> Line:
         cursor, shown = self.cursor, self._at(row)
-        number = shown.last if isinstance(shown, Fold) else shown
-        if isinstance(shown, Fold) and shown.first <= cursor.step <= shown.last:
+        number = shown.last if isinstance(shown, FoldedSteps) else shown
+        if isinstance(shown, FoldedSteps) and shown.first <= cursor.step <= shown.last:
             number = cursor.step
         digits = len(str(cursor.last))
         flag: Span = (" ", "text")
@@ -90,7 +90,7 @@ class TimelineView(ThreadView):
         hits = cursor.search.hits if cursor.search else []
         is_hit = bool(hits) and hits[bisect_right(hits, number) - 1] == number
         head: Line = [(f"{number:>{digits}}", "match" if is_hit else "dim"), flag]
-        if isinstance(shown, Fold):
+        if isinstance(shown, FoldedSteps):
             return [*head, *self._folded(shown)]
         step = cursor.read(number)
         body = step_spans(step, width - digits)
@@ -112,7 +112,7 @@ class TimelineView(ThreadView):
     def select(self, row: int) -> None:
         if self.count:
             shown = self._at(max(0, min(row, self.count - 1)))
-            self.cursor.move(shown.last if isinstance(shown, Fold) else shown)
+            self.cursor.move(shown.last if isinstance(shown, FoldedSteps) else shown)
 
     def activate(self) -> bool:
         return not self.cursor.filter and self.cursor.rows.toggle(self.cursor.step)
@@ -121,10 +121,10 @@ class TimelineView(ThreadView):
         step = self.cursor.read(self.cursor.step)
         return Selected(f"Record of step {step.number}", record_of(step))
 
-    def _at(self, row: int) -> int | Fold:
+    def _at(self, row: int) -> int | FoldedSteps:
         return self.cursor.filter.hits[row] if self.cursor.filter else self.cursor.rows.at(row)
 
-    def _folded(self, fold: Fold) -> Line:
+    def _folded(self, fold: FoldedSteps) -> Line:
         count = fold.last - fold.first + 1
         if fold.kind == "abandoned":
             return [("⊞ ", "dim"), (f"{counted(count, 'step')} abandoned by a restore", "guess")]

@@ -21,6 +21,8 @@ class Selected(NamedTuple):
 
 
 class View:
+    """The content of a pane or dialog: rows, and a selection among them."""
+
     title = ""
     empty = ""
     # If not, the keys scroll it as a page.
@@ -71,7 +73,7 @@ class View:
         self.top = max(0, min(self.top, self.count - self.height))
 
 
-class ThreadView(View):
+class CursorView(View):
     """A view of the session's current thread. It is drawn only while there is one."""
 
     def __init__(self, session: Session) -> None:
@@ -96,7 +98,7 @@ class Page(View):
         self._laid_out_for: object = None
 
     def subject(self) -> object:
-        """Differs whenever the text does."""
+        """A key that differs whenever the page's text does, so that its layout can be cached."""
         return None
 
     def lay_out(self, width: int) -> Iterable[Line]:
@@ -124,6 +126,8 @@ class Page(View):
         self._lines += islice(self._rest, max(0, wanted - len(self._lines)))
 
 
-class ThreadPage(ThreadView, Page):
+class ThreadPage(CursorView, Page):
+    """A page about the session's current thread."""
+
     def subject(self) -> object:
         return self.cursor.position

@@ -39,6 +39,8 @@ def _as_number(value: Json) -> float | None:
 
 
 class Blame:
+    """The changes of one value, collected for the dialog."""
+
     def __init__(self, cursor: Cursor, path: Sequence[str]) -> None:
         self.cursor, self.path = cursor, path
         self.entries: list[_Entry] = []

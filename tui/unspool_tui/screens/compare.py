@@ -6,7 +6,7 @@ from itertools import islice, permutations
 from textual.app import ComposeResult
 
 from unspool.analysis.compare import Comparison
-from unspool.analysis.signatures import Signed
+from unspool.analysis.signatures import StepSignature
 from unspool.values.diff import Change, diff
 from unspool.values.types import Json
 from unspool.workspace.catalog import outdated_origin
@@ -65,7 +65,7 @@ class _AlignedView(View):
         )
 
 
-def _side(cursor: Cursor, signed: Signed | None, width: int, *, faded: bool) -> Line:
+def _side(cursor: Cursor, signed: StepSignature | None, width: int, *, faded: bool) -> Line:
     cursor.keep_place()
     if signed is None or signed.last > cursor.last:
         return []

@@ -16,7 +16,7 @@ from unspool.workspace.workspace import POLL_SECONDS
 from unspool_tui.actions import ACTIONS
 from unspool_tui.controls import CONTROLS
 from unspool_tui.controls.base import MainScreen
-from unspool_tui.controls.moving import Moving
+from unspool_tui.controls.moving import MovementControls
 from unspool_tui.launch import Launch
 from unspool_tui.panes.bars import FooterBar, HeaderBar, ScrubBar
 from unspool_tui.panes.box import Box
@@ -45,11 +45,13 @@ _IDLE_TURN_SECONDS = 30e-6
 _WORK_WITHOUT_A_THREAD = ("help", "palette", "theme", "quit", "back")
 _KEYS_WITHOUT_A_THREAD = {key for name in _WORK_WITHOUT_A_THREAD for key in ACTIONS[name].keys}
 _KEYS_THAT_MOVE = {
-    key for each in ACTIONS.values() if hasattr(Moving, each.name) for key in each.keys
+    key for each in ACTIONS.values() if hasattr(MovementControls, each.name) for key in each.keys
 }
 
 
 class DebuggerScreen(MainScreen, inherit_bindings=False):
+    """Lays out the panes, routes keys to the controls, and drives the session's work."""
+
     DEFAULT_CSS = (
         "DebuggerScreen { overflow: hidden; } DebuggerScreen Canvas { position: absolute; }"
     )
@@ -119,7 +121,7 @@ class DebuggerScreen(MainScreen, inherit_bindings=False):
     # Acting
 
     def on_key(self, event: events.Key) -> None:
-        """Keys that come before there is a thread wait for it, and later ones queue behind them."""
+        """Queue the keys that come before there is a thread, and any that come behind those."""
         if self.session.cursor is not None and not self._early_keys:
             return
         is_typing = self._early_keys and self.session.workspace.busy
@@ -203,7 +205,7 @@ class DebuggerScreen(MainScreen, inherit_bindings=False):
         return (self._shown, self._tallied) != (self._what_is_shown(), self._tallies())
 
     def _what_is_shown(self) -> tuple[object, ...]:
-        """Differs whenever the panes must be drawn again."""
+        """A key that differs whenever the panes must be drawn again."""
         session, cursor = self.session, self.session.cursor
         shown = (session.catalog.changes, session.notice, session.jobs.awaited)
         if cursor is None:
@@ -214,7 +216,7 @@ class DebuggerScreen(MainScreen, inherit_bindings=False):
         return *shown, cursor.position, end_in_view and cursor.last, len(cursor.findings), hits
 
     def _tallies(self) -> tuple[object, ...]:
-        """Differs whenever the bars and the list of threads must be."""
+        """A key that differs whenever the bars and the list of threads must be drawn again."""
         session, cursor, job = self.session, self.session.cursor, self.session.jobs.awaited
         workspace = session.workspace
         progress = (workspace.progress(), job and job.progress and job.progress())

@@ -20,6 +20,8 @@ _FAR = 10**9
 
 
 class Key(NamedTuple):
+    """One of a dialog's own keys."""
+
     keys: tuple[str, ...]
     word: str
     do: Callable[[], object]
@@ -56,6 +58,8 @@ class TextBar(Canvas):
 
 
 class Dialog(ModalScreen[None], inherit_bindings=False):
+    """The base of every dialog."""
+
     DEFAULT_CSS = """
     Dialog { align: center middle; background: $background 55%; }
     Dialog > Vertical {

@@ -52,7 +52,7 @@ def setting(label: str, value: str, do: Callable[[], object], tag: object = None
 
 
 def require_same_step(timeline: Timeline, step: int, seen: Snapshot) -> None:
-    """A record that arrives late can give a step's number to another while a dialog is open."""
+    """Refuse if a late record has renumbered the dialog's step since it was opened."""
     now = timeline.history.snapshot_at(step) if step <= timeline.last_step else None
     if now is not seen and not (
         now
@@ -63,7 +63,7 @@ def require_same_step(timeline: Timeline, step: int, seen: Snapshot) -> None:
 
 
 class EditForm(Dialog):
-    """Subclasses give the frame, their own rows, the preview and what the button does."""
+    """The base of the fork and restore dialogs: editable fields, a preview and a button."""
 
     closing_keys = ("escape",)
     button = ""
@@ -97,14 +97,14 @@ class EditForm(Dialog):
         return iter(())
 
     def previewed(self) -> tuple[Sequence[str], Sequence[str]]:
-        """The differences, and the warnings."""
+        """The differences and the warnings to show before writing."""
         raise NotImplementedError
 
     def carry_out(self) -> None:
         raise NotImplementedError
 
     def write(self, label: str, work: Sliced[None]) -> None:
-        """A long thread is written with progress on show, and a refusal keeps the edits."""
+        """Write the result, with progress on show. After a refusal the edits are kept."""
         if self.frame.timeline.last_step <= _STEPS_WRITTEN_AT_ONCE:
             finish(work)
         else:
@@ -339,7 +339,7 @@ def _picker_line(number: int, role: str, label: str, field: Field, width: int) -
 
 
 def _leaf_paths(written: Sequence[Change]) -> Iterator[Path]:
-    """A small new object is offered by its leaves, which are what people want to correct."""
+    """The paths to offer for editing: the leaves of a small new object, not the object."""
     for change in written:
         small = type(change.after) is dict and 0 < len(change.after) <= _LEAVES_OF_A_NEW_VALUE
         members = diff({}, change.after, change.path) if small else [change]

@@ -26,7 +26,7 @@ from unspool.values.fields import without_nulls
 from unspool_tui.drawing.lines import Line, wrap
 from unspool_tui.screens.dialog import Dialog
 from unspool_tui.screens.edit_form import EditForm, Field, require_same_step, setting
-from unspool_tui.screens.lists import Choice, Reading, TextPage, heading
+from unspool_tui.screens.lists import Choice, PageDialog, TextPage, heading
 from unspool_tui.session import tree
 from unspool_tui.session.cursor import Cursor
 from unspool_tui.session.session import Session
@@ -180,4 +180,4 @@ def _how_to_resume(plan: ForkPlan) -> Dialog:
         for warning in plan.warnings:
             yield from wrap(f"! {warning}", width, "warning")
 
-    return Reading(TextPage("How to go on from the fork", lines), plan.written.resume)
+    return PageDialog(TextPage("How to go on from the fork", lines), plan.written.resume)

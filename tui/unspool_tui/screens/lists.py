@@ -60,6 +60,8 @@ class ChoicesView(View):
 
 
 class Picker(Dialog):
+    """A dialog that is a list to choose from."""
+
     def __init__(self, title: str, choices: Sequence[Choice] = (), empty: str = "") -> None:
         self.list = ChoicesView(title, choices, empty)
         super().__init__(self.list)
@@ -91,8 +93,8 @@ def copy_value(app: App[int], value: Json) -> str:
     return f"Copied {counted(len(text), 'character')}"
 
 
-class Reading(Dialog):
-    """A page, and a value that `y` copies."""
+class PageDialog(Dialog):
+    """A dialog that shows a page. `y` copies its value."""
 
     def __init__(self, page: Page, value: Json) -> None:
         super().__init__(page)
@@ -105,11 +107,11 @@ class Reading(Dialog):
         self.message = (copy_value(self.app, self._value), "good")
 
 
-def viewer(shown: Selected) -> Reading:
+def viewer(shown: Selected) -> PageDialog:
     """One value in full."""
 
     def lines(width: int) -> Iterable[Line]:
         value = shown.value
         return wrap(value, width) if type(value) is str else json_lines(value, width)
 
-    return Reading(TextPage(shown.label[-70:], lines), shown.value)
+    return PageDialog(TextPage(shown.label[-70:], lines), shown.value)

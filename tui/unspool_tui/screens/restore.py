@@ -70,7 +70,7 @@ class RestoreDialog(EditForm):
 
     def _committing(self, plan: RestorePlan) -> Sliced[None]:
         try:
-            backup = yield from plan.committing()
+            backup = yield from plan.commit_in_slices()
         except Refusal:
             self.rebuild()
             raise

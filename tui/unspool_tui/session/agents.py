@@ -6,6 +6,8 @@ from unspool_tui.session.notice import Notice
 
 
 class Agents:
+    """The agent processes that the debugger has started."""
+
     def __init__(self, command: str) -> None:
         # What the fork dialog offers to run: the last one used.
         self.command = command

@@ -12,6 +12,8 @@ from unspool_tui.session.cursor import Cursor
 
 
 class Breakpoints:
+    """Searches a thread for its breakpoints, and pauses the live agent at a hit."""
+
     def __init__(self, cursor: Cursor) -> None:
         self._cursor = cursor
         self.searches: dict[str, Search] = {}
@@ -66,7 +68,7 @@ class Breakpoints:
         return hit
 
     def update_agent(self, offset: int | None) -> None:
-        """`offset` is how far the file has been read, once all of that has been checked."""
+        """Tell the live agent how far its log has been checked. `offset` is None while reading."""
         link = self.link
         link.refresh()
         if link.in_control and offset is not None and self.complete:

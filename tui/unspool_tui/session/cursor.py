@@ -25,11 +25,13 @@ _STEPS_SEARCHED_FOR_A_TIME = 12
 
 
 def changes_counted(changes: Sized, noun: str = "change") -> str:
-    """A list that was cut at MOST_CHANGES must not pass for the whole."""
+    """The number of changes in words, which say so if the list was cut at MOST_CHANGES."""
     return "at least " * (len(changes) >= MOST_CHANGES) + counted(len(changes), noun)
 
 
 class Cursor:
+    """The current step of one thread, with its search, filter and pins."""
+
     def __init__(self, timeline: Timeline) -> None:
         self.timeline = timeline
         self.history = history = timeline.history_so_far
@@ -65,7 +67,7 @@ class Cursor:
 
     @property
     def position(self) -> tuple[object, ...]:
-        """Differs whenever the frame under the cursor may."""
+        """A key that differs whenever the frame under the cursor may."""
         return self.timeline, self.history.revision, self.step
 
     def move(self, step: int) -> None:

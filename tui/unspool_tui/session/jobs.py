@@ -9,6 +9,8 @@ from unspool.errors import UnspoolError
 
 @dataclass
 class Job:
+    """Sliced work, and what to do when it ends."""
+
     work: Iterator[object]
     done: Callable[[], None]
     # A job with a label is one that the user waits for: it shows progress, and Esc cancels it.
@@ -17,6 +19,8 @@ class Job:
 
 
 class Jobs:
+    """The jobs that are running, by key."""
+
     def __init__(self, wake: Callable[[], None], failed: Callable[[str], None]) -> None:
         self._jobs: dict[Hashable, Job] = {}
         self._wake = wake
@@ -33,7 +37,7 @@ class Jobs:
         return next((job for job in self._jobs.values() if job.label), None)
 
     def start(self, key: Hashable, job: Job) -> None:
-        """Replaces any job with the same key."""
+        """Start a job, in place of any with the same key."""
         self._jobs[key] = job
         self._wake()
 

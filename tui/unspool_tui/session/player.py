@@ -6,7 +6,7 @@ _MOST_FRAMES_PER_SECOND = 30
 
 
 class Player:
-    """Speeds are in steps a second."""
+    """Playback state. Speeds are in steps a second."""
 
     def __init__(self) -> None:
         self.playing = False

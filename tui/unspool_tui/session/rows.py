@@ -10,14 +10,19 @@ from unspool.replay.history import History
 _DELTA_RUNS = re.compile(b"%b{2,}" % re.escape(bytes([kinds.DELTA])))
 
 
-class Fold(NamedTuple):
+class FoldedSteps(NamedTuple):
+    """A range of steps that is drawn as one row."""
+
     first: int
     last: int
     kind: Literal["stream", "abandoned"]
 
 
 class Rows:
-    """Runs of streamed deltas, and steps that a restore abandoned, start out as one row each."""
+    """The timeline's rows.
+
+    Runs of deltas, and steps that a restore abandoned, start as one row each.
+    """
 
     _scanned: int
     _rewinds: int
@@ -37,7 +42,7 @@ class Rows:
             return self._rows[position - 1]
         return step - self._hidden[position]
 
-    def at(self, row: int) -> int | Fold:
+    def at(self, row: int) -> int | FoldedSteps:
         position = bisect_right(self._rows, row)
         if position and self._rows[position - 1] == row:
             return self._folds[position - 1]
@@ -49,7 +54,7 @@ class Rows:
     def toggle(self, step: int) -> bool:
         """Unfold the row of `step`, or fold again what it was unfolded from."""
         shown = self.at(self.row_of(step))
-        if isinstance(shown, Fold):
+        if isinstance(shown, FoldedSteps):
             self._unfolded.add((shown.first, shown.kind))
         else:
             around = (fold for fold in (*self._streams, *self._abandoned()) if fold.first <= step)
@@ -71,7 +76,7 @@ class Rows:
             start = self._streams.pop().first
         runs = _DELTA_RUNS.finditer(bytes(history.kinds[start:]))
         self._streams += [
-            Fold(start + run.start(), start + run.end() - 1, "stream") for run in runs
+            FoldedSteps(start + run.start(), start + run.end() - 1, "stream") for run in runs
         ]
         rewound = len(history.index.rewinds) != self._rewinds
         self._scanned, self._rewinds = history.last, len(history.index.rewinds)
@@ -79,15 +84,15 @@ class Rows:
 
     def _reset(self) -> None:
         self._revision, self._scanned, self._rewinds = self._history.revision, 0, 0
-        self._streams: list[Fold] = []
-        self._folds: list[Fold] = []
+        self._streams: list[FoldedSteps] = []
+        self._folds: list[FoldedSteps] = []
         # For each fold its row, and how many steps the folds before it hide.
         self._rows: list[int] = []
         self._hidden = [0]
 
-    def _abandoned(self) -> list[Fold]:
+    def _abandoned(self) -> list[FoldedSteps]:
         rewinds = self._history.index.rewinds
-        found = (Fold(each.target + 1, each.step - 1, "abandoned") for each in rewinds)
+        found = (FoldedSteps(each.target + 1, each.step - 1, "abandoned") for each in rewinds)
         return [fold for fold in found if fold.first < fold.last]
 
     def _refold(self, start: int) -> None:

@@ -28,7 +28,10 @@ _RECOUNT_SPACING = 20
 
 
 class Session:
-    """`wake` asks, from any thread, for `look` and `work` to be called soon."""
+    """The debugger's state.
+
+    `wake` asks, from any thread, for `look` and `work` to be called soon.
+    """
 
     def __init__(self, launch: Launch, wake: Callable[[], None]) -> None:
         self.launch = launch
@@ -106,7 +109,7 @@ class Session:
         self._wake()
 
     def note_own_write(self, file: Path, *, undoes_restore: bool = False) -> None:
-        """A file that the debugger has just written is not live for that reason."""
+        """Remember that the debugger wrote this file, so that the change is not shown as live."""
         self._own_writes[file] = signature_of(file)
         self._selector.undone = set(self.workspace.reopen(file) if undoes_restore else ())
         self._wake()
@@ -256,6 +259,8 @@ class Session:
 
 
 class ThreadSelector:
+    """Selects a thread once it has been read: the one asked for, a new run, or a new fork."""
+
     def __init__(self, session: "Session") -> None:
         self._session = session
         self._launch, self._workspace, self._catalog = (

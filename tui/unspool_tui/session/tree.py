@@ -64,7 +64,7 @@ class _Branch:
 
 
 class Tree:
-    """Folds are kept by path, so they stay as they are while the value changes."""
+    """The visible rows of a JSON value. Folds are kept by path, so they survive changes to it."""
 
     def __init__(self) -> None:
         self._folds: defaultdict[Path, dict[str, bool]] = defaultdict(dict)
@@ -79,7 +79,10 @@ class Tree:
     def show(
         self, value: Json, changes: Iterable[Change], reserved: Collection[str], *, hide: bool
     ) -> None:
-        """`reserved` are the runtime's own top-level keys. They start folded, or can be hidden."""
+        """Show another value.
+
+        `reserved` are the runtime's own top-level keys, which start folded.
+        """
         self._value, self._gone = value, defaultdict(list)
         for change in changes:
             if (
