@@ -123,7 +123,7 @@ ADAPTER = {
     "Description": "summary time actor tools call_id content",
     "Doc": "messages message_count add_message replace_message splice_messages set_messages "
     "append_text run update_run mark_checkpoint mark_rewind mark_failed set_trust",
-    "chat": "add count_usage open_calls open_call close_call set_status end_turn describe "
+    "chat": "add put count_usage open_calls open_call close_call set_status end_turn describe "
     "describe_unknown read_messages",
     "Reader": "record version caught_up save resume",
     "Context": "open_thread threads stem free_id part keep report",

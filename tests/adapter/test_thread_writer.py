@@ -7,7 +7,7 @@ import pytest
 
 import unspool
 from support import append_lines, write_lines
-from unspool.adapter import CERTAIN, Description, Format, Reader, kinds
+from unspool.adapter import CERTAIN, Description, Format, Message, Reader, ToolCall, chat, kinds
 from unspool.sources import store
 from unspool.workspace import registry
 
@@ -123,3 +123,48 @@ def test_kept_records_beyond_the_memory_budget_are_spooled(spans, tmp_path, monk
         made = {"start": step - 1, "big": 2**70, "text": "\ud800" + "x" * 1000}
         assert timeline.step(step).record == made
         assert timeline.at(step).value("/seen") == step
+
+
+def run_script(spans, tmp_path, script):
+    """Each record does the next thing of `script` to the one thread."""
+
+    class Scripted(Reader):
+        def record(self, record, ref):
+            script[record["start"]](self.context.open_thread("t"), ref, record)
+
+    spans.reader_class = Scripted
+    records = [{"start": n} for n in range(len(script))]
+    return unspool.open(write_lines(tmp_path / "spans.jsonl", records)).timeline()
+
+
+def append(thread, ref, record):
+    thread.append(ref, record)
+
+
+@pytest.mark.parametrize(
+    "revision",
+    [[lambda t, *_: t.amend(1, "hint")], [append, lambda t, *_: t.truncate(1)]],
+    ids=["amend", "truncate"],
+)
+def test_a_doubt_outlives_a_revision(spans, tmp_path, revision):
+    timeline = run_script(
+        spans, tmp_path, [append, lambda t, *_: t.doubt("lost"), *revision, append]
+    )
+    assert [timeline.at(n).trust for n in (1, 2)] == ["exact", "uncertain"]
+
+
+def test_an_appended_step_goes_behind_every_inserted_one(spans, tmp_path):
+    inserts = [lambda t, ref, record, key=key: t.insert(key, ref, record) for key in (10, 30, 20)]
+    assert starts(run_script(spans, tmp_path, [*inserts, append])) == [0, 2, 1, 3]
+
+
+def test_put_replaces_the_message_with_the_same_id():
+    doc = chat.blank_doc()
+    chat.put(doc, Message("assistant", "Let", id="m"))
+    chat.put(doc, Message("assistant", "Let me look", [ToolCall("c", "look")], id="m"))
+    assert (doc.run.status, list(chat.open_calls(doc))) == ("WaitingForTools", ["c"])
+    chat.put(doc, Message("tool", "seen", tool_call_id="c"))
+    assert [(each.content, each.name) for each in doc.messages] == [
+        ("Let me look", None),
+        ("seen", "look"),
+    ]

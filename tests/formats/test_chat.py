@@ -54,6 +54,31 @@ def test_a_log_of_states_with_messages_stays_plain_json(tmp_path, name, count):
     assert unspool.open(log).timeline().format == "jsonl"
 
 
+def test_a_list_on_each_line_stays_plain_json_and_a_banner_hides_no_message(tmp_path):
+    assert unspool.open(write_lines(tmp_path / "a.log", [HELLO] * 2)).timeline().format == "jsonl"
+    log = write_lines(tmp_path / "b.log", HELLO)
+    log.write_text("[INFO] start\n" + log.read_text())
+    assert len(end_of(log).messages) == 2
+
+
+def test_the_other_keys_are_exact_only_at_the_end():
+    timeline = unspool.open(CHATS / "anthropic.json").timeline()
+    assert [timeline.at(n).trust for n in range(5)] == ["partial"] * 4 + ["exact"]
+
+
+def test_pieces_of_one_reply_count_its_tokens_once(tmp_path):
+    piece = {**HELLO[1], "id": "m1", "usage": {"input_tokens": 10, "output_tokens": 1}}
+    assert end_of(write_lines(tmp_path / "a.jsonl", [piece] * 2)).run.total_tokens == 11
+
+
+def test_a_new_system_prompt_takes_the_place_of_the_old(tmp_path):
+    out = tmp_path / "f.json"
+    run_cli(
+        "fork", CHATS / "anthropic.json", "--to", "chat", "--system-prompt", "New", "--out", out
+    )
+    assert (json.loads(out.read_text())["system"], out.read_text().count("New")) == ("New", 1)
+
+
 def test_a_chat_can_still_be_read_as_plain_json():
     assert unspool.open(CHATS / "openai.json", format="jsonl").timeline().format == "jsonl"
 
@@ -75,7 +100,11 @@ def test_a_rewritten_list_is_followed_in_the_same_thread(tmp_path, follow):
     following.until(lambda: timeline.last_step == 2)
     frame = timeline.at("end")
     assert (frame.state, [each.role for each in frame.messages]) == ({"n": 2}, ["user", "user"])
-    assert list(following.log.timelines) == ["run"]
+    assert (list(following.log.timelines), frame.trust, timeline.at(1).trust) == (
+        ["run"],
+        "exact",
+        "partial",
+    )
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -150,8 +179,70 @@ def test_the_shapes_that_each_api_takes():
         {"type": "function_call_output", "call_id": "c1", "output": "0 mm"},
     ]
     assert [each["content"] for each in to_provider(messages, "anthropic")] == [
+        [{"type": "text", "text": "Be brief."}],
         [{"type": "tool_use", "id": "c1", "name": "rain", "input": {"day": 1}}],
         [{"type": "tool_result", "tool_use_id": "c1", "content": "0 mm"}],
     ]
     with pytest.raises(unspool.UnspoolError, match="no provider 'gemini'"):
         to_provider(messages, "gemini")
+
+
+@pytest.mark.parametrize("provider", ["openai", "responses", "anthropic"])
+@pytest.mark.parametrize("given", ["", "functions.f:0"])
+def test_ids_that_an_api_would_refuse_are_renamed_with_their_results(tmp_path, provider, given):
+    messages = [
+        Message("assistant", "", [ToolCall(given, "f", {"n": n}) for n in (1, 2)]),
+        Message("assistant", "One moment."),
+        *(Message("tool", text, tool_call_id=given) for text in "12"),
+    ]
+    written = to_provider(messages, provider)
+    (path := tmp_path / "out.json").write_text(json.dumps(written))
+    calls, results = calls_and_results(end_of(path).messages)
+    assert results == [call[0] for call in calls]
+    assert len(set(filter(None, results))) == 2
+    assert provider != "anthropic" or ":" not in "".join(results)
+    assert provider != "openai" or [each["role"] for each in written] == [
+        "assistant",
+        "tool",
+        "tool",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ({"type": "tool", "content": "42", "tool_call_id": "c"}, ("tool", "42", [], "c")),
+        (
+            {"role": "ai", "content": ["Hm", {"type": "tool_use", "name": "f"}]},
+            ("assistant", "Hm", ["f"], None),
+        ),
+        (
+            {"type": "ai", "content": [{"type": "tool_use", "id": "a", "name": "f"}]},
+            ("assistant", "", ["f"], None),
+        ),
+        ({"type": "function_call", "name": "f"}, ("assistant", "", ["f"], None)),
+        ({"choices": [{"message": {"content": "Hi"}}]}, ("assistant", "Hi", [], None)),
+        (
+            {
+                "role": "assistant",
+                "content": [{"type": "output_text", "text": "Hi"}],
+                "tool_calls": [{"id": "c", "name": "f"}],
+            },
+            ("assistant", "Hi", ["f"], None),
+        ),
+        (
+            {"role": "user", "content": "Hi", "native": {}, "type": "state"},
+            ("user", "Hi", [], None),
+        ),
+    ],
+)
+def test_the_recorder_takes_hand_made_and_mixed_shapes(tmp_path, given, expected):
+    with unspool.Recorder(tmp_path / "run.jsonl") as recorder:
+        recorder.message(given)
+    [read] = end_of(tmp_path / "run.jsonl").messages
+    assert (
+        read.role,
+        read.content,
+        [c.name for c in read.tool_calls],
+        read.tool_call_id,
+    ) == expected

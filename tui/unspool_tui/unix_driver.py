@@ -22,7 +22,7 @@ class UnixDriver(LinuxDriver):
             self._loop.call_soon_threadsafe(self._app.call_later, self._take_terminal_back)
 
     def _take_terminal_back(self) -> None:
-        """Set the terminal up again, since a shell resets it when its job is stopped from outside."""
+        """Set the terminal up again: a shell resets it when its job is stopped from outside."""
         if platform.waits_for_whole_lines(self.fileno):
             with self._app.suspend():
                 pass

@@ -1,5 +1,7 @@
 """What the folds of conversations have in common: open calls, usage, turns and descriptions."""
 
+from collections.abc import Sequence
+
 from unspool.dialects import read_messages
 from unspool.model.detached import evolve
 from unspool.model.message import Message
@@ -16,11 +18,12 @@ __all__ = [
     "describe_unknown",
     "end_turn",
     "kind_of_message",
+    "put",
     "read_messages",
 ]
 
 # Keys of the scratch.
-_OPEN_CALLS, _COUNTED = "chat.open_calls", "chat.counted"
+_OPEN_CALLS, _COUNTED, _POSITIONS = "chat.open_calls", "chat.counted", "chat.positions"
 
 
 def add(doc: Doc, message: Message) -> int:
@@ -39,6 +42,23 @@ def add(doc: Doc, message: Message) -> int:
     for call in message.tool_calls:
         open_call(doc, call.id, call.name)
     return doc.add_message(message)
+
+
+def put(doc: Doc, message: Message) -> int:
+    """Like `add`, but in place of the message that was put earlier with the same id, if any."""
+    at = doc.scratch.get((_POSITIONS, message.id)) if message.id is not None else None
+    if at is None or at >= doc.message_count or (old := doc.messages[at]).id != message.id:
+        if message.id is not None:
+            _remember(doc, _POSITIONS, message.id, doc.message_count)
+        return add(doc, message)
+    doc.replace_message(at, evolve(message, name=message.name or old.name))
+    for call in message.tool_calls:
+        if all(call.id != known.id for known in old.tool_calls):
+            open_call(doc, call.id, call.name)
+    is_last_reply = message.role == "assistant" and at == doc.message_count - 1
+    if is_last_reply and message.content and not open_calls(doc):
+        set_status(doc, "Completed")
+    return kind_of_message(message)
 
 
 def blank_doc() -> Doc:
@@ -122,8 +142,13 @@ def _remember(doc: Doc, table: str, key: str, value: Json) -> None:
 # Descriptions
 
 
-def describe(message: Message, time: str | None = None) -> Description:
-    """A result's actor becomes its tool's name once the timeline has paired it with its call."""
+def describe(message: Message | Sequence[Message], time: str | None = None) -> Description:
+    """Describe the step of one message, or of several that came in one record."""
+    if not isinstance(message, Message):
+        first, *others = (describe(each, time) for each in message)
+        first.tools = [name for each in (first, *others) for name in each.tools]
+        first.content = [value for each in (first, *others) for value in each.content]
+        return first
     named = message.name if message.role in ("tool", "custom") else None
     tools = [call.name for call in message.tool_calls]
     return Description(

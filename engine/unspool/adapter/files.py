@@ -13,6 +13,7 @@ from unspool.sources.open_file import OpenFile
 from unspool.sources.salvage import salvage
 from unspool.sources.sample import growing_samples
 from unspool.sources.stream import RecordStream
+from unspool.values.codec import dumps
 from unspool.values.equality import common_prefix
 from unspool.values.types import JsonObject
 
@@ -20,6 +21,7 @@ __all__ = [
     "Document",
     "RecordStream",
     "common_prefix",
+    "dumps",
     "files_in",
     "first_records",
     "read_document",

@@ -26,6 +26,7 @@ from unspool.model.run_state import STATUSES
 from unspool.replay import faults, history, kinds
 from unspool.replay.doc import Doc
 from unspool.replay.hints import HintCodec
+from unspool.replay.step import describe
 from unspool.replay.timeline import Frame, Timeline
 from unspool.sources.store import Address
 from unspool.values import editor
@@ -56,16 +57,15 @@ class FormatContract:
     logs: Path
 
     @pytest.fixture
-    def folder(self, tmp_path: Path) -> Iterator[Path]:
-        """A copy of the logs. Whatever a test does with them, the format must show no bug."""
+    def folder(self, tmp_path: Path) -> Path:
+        """A copy of the logs."""
         folder, logs = tmp_path / "logs", Path(self.logs)
         if logs.is_dir():
             shutil.copytree(logs, folder)
         else:
             folder.mkdir()
             shutil.copy(logs, folder)
-        with no_format_bugs():
-            yield folder
+        return folder
 
     @property
     def _format(self) -> Format:
@@ -85,6 +85,13 @@ class FormatContract:
                 assert step.summary and "\n" not in step.summary, step
                 assert step.time is None or datetime.fromisoformat(step.time).tzinfo, step
                 assert step.file is not None, step
+
+    def test_a_step_that_calls_a_tool_names_it(self, folder: Path) -> None:
+        """Fails if `tool:NAME` would miss a call."""
+        for timeline in _timelines(folder):
+            for call in timeline.history.index.calls:
+                if timeline.history.kinds[call.step] == kinds.CALL:
+                    assert describe(timeline.history, call.step)[1].tools, call
 
     def test_every_frame_has_a_run_state_messages_and_a_checkpoint(self, folder: Path) -> None:
         for timeline in _timelines(folder):
@@ -209,6 +216,12 @@ class FormatContract:
                 for timeline in _timelines(path, self.format):
                     timeline.at("end")
                     list(timeline.steps())
+
+
+# Whatever a test does with the logs, the format must show no bug.
+for _name, _test in list(vars(FormatContract).items()):
+    if _name.startswith("test_"):
+        setattr(FormatContract, _name, no_format_bugs()(_test))
 
 
 class _Restarting:

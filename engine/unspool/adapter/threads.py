@@ -262,6 +262,8 @@ class ThreadWriter(ThreadView):
         # The order key of each step from 1 on, as far as `insert` has needed them.
         self._keys: list[Any] = []
         self._late: list[tuple[Any, Entry]] = []
+        # The greatest key among the late steps.
+        self._last_key: Any = None
         self._head = Head(self._folded.head)
         self.append = self._folded.add
 
@@ -309,7 +311,8 @@ class ThreadWriter(ThreadView):
         keys += [keys[-1] if keys else key] * (self.last - len(self._late) - len(keys))
         if self._late or (keys and key < keys[-1]):
             self._take_back(self._folded.last)
-            self._late.append((key, Entry(ref, hint)))
+            self._last_key = max(self._last_key, key) if self._late else key
+            self._late.append((key, Entry(ref, hint, self._folded.take_doubt())))
         else:
             keys.append(key)
             self.append(ref, record, hint)
@@ -334,6 +337,11 @@ class ThreadWriter(ThreadView):
         if step < self.last:
             kept = self._folded.last if self._kept is None else self._kept
             self._kept, self.append = min(kept, step), self._append_later
+            # A record that was lost before a dropped step is still lost.
+            doubts = [each.doubt for each in self._waiting[step - self._kept :]]
+            doubts.append(self._folded.first_doubt_after(step) if step < kept else None)
+            if doubt := next(filter(None, doubts), None):
+                self._folded.doubt_next_step(doubt)
             del self._waiting[step - self._kept :], self._keys[step:]
 
     def branch(self, step: int, id: str) -> "ThreadWriter":
@@ -390,8 +398,11 @@ class ThreadWriter(ThreadView):
             yield None
 
     def _add(self, entry: Entry) -> None:
+        entry = entry._replace(doubt=self._folded.take_doubt())
         if self._late:
-            self._late.append((self._late[-1][0], entry))
+            # It goes behind every step so far, whichever of them has the greatest key.
+            self._last_key = max(self._last_key, self._keys[-1]) if self._keys else self._last_key
+            self._late.append((self._last_key, entry))
         elif self._kept is None:
             self._folded.add_entry(entry)
         else:

@@ -134,7 +134,7 @@ def _calls_ago(history: History, answer: Answer) -> int | None:
 def _sign_by_words(
     effects: Effects, kind: int, about: Description, *, failed: bool
 ) -> StepSignature | None:
-    """The signature of a step that changed no state or message, from its summary; None to skip it."""
+    """Sign a step that changed no state or message by its summary; None to skip it."""
     step = effects.step
     if kind == kinds.MARKER:
         return None

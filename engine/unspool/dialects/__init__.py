@@ -1,10 +1,14 @@
 """The messages of model providers, read into `Message` and written out again."""
 
+import re
+from collections import defaultdict
 from collections.abc import Iterable
+from operator import is_not
 from typing import Literal
 
 from unspool.dialects import anthropic, gemini, langchain, openai
 from unspool.errors import UnspoolError
+from unspool.model.detached import evolve
 from unspool.model.message import Message
 from unspool.model.usage import CACHE_KEYS
 from unspool.values.equality import clone
@@ -14,6 +18,7 @@ from unspool.values.types import Json, JsonObject
 __all__ = ["dialect_of", "read_messages", "read_usage", "to_provider", "usage_in"]
 
 Provider = Literal["openai", "responses", "anthropic"]
+_CHAT_FIELDS = ("tool_calls", "tool_call_id", "thinking", "name", "is_error")
 
 
 def dialect_of(item: Json) -> str | None:
@@ -49,12 +54,23 @@ def read_messages(item: Json) -> list[Message]:
         case "gemini":
             return gemini.read(item)
         case "responses":
-            return [openai.read_item(item)]
+            return _with_chat_fields(item, [openai.read_item(item)])
         case "anthropic":
-            return anthropic.read(item)
+            return _with_chat_fields(item, anthropic.read(item))
         case "openai":
             return [openai.read_chat(item)]
     return []
+
+
+def _with_chat_fields(item: JsonObject, messages: list[Message]) -> list[Message]:
+    """Gateways put OpenAI's `tool_calls` and the like beside another API's content blocks."""
+    if "role" not in item or item.keys().isdisjoint(_CHAT_FIELDS):
+        return messages
+    last, chat = messages[-1], openai.read_chat(item)
+    merged = {key: getattr(last, key) or getattr(chat, key) for key in _CHAT_FIELDS}
+    # Its native form is then one that no API takes back.
+    dialect = last.dialect if merged["tool_calls"] == last.tool_calls else None
+    return [*messages[:-1], evolve(last, **merged, dialect=dialect)]
 
 
 def _parts_of_response(item: Json) -> list[JsonObject]:
@@ -103,5 +119,35 @@ def to_provider(messages: Iterable[Message], provider: Provider) -> list[JsonObj
     }
     if provider not in writers:
         raise UnspoolError(f"there is no provider '{provider}': use one of {', '.join(writers)}")
-    written: list[JsonObject] = clone(writers[provider](list(messages)))
+    written: list[JsonObject] = clone(
+        writers[provider](_with_usable_ids(messages, strict=provider == "anthropic"))
+    )
     return written
+
+
+def _with_usable_ids(messages: Iterable[Message], *, strict: bool) -> list[Message]:
+    """Rename the calls whose ids an API would refuse, and their results, which pair in order.
+
+    An id must not be empty or that of another open call. With `strict`, it must be unique in the
+    whole list, and hold only letters, digits, `_` and `-`.
+    """
+    found, used = [], set[str]()
+    waiting: defaultdict[str, list[str]] = defaultdict(list)
+    for message in messages:
+        if message.role == "user":
+            waiting.clear()
+        calls, answered = [], message.tool_call_id
+        if answered is not None and waiting[answered]:
+            answered = waiting[answered].pop(0)
+        for call in message.tool_calls:
+            id = (re.sub(r"[^A-Za-z0-9_-]", "_", call.id) if strict else call.id) or "call"
+            while id in used and (strict or waiting[call.id] or not call.id):
+                id = f"{id}_{len(used)}"
+            used.add(id)
+            waiting[call.id].append(id)
+            calls.append(call if id == call.id else evolve(call, id=id))
+        if answered != message.tool_call_id or any(map(is_not, calls, message.tool_calls)):
+            # The native form has the old ids, so no writer may take it for its own.
+            message = evolve(message, tool_calls=tuple(calls), tool_call_id=answered, dialect="")
+        found.append(message)
+    return found

@@ -167,8 +167,10 @@ def _native_blocks(message: Message) -> list[JsonObject] | None:
 
 
 def _can_be_sent(block: Json) -> bool:
-    """The API refuses a block with no type, and a text block that is blank."""
+    """The API refuses a block with no type, blank text, and thinking with no signature."""
     kind = lenient(block, "type", str)
+    if kind == "thinking":
+        return bool(lenient(block, "signature", str))
     return bool((lenient(block, "text", str) or "").strip() if kind == "text" else kind)
 
 

@@ -94,9 +94,10 @@ def _thought(block: Json) -> str | None:
 
 
 def _calls(fields: JsonObject) -> list[ToolCall]:
-    return [
-        read_call(each) for each in lenient(fields, "tool_calls", list) or [] if type(each) is dict
-    ]
+    blocks = lenient(fields, "content", list) or []
+    in_content = [each for each in blocks if lenient(each, "type", str) == "tool_use"]
+    listed = (lenient(fields, "tool_calls", list) or []) if "tool_calls" in fields else in_content
+    return [read_call(each) for each in listed if type(each) is dict]
 
 
 def fields_of(message: Message) -> JsonObject:

@@ -38,14 +38,19 @@ def read_chat(item: JsonObject) -> Message:
     role, unknown_role = _role(required(item, "role", str))
     calls = [
         *(optional(item, "tool_calls", list) or ()),
-        *filter(None, [item.get("function_call")]),
     ]
+    answered = lenient(item, "tool_call_id", str)
+    # The older calls have no id, and are paired with their results by name.
+    if legacy := lenient(item, "function_call", dict):
+        calls.append({"id": legacy.get("name"), **legacy})
+    if item["role"] == "function":
+        answered = answered or lenient(item, "name", str)
     thoughts = (lenient(item, key, str) for key in ("thinking", "reasoning_content", "reasoning"))
     return Message(
         role,
         content_text(item.get("content")) or lenient(item, "refusal", str) or "",
         tuple(map(read_call, calls)),
-        lenient(item, "tool_call_id", str),
+        answered,
         id=lenient(item, "id", str),
         name=lenient(item, "name", str) or unknown_role,
         is_error=item.get("is_error") is True,
@@ -60,7 +65,7 @@ def read_call(call: Json) -> ToolCall:
     inner = (lenient(call, key, dict) for key in ("function", "custom"))
     fields = next(filter(None, inner), as_object(call, "a tool call"))
     given = next((fields[key] for key in ("arguments", "args", "input") if key in fields), None)
-    if "custom" in call:
+    if lenient(call, "custom", dict):
         given = {"input": given}
     arguments = parse_embedded(given) if type(given) is str else given
     name = lenient(fields, "name", str) or "?"
@@ -103,9 +108,17 @@ def _is_plain_chat(native: Json) -> bool:
     return (
         native.get("role") in ("system", "developer", "user", "assistant", "tool", "function")
         and (native["role"] != "tool" or "tool_call_id" in native)
+        and (type(content) in (str, list) or bool(calls or native.get("function_call")))
         and type(content) is not dict
         and all(name in ("text", "image_url", "input_audio", "file", "refusal") for name in names)
-        and all(lenient(call, "type", str) in ("function", "custom") for call in calls)
+        and all(_is_plain_call(call) for call in calls)
+    )
+
+
+def _is_plain_call(call: Json) -> bool:
+    kind, function = lenient(call, "type", str), lenient(call, "function", dict)
+    return kind == "custom" or (
+        kind == "function" and lenient(function, "arguments", str) is not None
     )
 
 
@@ -202,11 +215,12 @@ def joined(reply: Message, part: Message) -> Message:
 
 
 def joined_replies(messages: Iterable[Message]) -> list[Message]:
+    """Each reply as one message. Text after its calls joins it, so that results can follow them."""
     found: list[Message] = []
     for message in messages:
-        found.append(
-            joined(found.pop(), message) if found and continues(found[-1], message) else message
-        )
+        follows_calls = bool(found and found[-1].tool_calls) and message.role == "assistant"
+        is_part = follows_calls or (bool(found) and continues(found[-1], message))
+        found.append(joined(found.pop(), message) if is_part else message)
     return found
 
 

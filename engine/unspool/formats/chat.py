@@ -1,6 +1,6 @@
 """A list of provider messages in any dialect. docs/formats/chat.md describes it."""
 
-import json
+import re
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
@@ -24,23 +24,29 @@ from unspool.adapter import (
     kinds,
     lenient,
 )
-from unspool.adapter.files import common_prefix, read_document, stem_of, uncompressed_name
+from unspool.adapter.files import common_prefix, dumps, read_document, stem_of, uncompressed_name
 from unspool.adapter.reader import Work
 
 _LIST_KEYS = ("messages", "history")
 # Below `LIKELY`, since many formats hold messages and know more about them.
 _SCORE = 0.3
 _STEPS_PER_SLICE = 100
+_LIST_START, _SECOND_LIST = re.compile(rb"\s*\[\s*[{\]]"), re.compile(rb"\]\s*\n\[")
+_STATE_IS_FINAL = "the file holds its other keys only as they were after the last message"
 
 
 class Chat(Format, Forks):
+    """The last step of a document that has other keys gets the hint True."""
+
     name = "chat"
 
     def detect(self, sample: Sample) -> float:
+        if _LIST_START.match(sample.head) and _SECOND_LIST.search(sample.head):
+            return 0  # A list on each line is a log of states.
         return _SCORE if _are_messages(sample.records) or _is_document(sample) else 0
 
     def access(self, sample: Sample) -> Access:
-        is_one_value = sample.head.lstrip().startswith(b"[") or _is_document(sample)
+        is_one_value = _LIST_START.match(sample.head) or _is_document(sample)
         return Access.WHOLE if is_one_value else Access.RECORDS
 
     def reader(self, context: Context) -> Reader:
@@ -49,20 +55,20 @@ class Chat(Format, Forks):
     def recognises(self, record: Any) -> bool:
         return dialects.dialect_of(record) is not None
 
-    def fold(self, doc: Doc, record: Any, hint: None) -> int:
+    def fold(self, doc: Doc, record: Any, hint: bool | None) -> int:
+        if hint and doc.trust == ("partial", _STATE_IS_FINAL):
+            doc.set_trust("exact")
         added = [chat.add(doc, message) for message in dialects.read_messages(record)]
         if added and (usage := dialects.usage_in(record)):
-            chat.count_usage(doc, **usage)
+            chat.count_usage(doc, lenient(record, "id", str), **usage)
         if added and (model := lenient(record, "model", str)):
             doc.update_run(model=model)
         return added[0] if added else kinds.UNKNOWN
 
-    def describe(self, record: Any, hint: None) -> Description:
+    def describe(self, record: Any, hint: bool | None) -> Description:
         if not (messages := dialects.read_messages(record)):
             return chat.describe_unknown(lenient(record, "type", str), record)
-        description = chat.describe(messages[0])
-        description.content = [each for message in messages for each in message.searchable()]
-        return description
+        return chat.describe(messages)
 
     def write_fork(self, draft: Draft, path: Path) -> Written:
         items, losses = _items_of(draft)
@@ -75,7 +81,10 @@ class Chat(Format, Forks):
             state = {}
         elif type(state) is not dict or key in state:
             raise Refusal(f"a chat's state must be an object with no '{key}' of its own")
-        text = json.dumps({**state, key: items} if own_key or state else items, indent=1)
+        elif "system" in state and "system_prompt" in draft.run_changes:
+            state = {**state, "system": draft.run.system_prompt}
+            items = [each for each in items if lenient(each, "role", str) != "system"]
+        text = dumps({**state, key: items} if own_key or state else items, indent=1)
         messages = [message for item in items for message in dialects.read_messages(item)]
         resume = f"load the messages in {shlex.quote(str(path))}, and send them to your model"
         return Written(f"{text}\n".encode(), stem_of(path), resume, state, messages, losses)
@@ -122,14 +131,21 @@ class ChatReader(Reader):
         items, lines = document.value.pop(key), document.item_lines[key]
         kept = common_prefix(self._items, items)
         thread.truncate(kept)
+        if kept and thread.hint(kept):
+            thread.amend(kept, None)
         if not common_prefix(self._state, [document.value]):
             with thread.start() as doc:
                 doc.state.set((), document.value)
+                doc.set_trust("exact")
+                if document.value:
+                    doc.set_trust("partial", _STATE_IS_FINAL)
         self._items, self._state = items, [document.value]
         for at in range(kept, len(items)):
             thread.append(self.context.keep(items[at], lines[at]), items[at])
             if at % _STEPS_PER_SLICE == 0:
                 yield None
+        if items and document.value:
+            thread.amend(len(items), True)
 
     def save(self) -> Any:
         return None if self._state else {}
@@ -162,7 +178,8 @@ def _written(messages: Sequence[Message], provider: Any, losses: list[str]) -> l
         losses.append("OpenAI's chat messages have no place for thinking, so it is left out.")
     # Anthropic takes the system prompt apart from the messages, but a chat has nowhere else for it.
     system = [each for each in messages if each.role == "system" and provider == "anthropic"]
-    return [*dialects.to_provider(system, "openai"), *dialects.to_provider(messages, provider)]
+    others = [each for each in messages if each not in system]
+    return [*dialects.to_provider(system, "openai"), *dialects.to_provider(others, provider)]
 
 
 FORMAT = Chat()

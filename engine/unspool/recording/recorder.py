@@ -307,7 +307,7 @@ def _warn_of_placeholders(state: Json) -> None:
 
 
 def _texts(given: JsonObject) -> JsonObject:
-    """The given values that are set, as text, which is the only type that the log takes for them."""
+    """The given values that are set, as text, since the log takes no other type for them."""
     return {key: str(value) for key, value in given.items() if value is not None}
 
 

@@ -53,7 +53,7 @@ class _Displaced:
 
 
 class RecordedThread:
-    """One thread of a log being recorded: it writes the lines, and tracks the state that they give."""
+    """Writes the lines of one recorded thread, and tracks the state that they give."""
 
     def __init__(self, file: LogFile, threads: ThreadList, mask: Mask, thread: str) -> None:
         self.file, self.threads, self.mask, self.thread = file, threads, mask, thread

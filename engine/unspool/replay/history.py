@@ -29,7 +29,8 @@ _RETAINED_BYTES_PER_STEP = 400
 _CACHED_SNAPSHOTS = 24
 # A request this close behind the last one is taken for stepping backwards.
 _STEPPING_DISTANCE = 3
-_PLAIN_KINDS = frozenset(range(len(kinds.NAMES))) - {kinds.UNKNOWN}
+_KINDS = frozenset(range(len(kinds.NAMES)))
+_PLAIN_KINDS = _KINDS - {kinds.UNKNOWN}
 _REPLACE_THE_STATE = (kinds.SNAPSHOT, kinds.RESTORE)
 
 
@@ -130,6 +131,14 @@ class History:
         """A record that may have been this thread's was lost: later frames are uncertain."""
         self._doubt, self._next_check = reason, 0
 
+    def take_doubt(self) -> str | None:
+        """Withdraw the doubt that awaits the next step, for a caller that will add that later."""
+        doubt, self._doubt = self._doubt, None
+        return doubt
+
+    def first_doubt_after(self, step: int) -> str | None:
+        return next((reason for at, reason in self._doubts.items() if at > step), None)
+
     def doubt_steps_after(self, step: int, reason: str) -> None:
         """A record was lost that may belong anywhere after `step`. Only snapshots stay exact."""
         index = self.index
@@ -221,7 +230,8 @@ class History:
             if type(hint) is not Interruption:
                 doc.step = step
                 try:
-                    fold(doc, record, hint)
+                    if fold(doc, record, hint) not in _KINDS:
+                        roll_back(undo)
                 except Exception:  # It was reported when the step was first folded.
                     roll_back(undo)
                 undo.clear()

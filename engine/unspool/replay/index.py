@@ -1,4 +1,4 @@
-"""Facts about each step, collected when it is first folded, so that most questions need no replay."""
+"""Facts about each step, collected when it is first folded, so that few questions need a replay."""
 
 from array import array
 from bisect import bisect_right

@@ -53,7 +53,7 @@ def detect(sample: Sample, forced: Format | None, *, settle: bool = False) -> De
         except BadRecord:
             continue
         except Exception as error:
-            warn_of_bug(error, f"the {candidate.name} format, which was passed over")
+            warn_of_bug(error, f"the {candidate.name} format")
         if top >= CERTAIN:
             break
     if best and (settle or top >= CERTAIN):

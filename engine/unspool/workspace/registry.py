@@ -61,7 +61,7 @@ def usual_folders() -> Iterator[tuple[Path, str]]:
 
 def warn_of_bug(error: BaseException, culprit: str) -> None:
     """Warn once for each culprit, however many files it fails on."""
-    text = report_bug(error, culprit)
+    text = f"{report_bug(error, culprit)}; going on without it"
     if culprit not in _warned:
         _warned[culprit] = text
         warnings.warn(text, FormatWarning, stacklevel=1)
@@ -86,7 +86,7 @@ def plug_ins() -> dict[str, Format]:
     try:
         listed = sorted(entry_points(group=ENTRY_POINT_GROUP), key=lambda each: each.name)
     except Exception as error:
-        warn_of_bug(error, "the metadata of an installed package, so no plug-in was loaded")
+        warn_of_bug(error, "the metadata of an installed package")
         return found
     for entry in listed:
         try:
@@ -100,5 +100,5 @@ def plug_ins() -> dict[str, Format]:
                 raise ValueError(f"there is a format '{format.name}' already")
             found[format.name] = format
         except (Exception, SystemExit) as error:
-            warn_of_bug(error, f"the plug-in {entry.name} ({entry.value}), which was not loaded")
+            warn_of_bug(error, f"the plug-in {entry.name} ({entry.value})")
     return found
