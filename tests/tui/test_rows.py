@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 from unspool.replay import kinds
 from unspool.replay.index import Rewind
-from unspool_tui.session.rows import Fold, Rows
+from unspool_tui.session.rows import FoldedSteps, Rows
 
 
 def shown(rows):
@@ -27,5 +27,5 @@ def test_rows_kept_up_as_steps_arrive_equal_rows_made_at_once_and_cover_every_st
                 rows.update()
         assert shown(rows) == shown(Rows(history))
         for row, each in enumerate(shown(rows)):
-            steps = range(each.first, each.last + 1) if isinstance(each, Fold) else [each]
+            steps = range(each.first, each.last + 1) if isinstance(each, FoldedSteps) else [each]
             assert {rows.row_of(step) for step in steps} == {row}

@@ -15,8 +15,8 @@ from terminal import Terminal
 TRIP = FIXTURES / "unspool" / "trip.jsonl"
 BREAKING_A_PANE = """
 from unspool_tui.__main__ import main
-from unspool_tui.controls.window import Window
-Window.zoom = lambda self: 1 / 0
+from unspool_tui.controls.window import WindowControls
+WindowControls.zoom = lambda self: 1 / 0
 main()
 """
 

@@ -75,7 +75,7 @@ GROUPS: dict[str, tuple[Action, ...]] = {
         Action("page_down", ("pagedown",), "Down a page"),
         Action("top", ("g",), "To the top"),
         Action("bottom", ("G",), "To the bottom"),
-        Action("activate", ("enter",), "FoldedSteps, unfold or open"),
+        Action("activate", ("enter",), "Fold, unfold or open"),
         Action("focus_threads", ("1",), "Threads"),
         Action("focus_timeline", ("2",), "Timeline"),
         Action("focus_state", ("3",), "State, Diff and Run"),

@@ -59,7 +59,8 @@ def read(item: Json) -> Message:
         lenient(fields, "tool_call_id", str),
         id=message_id(fields),
         name=kind if role == "custom" else lenient(fields, "name", str),
-        is_error=role == "tool" and fields.get("status") == "error",
+        is_error=role == "tool"
+        and (fields.get("status") == "error" or fields.get("is_error") is True),
         thinking="\n".join(filter(None, map(_thought, blocks))) or None,
         dialect=DIALECT,
         native=Shared(item),

@@ -4,7 +4,7 @@ from unspool import dialects
 from unspool.dialects.openai import read_chat
 from unspool.errors import BadRecord
 from unspool.model.detached import Shared, evolve
-from unspool.model.message import Message
+from unspool.model.message import ROLES, Message
 from unspool.values.equality import equal
 from unspool.values.fields import lenient, without_nulls
 from unspool.values.types import Json, JsonObject
@@ -88,6 +88,7 @@ def _is_plain(native: Json) -> bool:
     return (
         type(native) is dict
         and without_nulls(native).keys() <= _PLAIN_KEYS
+        and native.get("role") in ROLES
         and type(native.get("content")) is not list
         and type(native.get("tool_calls")) in (list, type(None))
         and all(type(call) is dict and call.keys() <= {"id", "name", "arguments"} for call in calls)
