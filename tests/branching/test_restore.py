@@ -211,7 +211,7 @@ def test_a_writer_that_comes_during_the_read_back_is_not_cut_off(trip):
 def test_a_terminated_restore_leaves_no_copy_behind(trip, tmp_path, monkeypatch):
     stopping = (
         "import os, signal, unspool.branching.preview as back, unspool_tui.__main__ as cli\n"
-        "back.Workspace.why_nothing_opened = lambda *_: os.kill(os.getpid(), signal.SIGTERM)\n"
+        "back._end_of = lambda *_: os.kill(os.getpid(), signal.SIGTERM)\n"
         "cli.main()"
     )
     (scratch := tmp_path / "scratch").mkdir()

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from unspool.dialects import read_messages
 from unspool.model.detached import evolve
 from unspool.model.message import Message
 from unspool.model.usage import USAGE_KEYS, add_known, token_usage
@@ -59,6 +58,13 @@ def put(doc: Doc, message: Message) -> int:
     if is_last_reply and message.content and not open_calls(doc):
         set_status(doc, "Completed")
     return kind_of_message(message)
+
+
+def read_messages(item: Json) -> list[Message]:
+    """The messages that one item of any provider's dialect stands for; none if it is no message."""
+    from unspool import dialects  # Formats that have no use for the dialects do not load them.
+
+    return dialects.read_messages(item)
 
 
 def blank_doc() -> Doc:

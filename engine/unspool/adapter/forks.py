@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from operator import is_
 from pathlib import Path
+from typing import NamedTuple
 
 from unspool.adapter.threads import Contents, ThreadView, contents_of
 from unspool.errors import Refusal
@@ -64,8 +65,7 @@ class Draft:
         return {key: value for key, value in edited.items() if value != getattr(self.base.run, key)}
 
 
-@dataclass(frozen=True)
-class Written:
+class Written(NamedTuple):
     """A fork's content, and what reading it back must give. If it does not, nothing is saved."""
 
     data: bytes
@@ -121,8 +121,7 @@ class ForkCaveats(ABC):
     def fork_caveats(self, source: ThreadView) -> Iterable[str]: ...
 
 
-@dataclass(frozen=True)
-class Restoration:
+class Restoration(NamedTuple):
     """New content for `path`, bytes to append to it, or an `action` for the user to send."""
 
     path: Path | None = None
@@ -143,8 +142,7 @@ class Restores(ABC):
         """How to take the thread back to the draft. This writes nothing."""
 
 
-@dataclass(frozen=True)
-class ChatRules:
+class ChatRules(NamedTuple):
     """A chat's session. None means that the log does not say, so that the rule does not apply."""
 
     session: str

@@ -170,14 +170,11 @@ class LogFile:
         else:
             # Ctrl+C came just after the write, which has moved the descriptor.
             count = len(rest := line.data[line.written :])
-        if position - count < self.offset != position:
+        if position - count < self._end[0] != position:
             self._note_truncation()
         self._end = (position, rest[max(0, count - _CHECKED_END_BYTES) : count])
-        line.written, line.offset_before, line.is_done = (
-            line.written + count,
-            None,
-            count == len(rest),
-        )
+        written = line.written + count
+        line.written, line.offset_before, line.is_done = written, None, count == len(rest)
 
     def _bytes_before(self, end: int, size: int) -> bytes:
         assert self._descriptor is not None

@@ -193,7 +193,9 @@ class Recorder:
         self, ops: Iterable[object] | TrackedPatch, source: str | None, call_id: str | None
     ) -> None:
         # What is no list of operations is recorded too, and shows as a patch that fails.
-        is_one = isinstance(ops, dict | str) or not isinstance(ops, Iterable)
+        is_one = type(ops) is not list and (
+            isinstance(ops, dict | str) or not isinstance(ops, Iterable)
+        )
         listed: list[object] = [ops] if is_one else list(ops)  # type: ignore[arg-type]
         if not (listed and isinstance(listed[0], TrackedPatch)):
             self._writer.write_patch(listed, source, call_id)

@@ -188,10 +188,14 @@ class RecordedThread:
             if self._may_lack_change:
                 self._doubt("a change was interrupted, and may not have been recorded")
                 self._may_lack_change = False
-            keys = {"ops": ops, "source": None if source is None else str(source)}
-            keys |= {"tool_call_id": call_id, "writer": self._name}
-            record = {"type": "patch", "thread": self.thread, "time": time.time()}
-            record |= without_nulls(keys)
+            record: JsonObject = {"type": "patch", "thread": self.thread, "time": time.time()}
+            record["ops"] = ops
+            if source is not None:
+                record["source"] = str(source)
+            if call_id is not None:
+                record["tool_call_id"] = call_id
+            if self._name is not None:
+                record["writer"] = self._name
             try:
                 text = None if self.mask.keys else _STRICT_JSON(record)
             except (TypeError, ValueError, RecursionError):
@@ -245,7 +249,7 @@ class RecordedThread:
             warn(f"{file.path}: thread '{self.thread}' is closed, so a record was left out")
             return False
         file.inspect()
-        if self._truncations == file.truncations:
+        if self._recorded.line is not None and self._truncations == file.truncations:
             self._finish_line()
         if self._displaced is not None:
             self._move_to_own_thread(self._displaced.frame)

@@ -1,7 +1,6 @@
 """Finding the logs in the files, folders and pipes that were opened, and noticing changes."""
 
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 from unspool.adapter.format import Access, Format
@@ -23,17 +22,15 @@ from unspool.workspace.scheduler import Scheduler
 _FORK_DEPTH = 1000
 
 
-@dataclass
 class Root:
     """A file or folder to search. One that the user did not name may be absent or hold no log."""
 
-    path: Path
-    named: bool
-    depth: int = 0
-    origin: Origin | None = None
-
-    def __post_init__(self) -> None:
-        self._real = real(self.path)
+    def __init__(self, path: Path, named: bool, depth: int, origin: Origin | None) -> None:
+        self.path = path
+        self.named = named
+        self.depth = depth
+        self.origin = origin
+        self._real = real(path)
 
     def files(self) -> Iterator[Path]:
         return files_in(self.path) if self.path.is_dir() else iter([self.path])

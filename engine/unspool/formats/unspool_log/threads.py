@@ -38,11 +38,13 @@ class UnspoolReader(Reader):
 
     def record(self, record: Json, ref: Ref) -> None:
         # Patch lines are most of a long log, so they take a short cut.
-        if type(record) is dict and record.get("type") == "patch":
-            name = record.get("thread")
-            if (name is None or type(name) is str) and name in self._routes:
-                self._routes[name].append(ref, record)
-                return
+        try:
+            route = self._routes[record.get("thread")] if record["type"] == "patch" else None
+        except (LookupError, TypeError):  # No object, no route yet, or a name that is no string.
+            route = None
+        if route is not None:
+            route.append(ref, record)
+            return
         if is_header(record):
             self._read_header(record, ref)
             return
