@@ -1,6 +1,7 @@
 """The formats that can be read: the built-in ones, then those of installed plug-ins."""
 
 import contextlib
+import os
 import re
 import sys
 import warnings
@@ -42,12 +43,18 @@ def all_formats() -> Iterator[Format]:
 @cache
 def load_plug_ins_if_any() -> None:
     """Name a broken plug-in whatever is opened, at no cost in start-up to those who have none."""
-    for folder in sys.path:
-        for listed in Path(folder).glob("*-info/entry_points.txt"):
-            with contextlib.suppress(OSError):
-                if ENTRY_POINT_GROUP.encode() in listed.read_bytes():
-                    plug_ins()
-                    return
+    for folder in filter(os.path.isdir, sys.path):
+        with contextlib.suppress(OSError):
+            packages = [name for name in os.listdir(folder) if name.endswith("-info")]
+            if any(_lists_a_format(f"{folder}/{name}/entry_points.txt") for name in packages):
+                plug_ins()
+                return
+
+
+def _lists_a_format(path: str) -> bool:
+    with contextlib.suppress(OSError), open(path, "rb") as file:
+        return ENTRY_POINT_GROUP.encode() in file.read()
+    return False
 
 
 def usual_folders() -> Iterator[tuple[Path, str]]:
