@@ -83,6 +83,13 @@ def test_a_chat_can_still_be_read_as_plain_json():
     assert unspool.open(CHATS / "openai.json", format="jsonl").timeline().format == "jsonl"
 
 
+@pytest.mark.parametrize("before", ["```json", "// saved by hand"])
+def test_text_before_a_list_is_named(tmp_path, before):
+    (path := tmp_path / "run.json").write_text(f"{before}\n{json.dumps(HELLO, indent=1)}")
+    with pytest.raises(unspool.UnspoolError, match="line 1: other text stands before the JSON"):
+        unspool.open(path)
+
+
 def test_a_cut_list_keeps_its_whole_messages_and_names_the_line(tmp_path):
     (path := tmp_path / "cut.json").write_text(json.dumps(HELLO * 2, indent=1)[:-12])
     log = unspool.open(path)

@@ -113,6 +113,9 @@ def why_not_a_log(sample: Sample) -> str:
             return "it is a binary file, not a log"
         if sample.first_fault and sample.head.lstrip().startswith((b"{", b"[")):
             return "it holds no whole record; line {}: {}".format(*sample.first_fault)
+        if sample.first_fault and b"{" in sample.head and b'":' in sample.head:
+            cause = "other text stands before the JSON, such as a comment or a code fence"
+            return f"it holds no JSON records; line {sample.first_fault[0]}: {cause}"
         return "it holds no JSON records"
     return f"it is in no format that unspool knows ({', '.join(format_names())})"
 
