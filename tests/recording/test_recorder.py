@@ -496,3 +496,11 @@ os.wait()
 """
     subprocess.run([sys.executable, "-c", script, path], check=True)
     assert "from the child" in path.read_text()
+
+
+@pytest.mark.parametrize("value", [float("nan"), float("-inf"), 2**70, 1e22, "\ud800", [None, 1.0]])
+def test_a_patch_records_awkward_values_as_a_state_does(tmp_path, value):
+    with unspool.Recorder(tmp_path / "run.jsonl", state={"given": value}) as recorder:
+        recorder.patch([{"op": "add", "path": "/patched", "value": value}])
+    state = unspool.open(tmp_path / "run.jsonl").timeline().at("end").state
+    assert repr(state["patched"]) == repr(state["given"]) != "None"

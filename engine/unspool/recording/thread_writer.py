@@ -7,6 +7,8 @@ import weakref
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import orjson
+
 from unspool.errors import PatchError, UnspoolError
 from unspool.model.tirea import TrackedPatch, replay_patches
 from unspool.recording.existing_log import ThreadList, end_of_log, start_of_run
@@ -27,6 +29,11 @@ from unspool.values.types import MISSING, Json, JsonObject
 if TYPE_CHECKING:
     from unspool.replay.timeline import Frame
 
+_ONLY_PLAIN_TYPES = (
+    orjson.OPT_PASSTHROUGH_DATACLASS
+    | orjson.OPT_PASSTHROUGH_DATETIME
+    | orjson.OPT_PASSTHROUGH_SUBCLASS
+)
 _STRICT_JSON = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 # Past this many patches with no call of `state`, remembering them would be a leak.
 _PATCHES_REMEMBERED = 10_000
@@ -196,11 +203,8 @@ class RecordedThread:
                 record["tool_call_id"] = call_id
             if self._name is not None:
                 record["writer"] = self._name
-            try:
-                text = None if self.mask.keys else _STRICT_JSON(record)
-            except (TypeError, ValueError, RecursionError):
-                text = None
-            line = Line((text or dumps(self.mask.line(self.plain(record)))).encode() + b"\n")
+            data = None if self.mask.keys else _if_plain_json(record)
+            line = Line((data or dumps(self.mask.line(self.plain(record))).encode()) + b"\n")
             state, patches, _ = self._recorded
             if state is MISSING or patches[0] >= _PATCHES_REMEMBERED:
                 self._commit(_Recorded(MISSING, line=line))
@@ -350,3 +354,13 @@ def _mark_all_as_forked() -> None:
 
 _WRITERS = weakref.WeakSet[RecordedThread]()
 platform.after_each_fork(_mark_all_as_forked)
+
+
+def _if_plain_json(record: JsonObject) -> bytes | None:
+    """The record's text if it needs no converting, which is the usual case and much quicker."""
+    try:
+        data = orjson.dumps(record, option=_ONLY_PLAIN_TYPES)
+        # orjson writes NaN and infinity as null.
+        return _STRICT_JSON(record).encode() if b"null" in data else data
+    except (TypeError, ValueError, RecursionError):
+        return None
