@@ -176,9 +176,11 @@ def _written(messages: Sequence[Message], provider: Any, losses: list[str]) -> l
         losses.append("Messages that the model does not see are left out.")
     if provider == "openai" and any(each.thinking for each in messages):
         losses.append("OpenAI's chat messages have no place for thinking, so it is left out.")
+    if provider != "anthropic":
+        return dialects.to_provider(messages, provider)
     # Anthropic takes the system prompt apart from the messages, but a chat has nowhere else for it.
-    system = [each for each in messages if each.role == "system" and provider == "anthropic"]
-    others = [each for each in messages if each not in system]
+    system = [each for each in messages if each.role == "system"]
+    others = [each for each in messages if each.role != "system"]
     return [*dialects.to_provider(system, "openai"), *dialects.to_provider(others, provider)]
 
 

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
+from unspool.adapter.files import stem_of
 from unspool.adapter.format import Format, Listing
 from unspool.adapter.reader import Reader
 from unspool.adapter.threads import ThreadWriter, timeline_of
@@ -12,7 +13,7 @@ from unspool.model.problem import Problem, Severity
 from unspool.replay.faults import explain_fault
 from unspool.replay.history import History
 from unspool.replay.timeline import Timeline, TimelineHost
-from unspool.sources.decoding import CHUNK_BYTES, uncompressed_name
+from unspool.sources.decoding import CHUNK_BYTES
 from unspool.sources.framing import Batch
 from unspool.sources.open_file import OpenFile
 from unspool.sources.salvage import behind_prefix, salvage
@@ -48,7 +49,7 @@ class ReadingContext:
 
     @property
     def stem(self) -> str:
-        return "stdin" if self.file == "-" else Path(uncompressed_name(Path(self.file).name)).stem
+        return "stdin" if self.file == "-" else stem_of(Path(self.file))
 
     def list_thread(self, listing: Listing) -> None:
         """Show a thread whose file has not been read yet."""
