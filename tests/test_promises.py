@@ -120,9 +120,10 @@ ADAPTER = {
     "Format": "detect fold describe reader access recognises may_change_state redact usual_folders "
     "version hint_types",
     "Sample": "path head records objects complete",
-    "Description": "summary time actor tools call_id content",
+    "Description": "summary time actor tools call_id content seconds",
+    "Request": "body system_prompt messages tools parameters seconds retries",
     "Doc": "messages message_count add_message replace_message splice_messages set_messages "
-    "append_text run update_run mark_checkpoint mark_rewind mark_failed set_trust",
+    "append_text run update_run mark_checkpoint mark_rewind mark_failed mark_request set_trust",
     "chat": "add put count_usage open_calls open_call close_call set_status end_turn describe "
     "describe_unknown read_messages",
     "Reader": "record version caught_up save resume",

@@ -11,6 +11,7 @@ from unspool.adapter.reader import Context, Reader
 from unspool.adapter.threads import ThreadView, ThreadWriter
 from unspool.errors import BadRecord, Refusal
 from unspool.model.message import Message, ToolCall
+from unspool.model.request import Request
 from unspool.replay import kinds
 from unspool.replay.doc import Doc
 from unspool.replay.fold import Description
@@ -33,6 +34,7 @@ __all__ = [
     "Message",
     "Reader",
     "Refusal",
+    "Request",
     "Restoration",
     "Restores",
     "Sample",

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from unspool.adapter.threads import Ref, ThreadWriter
 from unspool.model.problem import Severity
+from unspool.model.request import Request
 from unspool.slices import Work
 from unspool.values.types import Json, Key
 
@@ -88,6 +89,13 @@ class Reader:
     def caught_up(self) -> Work:
         """Everything has been read as far as it goes, for now."""
         return iter(())
+
+    def request(self, record: Json, hint: Any, /) -> Request | None:
+        """What the model was sent for a step whose fold called `doc.mark_request()`.
+
+        Raises `BadRecord` if the log has lost a part of it.
+        """
+        return None
 
     def removed(self) -> None:
         """The current file is gone. What was read from it stays."""

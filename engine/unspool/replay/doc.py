@@ -206,6 +206,11 @@ class Doc:
         if self.index is not None:
             self._add_fact(self.index.checkpoints, facts.Label(self.step, checkpoint_id))
 
+    def mark_request(self) -> None:
+        """This step is a model's answer, or its failure, and `Reader.request` has what was sent."""
+        if self.index is not None:
+            self._add_fact(self.index.model_calls, facts.ModelCall(self.step))
+
     def mark_rewind(self, target: int) -> None:
         """The thread went back to step `target`; the steps since are abandoned."""
         if self.index is not None and 0 <= target < self.step:

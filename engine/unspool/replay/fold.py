@@ -45,6 +45,8 @@ class Description:
     only_counts: bool = False
     # Names what a delta adds to, since several texts can arrive at once. None: as the one before.
     stream: str | None = None
+    # How long the step's work took, where the log says: a model's answer, or a tool's run.
+    seconds: float | None = None
 
 
 class Interruption(NamedTuple):

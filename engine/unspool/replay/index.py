@@ -50,6 +50,12 @@ class Answer(NamedTuple):
     call_id: str
 
 
+class ModelCall(NamedTuple):
+    """A step whose request to the model is in the log."""
+
+    step: int
+
+
 class TurnEdge(NamedTuple):
     """The start of a turn, or with `message_count` its end. With both, a whole earlier turn."""
 
@@ -113,6 +119,7 @@ class Index:
     trust: list[TrustChange] = field(default_factory=list)
     tokens: list[TokenTotal] = field(default_factory=list)
     rewinds: list[Rewind] = field(default_factory=list)
+    model_calls: list[ModelCall] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         # By exact pointer only: indexing each prefix too would cost half as much again.

@@ -43,6 +43,7 @@ class ReadingContext:
         # For threads yet to be opened: why their start may be missing, and how step 0 reads.
         self.early_damage: str | None = None
         self.start_summary = "start"
+        self.reader: Reader | None = None
         self._format = format
         self._catalog = catalog
         self._host = host
@@ -64,6 +65,7 @@ class ReadingContext:
     def open_thread(self, id: str, *, self_contained: bool = False) -> ThreadWriter:
         if id not in self.threads:
             timeline = self.listed.pop(id, None) or self._new_thread(id)
+            timeline.request_source = self.reader
             self.threads[id] = thread = ThreadWriter(timeline, self)
             if self.early_damage and not self_contained:
                 thread.doubt(self.early_damage)
@@ -139,6 +141,7 @@ class Dispatcher:
         self.format = format
         self.context = context
         self.reader: Reader = format.reader(context)
+        context.reader = self.reader
 
     def dispatch(self, batch: Batch, home: OpenFile | None, small: bool) -> None:
         store, file = self.context.store, self.context.file
