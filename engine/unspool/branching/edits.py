@@ -10,9 +10,9 @@ from unspool.model.message import Message, ToolCall, unanswered_calls
 from unspool.model.run_state import RunState
 from unspool.replay.history import History
 from unspool.replay.index import up_to
-from unspool.values.codec import loads
+from unspool.values.codec import dumps, loads, parse_embedded, pieces
 from unspool.values.equality import clone
-from unspool.values.pointer import lookup, parse_pointer
+from unspool.values.pointer import format_pointer, lookup, parse_pointer
 from unspool.values.preview import clip
 from unspool.values.rfc6902 import patch_in_place
 from unspool.values.types import MISSING, Json, JsonObject
@@ -47,7 +47,7 @@ class Edits:
         except PatchError as error:
             raise Refusal(f"the edits do not apply: {error}") from None
         for pointer, value in self.sets:
-            state = _set(state, pointer, value)
+            state = _set(state, parse_pointer(pointer), value, pointer)
         return state
 
     def messages_from(self, messages: Sequence[Message]) -> list[Message]:
@@ -88,17 +88,37 @@ class Edits:
         return edited
 
 
-def _set(state: Json, pointer: str, value: Json) -> Json:
-    path = parse_pointer(pointer)
-    exists = lookup(state, path) is not MISSING
-    if not exists and type(lookup(state, path[:-1])) not in (dict, list):
+def set_value(document: Json, pointer: str, value: Json) -> Json:
+    """A copy with `value` at `pointer`, which may lead into text that spells JSON."""
+    return _set(clone(document), parse_pointer(pointer), value, pointer)
+
+
+def _set(document: Json, path: Sequence[str], value: Json, pointer: str) -> Json:
+    for depth in range(len(path)):
+        text = lookup(document, path[:depth])
+        if type(text) is str and (inner := parse_embedded(text)) is not text:
+            path, value = (
+                path[:depth],
+                _spelled_like(text, _set(inner, path[depth:], value, pointer)),
+            )
+            break
+    exists = lookup(document, path) is not MISSING
+    if not exists and type(lookup(document, path[:-1])) not in (dict, list):
         above = pointer.rpartition("/")[0]
         raise Refusal(f"cannot set {clip(pointer)}: there is no object or array at {clip(above)}")
-    op = {"op": "replace" if exists else "add", "path": pointer, "value": value}
+    op = {"op": "replace" if exists else "add", "path": format_pointer(path), "value": value}
     try:
-        return patch_in_place(state, [op])
+        return patch_in_place(document, [op])
     except PatchError as error:
         raise Refusal(f"cannot set {clip(pointer)}: {str(error).partition('): ')[2]}") from None
+
+
+def _spelled_like(old: str, value: Json) -> str:
+    """JSON text with the spacing of `old`, so that an edit changes only what it names."""
+    lines = old.strip().split("\n")
+    if len(lines) > 1:
+        return dumps(value, len(lines[1]) - len(lines[1].lstrip()) or 2)
+    return "".join(pieces(value, spaced=old.strip() != dumps(loads(old)) and " " in old))
 
 
 def parse_assignment(text: str) -> tuple[str, Json]:
