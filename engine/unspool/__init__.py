@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from unspool.model.run_state import RunState
     from unspool.model.tirea import Thread, TrackedPatch
     from unspool.recording.recorder import Recorder
+    from unspool.recording.tool import tool
     from unspool.replay.step import Step
     from unspool.replay.timeline import Frame, Timeline
     from unspool.workspace.log import Log
@@ -44,6 +45,7 @@ __all__ = [
     "create_chat",
     "open",
     "to_provider",
+    "tool",
 ]
 
 # Loaded on first use, so that an agent that only records imports only the recorder.
@@ -66,6 +68,7 @@ _MODULES = {
     "create_chat": "branching.chats",
     "open": "workspace.log",
     "to_provider": "dialects",
+    "tool": "recording.tool",
 }
 
 

@@ -141,6 +141,10 @@ class ThreadView:
         """The step and id of each."""
         return self._history.index.checkpoints
 
+    @property
+    def has_requests(self) -> bool:
+        return bool(self._history.index.model_calls)
+
     def steps_that_may_write(self, *path: str) -> list[int]:
         return self._history.index.steps_that_may_write(path)
 

@@ -12,7 +12,7 @@ from unspool.values.pointer import parse_pointer
 from unspool.values.preview import clip
 from unspool.values.types import Json
 
-FIELDS = ("kind", "actor", "tool", "changed")
+FIELDS = ("kind", "actor", "tool", "changed", "sent")
 KIND_NAMES = tuple(dict.fromkeys(kinds.NAMES[1:]))
 _SPACE = re.compile(r"\s*")
 _WORD = re.compile(r"\S*")
@@ -29,7 +29,7 @@ class Term:
     `text` is its word or name; the other fields are for state terms.
     """
 
-    field: Literal["text", "kind", "actor", "tool", "error", "changed", "compare"]
+    field: Literal["text", "kind", "actor", "tool", "error", "changed", "compare", "sent"]
     negated: bool = False
     text: str = ""
     path: tuple[str, ...] = ()

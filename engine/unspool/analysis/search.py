@@ -10,18 +10,23 @@ from glob import escape
 from unspool.analysis.blame import ValueChange, change_steps, writes_to
 from unspool.analysis.query import Query, Term
 from unspool.analysis.tracking import Tracker
+from unspool.errors import SourceError
+from unspool.model.message import Message
 from unspool.replay import kinds
 from unspool.replay.fold import Description
 from unspool.replay.history import History
+from unspool.replay.index import facts_at, up_to
 from unspool.replay.step import describe
 from unspool.sources.store import PLACE_BITS, PLACE_MASK
+from unspool.values.cache import LruCache
 from unspool.values.codec import dumps, parse_embedded, scalar_text
 from unspool.values.equality import equal, leaves
 from unspool.values.pointer import lookup
 from unspool.values.types import MISSING, Json
 
-_STEPS_PER_SLICE = 128
+_MESSAGES_REMEMBERED = 20_000
 _DELTAS_SEARCHED_BACK = 200
+_DESCRIBED = ("text", "actor", "tool", "sent")
 
 
 class Search:
@@ -34,7 +39,9 @@ class Search:
         self.done = 0
         self._reached = 0
         self._revision = history.revision
-        self._described = [t for t in query.terms if t.field in ("text", "actor", "tool")]
+        # By a text and a message's id, which is safe because the entry holds the message.
+        self._messages = LruCache[tuple[str, int], tuple[Message, bool]](_MESSAGES_REMEMBERED)
+        self._described = [t for t in query.terms if t.field in _DESCRIBED]
         self._indexed = [t for t in query.terms if t not in self._described]
 
     @property
@@ -82,7 +89,7 @@ class Search:
                 if self.done < step <= last and step not in barred and self._reads_right(step):
                     self.hits.append(step)
                     self.done = step
-                if count % _STEPS_PER_SLICE == 0:
+                if count % _STEPS_PER_SLICE == 0 or self.history.index.model_calls:
                     self.done = max(self.done, min(step, last))
                     yield
             self.done = max(self.done, through)
@@ -96,6 +103,10 @@ class Search:
             yield range(first, last + 1) if allowed is None else sorted(allowed), last
             return
         for steps, through in candidate_steps(self.history, needle, first, last):
+            # A request's text may be stored on other lines than its step's.
+            if calls := self.history.index.model_calls:
+                asking = calls[up_to(calls, first - 1) : up_to(calls, through)]
+                steps, first = sorted({*steps, *(each.step for each in asking)}), through + 1
             yield steps if allowed is None else [at for at in steps if at in allowed], through
 
     def _judge(self, term: Term, first: int, last: int) -> Iterator[tuple[int, bool]]:
@@ -115,29 +126,58 @@ class Search:
 
     def _holds(self, term: Term, about: Description, step: int) -> bool:
         wanted = term.text.casefold()
+        if term.field == "sent":
+            return self._request_holds(wanted, step, whole=True)
         if term.field != "text":
             names = about.tools if term.field == "tool" else [about.actor or ""]
             pattern = "*".join(map(escape, wanted.split("*")))
             return any(fnmatchcase(name.casefold(), pattern) for name in names)
-        if any(wanted in text for text in _texts(about)):
+        if any(wanted in text for text in _texts(about.content)):
+            return True
+        if self._request_holds(wanted, step, whole=False):
             return True
         return self.history.kinds[step] == kinds.DELTA and self._completes(wanted, about, step)
 
+    def _request_holds(self, wanted: str, step: int, *, whole: bool) -> bool:
+        """Without `whole`, only in what the request brings and the conversation lacks."""
+        if not facts_at(self.history.index.model_calls, step):
+            return False
+        from unspool.analysis import requests  # Loads the dialects.
+
+        try:
+            if not whole:
+                return any(
+                    wanted in it for it in _texts(requests.unseen_content(self.history, step))
+                )
+            sent = requests.read_request(self.history, step)
+        except SourceError:
+            return False
+        parts = [sent.system_prompt or "", sent.tools, sent.parameters]
+        found = any(wanted in text for text in _texts(parts))
+        return found or any(self._message_holds(wanted, each) for each in sent.messages)
+
+    def _message_holds(self, wanted: str, message: Message) -> bool:
+        """Each request repeats the messages of the one before."""
+        if (known := self._messages.get((wanted, id(message)))) is None:
+            found = any(wanted in text for text in _texts(message.searchable()))
+            known = self._messages.put((wanted, id(message)), (message, found))
+        return known[1]
+
     def _completes(self, wanted: str, about: Description, step: int) -> bool:
         """Whether this delta brings the end of `wanted`, which earlier deltas began."""
-        piece = "".join(_texts(about))
+        piece = "".join(_texts(about.content))
         if not piece or piece[0] not in wanted[1:]:
             return False
         before = ""
         for at in range(step - 1, max(0, step - _DELTAS_SEARCHED_BACK), -1):
             if len(before) >= len(wanted) or self.history.kinds[at] != kinds.DELTA:
                 break
-            before = "".join(_texts(describe(self.history, at)[1])) + before
+            before = "".join(_texts(describe(self.history, at)[1].content)) + before
         return wanted in before[1 - len(wanted) :] + piece
 
 
-def _texts(about: Description) -> Iterator[str]:
-    for leaf in leaves(list(about.content), keys=True):
+def _texts(content: Sequence[Json]) -> Iterator[str]:
+    for leaf in leaves(list(content), keys=True):
         if type(leaf) is not str:
             yield scalar_text(leaf).casefold()
             continue

@@ -73,6 +73,11 @@ class RestorePlan:
 def plan_restore(log: Log, timeline: Timeline, at: int | str, edits: Edits) -> RestorePlan:
     if timeline.retired or timeline.file == "-" or not Path(timeline.file).is_file():
         raise Refusal(f"{timeline.file}: there is no file to restore; fork the thread instead")
+    if timeline.history.index.model_calls and platform.is_locked(Path(timeline.file)):
+        raise Refusal(
+            f"{timeline.file}: the proxy cannot reach a running agent's memory to restore it; "
+            "run it again from this step, with `unspool rerun` or f"
+        )
     frame = timeline.at(at)
     messages = (*edits.messages_from(frame.messages), *edits.added_messages())
     state = edits.state_from(snapshot_of(frame).state.value)

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from unspool.model.message import Message
 from unspool.values.types import Json, JsonObject
 
+NO_REQUESTS = "This log has no requests, so the conversation may not be what the model was sent."
+
 
 @dataclass(frozen=True)
 class Request:

@@ -6,7 +6,7 @@ Each side holds a lock for as long as it lives, so the other can tell at once wh
 import contextlib
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Literal
 
@@ -90,24 +90,42 @@ class AgentLink:
 
     def sync(self, offset: Callable[[], int], restore: Callable[[JsonObject], None]) -> None:
         """Return when the agent may go on. `offset` gives the end of its last record."""
+        for seconds in self.waits(offset, restore):
+            time.sleep(seconds)
+
+    @property
+    def is_being_read(self) -> bool:
+        """Whether a debugger has met this agent, and has set up its breakpoints."""
+        return bool((self._request() or {}).get("ready"))
+
+    @property
+    def runs_to_a_breakpoint(self) -> bool:
+        """Whether breakpoints are armed, and the agent is neither paused nor being stepped."""
+        request = self._request() or {}
+        return bool(request.get("armed")) and not request.get("pause")
+
+    def waits(
+        self, offset: Callable[[], int], restore: Callable[[JsonObject], None] | None = None
+    ) -> Iterator[float]:
+        """`sync` for a caller that does its own sleeping: it gives the seconds of each sleep."""
         while self._own.is_ours:
             request = self._request()
             if request is None:
                 if not self._awaits_debugger:
                     break
-                time.sleep(_PAUSED_WAIT_SECONDS)
+                yield _PAUSED_WAIT_SECONDS
                 continue
             self._awaits_debugger = False
             number = request["number"]
             line = lenient(request, "restore", dict)
-            if line and request.get("restore_id") != self._status.get("restore_id"):
+            if line and restore and request.get("restore_id") != self._status.get("restore_id"):
                 restore(line)
                 self._tell(restore_id=request.get("restore_id"))
             if request.get("armed") and (lenient(request, "seen", int) or 0) < offset():
-                time.sleep(_WAIT_SECONDS)
+                yield _WAIT_SECONDS
             elif request.get("pause") and request.get("steps") == self._status["steps"]:
                 self._tell(state="paused", taken=number)
-                time.sleep(_PAUSED_WAIT_SECONDS)
+                yield _PAUSED_WAIT_SECONDS
             else:
                 self._tell(state="running", taken=number, steps=request.get("steps"))
                 return
@@ -199,7 +217,8 @@ class DebuggerLink:
         """
         was_armed = bool(self._request.get("armed"))
         changed = armed != was_armed or (armed and offset != self._request["seen"])
-        self._request |= {"armed": armed, "seen": offset}
+        changed |= "ready" not in self._request
+        self._request |= {"armed": armed, "seen": offset, "ready": True}
         if self.restore_taken:
             self._request["restore"] = None
         if pause:

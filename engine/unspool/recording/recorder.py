@@ -13,6 +13,7 @@ from unspool.model.message import Message, content_text
 from unspool.model.run_state import STATUSES
 from unspool.model.tirea import TrackedPatch
 from unspool.recording.existing_log import ThreadList, end_of_log, require_log_or_nothing
+from unspool.recording.joining import SharedRun, shared_run
 from unspool.recording.log_file import LogFile, warn
 from unspool.recording.masking import MASKED, Mask
 from unspool.recording.messages import message_lines
@@ -26,6 +27,10 @@ from unspool.values.types import Json, JsonObject
 
 if TYPE_CHECKING:
     from unspool.recording.control import AgentLink
+
+
+# By the log of an `unspool run`: the name that this process's first recorder gave its thread.
+_FIRST_THREAD: dict[Path, str] = {}
 
 
 class Resumed(NamedTuple):
@@ -57,6 +62,8 @@ class Recorder:
     _context: Sequence[Message] = ()
     _wait_for_debugger = False
     _owns_file = True
+    # Under `unspool run`, whose proxy writes the messages, the usage and the run's end.
+    _has_proxy = False
     _warned_of_shape = False
     _entered_by: int | None = None
 
@@ -73,12 +80,26 @@ class Recorder:
         mask: Iterable[str] = (),
         wait_for_debugger: bool = False,
     ) -> None:
-        self._writer = _writer_for(Path(path), str(thread or Path(path).stem), mask)
+        name = str(thread or Path(path).stem)
         self.system_prompt, self.model = system_prompt, model
+        if shared := shared_run():
+            self._join(shared, name, state, mask)
+            return
+        self._writer = _writer_for(Path(path), name, mask)
         self._wait_for_debugger = wait_for_debugger
         settings = {"system_prompt": system_prompt, "provider": provider, "model": model}
         with self._writer.file.opening():
             self._writer.open(state, _texts({"owner": owner}), _texts(settings))
+
+    def _join(self, shared: SharedRun, name: str, state: object, mask: Iterable[str]) -> None:
+        """Write to the log of `unspool run`. The process's first thread is the proxy's first."""
+        is_first = _FIRST_THREAD.setdefault(shared.log, name) == name
+        thread = shared.thread if is_first else f"{shared.thread}-{name}"
+        file, masked = LogFile(shared.log), Mask([*Mask(mask).keys, *shared.masked])
+        self._writer = RecordedThread(file, ThreadList(shared.log), masked, thread)
+        self._has_proxy = True
+        with file.opening():
+            self._writer.open_beside_proxy(state)
 
     @classmethod
     def resume(
@@ -97,7 +118,6 @@ class Recorder:
         frame, torn = end_of_log(Path(path), thread)
         # A fork is listed under its origin's path, and has a file of its own.
         recorder, run, source = cls.__new__(cls), frame.run, frame.timeline
-        recorder._writer = writer = _writer_for(Path(source.file), source.source_id, mask)
         recorder.system_prompt, recorder.model = run.system_prompt, run.model
         recorder._context, recorder._wait_for_debugger = frame.timeline.context, wait_for_debugger
         _warn_of_placeholders(frame.state)
@@ -105,6 +125,11 @@ class Recorder:
             warn(f"{source.file}: the state to resume from is {frame.trust}: {frame.reason}")
         elif torn:
             warn(f"{source.file}: its last record is torn, so the state may lack a change")
+        resumed = Resumed(recorder, [*recorder._context, *frame.messages], frame.state)
+        if shared := shared_run():
+            recorder._join(shared, source.source_id, frame.state, mask)
+            return resumed
+        recorder._writer = writer = _writer_for(Path(source.file), source.source_id, mask)
         with writer.file.opening():
             writer.resume(frame.state)
             if torn or frame.trust != "exact":
@@ -112,7 +137,7 @@ class Recorder:
                 writer.write("snapshot", OWN_ACTOR, reason="resumed", state=frame.state)
             if run.status != "Unknown":
                 writer.write("event", OWN_ACTOR, event="resumed", status="SessionLoaded")
-        return Resumed(recorder, [*recorder._context, *frame.messages], frame.state)
+        return resumed
 
     @property
     def thread(self) -> str:
@@ -132,6 +157,8 @@ class Recorder:
     ) -> None:
         """Record a role and its content, or one whole message in any provider's shape."""
         writer = self._writer
+        if self._has_proxy:
+            return
         if isinstance(role, str) and " " in role and content == "":
             warn("message() takes a role and then the text; this one is recorded as the user's")
             role, content = "user", role
@@ -218,6 +245,8 @@ class Recorder:
         **cache_tokens: int,
     ) -> None:
         """Record one model call's tokens: as numbers, or as the API's own usage object."""
+        if self._has_proxy:
+            return
         first = self._writer.plain(input_tokens)
         given = {"input_tokens": first, "output_tokens": output_tokens, **cache_tokens}
         counts = read_usage(first if type(first) is dict else given)
@@ -239,7 +268,7 @@ class Recorder:
         """A recorder for a thread that this one owns, in the same file."""
         own, child = self._writer, type(self).__new__(type(self))
         child._writer = RecordedThread(own.file, own.threads, own.mask, str(thread))
-        child._owns_file = False
+        child._owns_file, child._has_proxy = False, self._has_proxy
         with own.file.lock:
             child._writer.open(state, {"parent": self.thread}, {})
         return child
@@ -248,6 +277,8 @@ class Recorder:
         """A safe point: here a debugger may pause the agent, or hand it a restore to take up."""
         from unspool.recording.control import AgentLink
 
+        if self._has_proxy:
+            return None
         file, restores = self._writer.file, list[Restored]()
         try:
             if self._link is None:
@@ -283,7 +314,7 @@ class Recorder:
             ending = {"status": "Failed", "error": summary, "traceback": stack}
         elif error is not None and not isinstance(error, SystemExit):
             ending = {"status": "Cancelled", "text": type(error).__name__}
-        if not self._writer.closed:
+        if not self._writer.closed and (not self._has_proxy or "error" in ending):
             self._writer.write("event", OWN_ACTOR, event="run ended", **ending)
         self.close()
 

@@ -108,6 +108,20 @@ class RecordedThread:
             self.write("snapshot", OWN_ACTOR, reason="a new run", state=start, messages=[])
         self.write("event", OWN_ACTOR, event="run started", status="SessionLoaded", **settings)
 
+    def open_beside_proxy(self, state: object) -> None:
+        """Like `open`, but the thread's messages are the proxy's, and must stay."""
+        start = self.mask.value({} if state is None else self.plain(state))
+        self._recorded = _Recorded(start)
+        is_shared = self.file.join_thread(self.thread)
+        if self.thread not in self.threads:
+            self._write_header(state=start)
+        elif is_shared or self._others_in_process():
+            self.join()
+        elif state is None:
+            self._recorded = _Recorded(MISSING)
+        else:
+            self.write("snapshot", OWN_ACTOR, reason="the agent's state", state=start)
+
     def resume(self, state: Json) -> None:
         """Go on from `state`, which the thread ends with."""
         self._recorded = _Recorded(state)

@@ -4,8 +4,9 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
+from unspool.model.request import Request
 from unspool.replay.doc import Doc
 from unspool.values.types import Json, JsonObject
 
@@ -54,6 +55,12 @@ class Interruption(NamedTuple):
 
     kind: int
     text: str
+
+
+class RequestSource(Protocol):
+    """The reader of a thread, which knows where its log keeps the requests."""
+
+    def request(self, record: Json, hint: Any, /) -> Request | None: ...
 
 
 class Fold(ABC):

@@ -11,7 +11,7 @@ from unspool.errors import PatchError
 from unspool.replay import kinds
 from unspool.replay.doc import EMPTY, Doc, Snapshot
 from unspool.replay.faults import explain_fault, is_bug
-from unspool.replay.fold import Fold, Interruption
+from unspool.replay.fold import Fold, Interruption, RequestSource
 from unspool.replay.index import Index, TrustChange, up_to
 from unspool.sources.store import RecordStore
 from unspool.values.cache import LruCache
@@ -51,6 +51,7 @@ class History:
 
     def __init__(self, fold: Fold, store: RecordStore) -> None:
         self.fold = fold
+        self.request_source: RequestSource | None = None
         self.store = store
         self.refs = array("Q", [NO_RECORD])
         self.kinds = bytearray([kinds.START])

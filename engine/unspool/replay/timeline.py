@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from unspool.errors import MissingValue, PositionError
 from unspool.model.detached import Shared
@@ -30,12 +30,6 @@ class TimelineHost(Protocol):
 
     def relatives(self, timeline: Timeline) -> Iterable[Timeline]:
         """The branches and subgraphs that share the thread's checkpoints."""
-
-
-class RequestSource(Protocol):
-    """The reader of a timeline, which knows where the log keeps its requests."""
-
-    def request(self, record: Json, hint: Any, /) -> Request | None: ...
 
 
 class Timeline:
@@ -71,7 +65,6 @@ class Timeline:
         self.history_so_far = history
         # Threads that share its checkpoints, where no parent or origin link says so.
         self.siblings: list[Timeline] = []
-        self.request_source: RequestSource | None = None
         self._host = host
 
     @property
@@ -139,7 +132,6 @@ class Timeline:
 
 if TYPE_CHECKING:
     from unspool.model.checkpoint import Checkpoint
-    from unspool.model.request import Request
     from unspool.model.tirea import Thread
 
 # How far to look for a step with a time, in logs where only some have one.

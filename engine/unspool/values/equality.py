@@ -4,7 +4,7 @@ import marshal
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
-from unspool.values.types import Json
+from unspool.values.types import Json, KeyPath
 
 T = TypeVar("T")
 
@@ -61,6 +61,23 @@ def leaves(value: Json, *, keys: bool = False) -> Iterator[Json]:
             pending.extend(item)
         else:
             yield item
+
+
+def walk(value: Json, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Json]]:
+    """Every scalar and empty container inside `value` with its path, in the order written."""
+    pending: list[Iterator[tuple[KeyPath, Json]]] = [iter([(path, value)])]
+    while pending:
+        if (entry := next(pending[-1], None)) is None:
+            pending.pop()
+        elif type(entry[1]) in (dict, list) and entry[1]:
+            pending.append(_members(*entry))
+        else:
+            yield entry
+
+
+def _members(path: KeyPath, container: Json) -> Iterator[tuple[KeyPath, Json]]:
+    members = container.items() if type(container) is dict else enumerate(container)
+    return (((*path, key), item) for key, item in members)
 
 
 def common_prefix(

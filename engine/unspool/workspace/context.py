@@ -65,7 +65,7 @@ class ReadingContext:
     def open_thread(self, id: str, *, self_contained: bool = False) -> ThreadWriter:
         if id not in self.threads:
             timeline = self.listed.pop(id, None) or self._new_thread(id)
-            timeline.request_source = self.reader
+            timeline.history_so_far.request_source = self.reader
             self.threads[id] = thread = ThreadWriter(timeline, self)
             if self.early_damage and not self_contained:
                 thread.doubt(self.early_damage)

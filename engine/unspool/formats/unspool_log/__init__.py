@@ -16,11 +16,12 @@ from unspool.adapter import (
     Restoration,
     Restores,
     Sample,
+    ThreadView,
     Written,
     kinds,
     lenient,
 )
-from unspool.adapter.forks import Sliced
+from unspool.adapter.forks import ForkCaveats, Sliced
 from unspool.formats.unspool_log.lines import REQUIRED_KEY, describe_line, fold_line, is_header
 from unspool.formats.unspool_log.threads import UnspoolReader
 from unspool.model.message import ROLES
@@ -28,7 +29,7 @@ from unspool.values.rfc6902 import apply_patch
 from unspool.values.types import Json, JsonObject
 
 
-class UnspoolLog(Format, Forks, Restores):
+class UnspoolLog(Format, Forks, Restores, ForkCaveats):
     name = "unspool"
     routing_keys = ("thread",)
 
@@ -66,6 +67,13 @@ class UnspoolLog(Format, Forks, Restores):
 
     def state_ops(self, record: Json, hint: Any) -> list[JsonObject] | None:
         return lenient(record, "ops", list) if record.get("type") == "patch" else None
+
+    def fork_caveats(self, source: ThreadView) -> list[str]:
+        caveat = (
+            "A fork keeps the conversation's text and calls, but not the requests; "
+            "`unspool rerun` continues the agent itself."
+        )
+        return [caveat] if source.has_requests else []
 
     def fork_file_name(self, draft: Draft) -> str:
         return f"{draft.id}.jsonl"

@@ -24,6 +24,7 @@ from unspool.formats.unspool_log.lines import (
     SETTINGS,
     VERSION,
     is_header,
+    wire_of,
 )
 from unspool.model.run_state import RunState
 from unspool.values.codec import dumps
@@ -35,7 +36,7 @@ from unspool.values.times import now
 from unspool.values.types import JsonObject
 
 # An escape could spell either word.
-_MAY_NAME_A_THREAD = re.compile(rb'"thread"|"unspool"|\\u00')
+_MAY_NAME_A_THREAD = re.compile(rb'"thread"|"wire"|"unspool"|\\u00')
 _STEPS_PER_SLICE = 32
 
 
@@ -102,7 +103,11 @@ def _own_line(thread: ThreadView, step: int, trust_changes: set[int]) -> JsonObj
     record = thread.record(step)
     if step in trust_changes or is_header(record):
         return _copied_line(thread, next(step_effects(thread, step, step)))
-    return {key: value for key, value in record.items() if key != "thread"}
+    line = {key: value for key, value in record.items() if key != "thread"}
+    if wire := wire_of(record):
+        # A request's pieces may be on other threads' lines, which a copy does not have.
+        line["wire"] = {key: wire[key] for key in ("n", "system_prompt") if key in wire}
+    return line
 
 
 def _copied_line(thread: ThreadView, effects: Effects) -> JsonObject:

@@ -33,6 +33,11 @@ SETTINGS = ("provider", "model", "system_prompt")
 LINE_KEYS = frozenset(
     {"type", "thread", "time", "source", "copied", "turn", "usage", "cost", "provider", "model"}
 )
+_KEYS_WITH_WIRE = LINE_KEYS | {"wire"}
+_SERVED = {
+    "replayed": "served from the recording; no model was called",
+    "edited": "an edit of the recorded answer; no model was called",
+}
 _KIND_CODES = {name: kinds.NAMES.index(name) for name in kinds.NAMES if name != "start"} | {
     "failed_patch": kinds.FAILED_PATCH
 }
@@ -49,10 +54,24 @@ def is_header(record: Json) -> bool:
     return record.get("type") == "thread" or ("unspool" in record and "type" not in record)
 
 
+def run_of(header: Json) -> JsonObject | None:
+    """What `unspool run` says of the process, on the header of its first thread."""
+    run = lenient(header, "run", dict)
+    return run if run and "version" in run and "command" in run else None
+
+
+def wire_of(line: JsonObject) -> JsonObject:
+    """What `unspool run` adds to a line. An application's own key of that name has no `n`."""
+    wire = line.get("wire")
+    return wire if type(wire) is dict and "n" in wire else {}
+
+
 def fold_line(doc: Doc, line: JsonObject) -> int:
     fold = fold_header if is_header(line) else _FOLDS.get(lenient(line, "type", str) or "")
     if fold is None:
         return kinds.UNKNOWN
+    if wire := wire_of(line):
+        _fold_wire(doc, line, wire)
     if "copied" not in line:
         return fold(doc, line)
     with _explicit_turns(doc):
@@ -68,8 +87,19 @@ def fold_header(doc: Doc, header: JsonObject) -> int:
     return _fold_copied(doc, optional(header, "copied", dict) or {}, kinds.SNAPSHOT)
 
 
+def _fold_wire(doc: Doc, line: JsonObject, wire: JsonObject) -> None:
+    if "system_prompt" in wire:
+        doc.update_run(system_prompt=optional(wire, "system_prompt", str))
+    if "request" in wire:
+        doc.mark_request()
+    if line["type"] == "message":
+        is_reply = line.get("role") == "assistant"
+        waiting = "WaitingForTools" if line.get("tool_calls") else "Waiting"
+        chat.set_status(doc, waiting if is_reply else "CallingModel")
+
+
 def _read_message(line: JsonObject) -> Message:
-    return Message.from_json(line, ignore=LINE_KEYS)
+    return Message.from_json(line, ignore=_KEYS_WITH_WIRE if wire_of(line) else LINE_KEYS)
 
 
 def read_messages(line: JsonObject, key: str) -> list[Message]:
@@ -280,6 +310,8 @@ def describe_line(line: JsonObject) -> Description:
     description.time = as_time(line.get("time"))
     description.actor = lenient(line, "source", str) or description.actor
     description.call_id = description.call_id or lenient(line, "tool_call_id", str)
+    if wire := wire_of(line):
+        _describe_wire(description, wire)
     facts = lenient(line, "copied", dict)
     if facts:
         if summary := lenient(facts, "summary", str):
@@ -289,6 +321,16 @@ def describe_line(line: JsonObject) -> Description:
         named = [tool for tool in lenient(facts, "tools", list) or [] if type(tool) is str]
         description.tools = named or description.tools
     return description
+
+
+def _describe_wire(description: Description, wire: JsonObject) -> None:
+    description.seconds = lenient(wire, "seconds", float)
+    if served := _SERVED.get(lenient(wire, "served", str) or ""):
+        description.details["answer"] = served
+    if wire.get("edited"):
+        description.details["edited"] = "this is the edit that the model was sent"
+    if wire.get("rebuilt"):
+        description.details["history"] = "sent in full, in place of ids that it pointed to"
 
 
 def _describe_by_type(line: JsonObject) -> Description:

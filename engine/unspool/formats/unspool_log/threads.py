@@ -3,18 +3,28 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Self
+from typing import TYPE_CHECKING, Any, Self
 
-from unspool.adapter import BadRecord, Context, Reader, ThreadWriter
+from unspool.adapter import BadRecord, Context, Reader, Request, ThreadWriter
 from unspool.adapter.reader import Ref
 from unspool.errors import BadPointer, UnreadableLine
-from unspool.formats.unspool_log.lines import VERSION, fold_header, is_header, read_messages
+from unspool.formats.unspool_log.lines import (
+    VERSION,
+    fold_header,
+    is_header,
+    read_messages,
+    run_of,
+    wire_of,
+)
 from unspool.model.origin import Origin
 from unspool.values.equality import equal
 from unspool.values.fields import as_object, lenient, optional, required
 from unspool.values.pointer import format_pointer, lookup, parse_pointer
 from unspool.values.preview import clip, preview
 from unspool.values.types import Json, JsonObject
+
+if TYPE_CHECKING:
+    from unspool.formats.unspool_log.requests import RequestIndex
 
 _HEADER_START = re.compile(r'\s*\{\s*"(?:unspool"|type"\s*:\s*"thread")')
 
@@ -35,6 +45,7 @@ class UnspoolReader(Reader):
         self._shared: dict[str, SharedThread] = {}
         # Threads whose header is of a later version; None stands for "the latest header's".
         self._refused: set[str | None] = set()
+        self._requests: RequestIndex | None = None
 
     def record(self, record: Json, ref: Ref) -> None:
         # Patch lines are most of a long log, so they take a short cut.
@@ -56,9 +67,22 @@ class UnspoolReader(Reader):
             self._check_for_collision(thread, record)
         else:
             self._routes[name] = thread
-        thread.append(ref, record)
+        wire = wire_of(record)
+        thread.append(ref, record, self._index_request(wire, ref) if wire else None)
+
+    def _index_request(self, wire: JsonObject, ref: Ref) -> int | None:
+        if self._requests is None:
+            from unspool.formats.unspool_log.requests import RequestIndex  # Loads the dialects.
+
+            self._requests = RequestIndex(self.context)
+        return self._requests.add(wire, ref)
+
+    def request(self, record: Json, hint: Any, /) -> Request | None:
+        return self._requests.request(wire_of(record), hint) if self._requests else None
 
     def save(self) -> Json:
+        if self._requests is not None:
+            return None  # Its index holds refs, which mean nothing to another process.
         return {
             "current": self._current and self._current.id,
             "refused": sorted(self._refused, key=str),
@@ -134,6 +158,7 @@ class UnspoolReader(Reader):
         thread.parent = lenient(header, "parent", str)
         thread.origin = Origin.from_json(header.get("origin"))
         thread.metadata = lenient(header, "metadata", dict) or {}
+        thread.is_default = run_of(header) is not None
         try:
             with thread.start(ref) as doc:
                 optional(header, "id", str)
