@@ -35,6 +35,9 @@ class Launch:
     # A fork to show beside its origin, and a process to run while the debugger is open.
     fork: tuple[Path, Origin] | None = None
     command: Sequence[str] | None = None
+    command_folder: Path | None = None
+    # The file whose thread is to be shown first, once it has one.
+    first_file: Path | None = None
     # For a demo: what to try, and the command that the fork dialog offers to run.
     hint: str | None = None
     agent_command: str = ""
@@ -65,6 +68,8 @@ def demo_launch(name: str, *, live: bool = False) -> Launch:
     resume = ""
     if name == unspool_demos.DEFAULT:
         resume = f"{shlex.join(agent)} --resume {{}}"
+    if name == unspool_demos.RERUN:
+        resume = shlex.join([sys.executable, "-m", "unspool_demos.refund"])
     if live:
         path = folder / f"live-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}.jsonl"
         command = [*agent, str(path), "--delay", str(_SECONDS_BETWEEN_LIVE_STEPS)]

@@ -6,10 +6,12 @@ from pathlib import Path
 
 from unspool.formats import FALLBACK_FORMAT
 from unspool.model.message import unanswered_calls
+from unspool.model.request import Request
 from unspool.model.run_state import TERMINAL_STATUSES, RunState
 from unspool.replay.timeline import Frame, Timeline
 from unspool.sources.source import shown_path
-from unspool.values.preview import one_line, preview
+from unspool.values.fields import lenient
+from unspool.values.preview import counted, one_line, preview
 from unspool.values.times import duration_text, to_unix
 
 GLYPHS = {
@@ -91,6 +93,17 @@ def tokens_text(run: RunState) -> str:
     counts = {"in": usage["input_tokens"], "out": usage["output_tokens"]}
     counts |= {label: usage[key] for key, label in _CACHE_LABELS.items() if usage[key]}
     return " · ".join(f"{count:,} {label}" for label, count in counts.items() if count is not None)
+
+
+def request_facts(request: Request) -> str:
+    facts = [
+        lenient(request.parameters, "model", str),
+        counted(len(request.messages), "message"),
+        counted(len(request.tools), "tool") if request.tools else None,
+        None if request.seconds is None else duration_text(request.seconds),
+        f"after {counted(request.retries, 'failed attempt')}" if request.retries else None,
+    ]
+    return " · ".join(filter(None, facts))
 
 
 def run_facts(frame: Frame) -> dict[str, str]:

@@ -17,6 +17,8 @@ _INTERRUPTED = 130
 # Each command's module, which is imported only when the command is wanted.
 _MODULES = {
     **dict.fromkeys(("open", "demo"), "debugger"),
+    **dict.fromkeys(("run", "rerun", "replay"), "running"),
+    "request": "requests",
     **dict.fromkeys(("threads", "state", "messages", "status", "diff"), "reading"),
     **dict.fromkeys(("log", "record"), "watching"),
     **dict.fromkeys(("blame", "compare", "check"), "inquiry"),
@@ -26,6 +28,8 @@ _MODULES = {
 _EXAMPLES = """\b
 Examples:
   unspool demo                              a scripted run with a bug to find
+  unspool run --out run.jsonl -- python agent.py    record an agent, unchanged
+  unspool rerun run.jsonl --at 3 --result TEXT      run it again from an edit
   unspool run.jsonl --at checkpoint:paid    debug a file, a folder, or - for a pipe
   unspool state run.jsonl /cart --at 42     a value at a step
   unspool blame run.jsonl /cart/total       the steps that changed it

@@ -4,6 +4,7 @@ import signal
 import sys
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -27,7 +28,16 @@ from unspool_tui.cli.options import (
     open_thread,
     source_options,
 )
-from unspool_tui.cli.output import flush, print_json, print_line, print_remarks, print_text, warn
+from unspool_tui.cli.output import (
+    confirm,
+    flush,
+    has_keyboard,
+    print_json,
+    print_line,
+    print_remarks,
+    print_text,
+    warn,
+)
 
 if TYPE_CHECKING:
     from unspool.branching.edits import Edits
@@ -97,6 +107,8 @@ def _read_ops(file: str) -> list[Json]:
 @click.command(
     epilog=example(
         "fork run.jsonl --at 42 --set /cart/total=90 --out fixed.jsonl",
+        "fork run.jsonl --at 7 --result /total=49.99 --to chat",
+        "fork run.jsonl --at 7 --side-chat --ask --message 'Why this total?'",
         "fork threads/ --at turn:2 --message 'Try the replica' --to tirea",
         "fork run.jsonl --at 42 --exec 'python agent.py --resume {}'",
     )
@@ -105,6 +117,11 @@ def _read_ops(file: str) -> list[Json]:
 @at_option
 @click.option("--before", is_flag=True, help="Cut before that step or turn, not after it.")
 @_edit_options
+@click.option("--result", multiple=True, metavar="TEXT", help="The step's result, or POINTER=JSON.")
+@click.option(
+    "--arguments", multiple=True, metavar="JSON", help="The step's call's, or POINTER=JSON."
+)
+@click.option("--call", metavar="ID", help="Which of several calls: its id, or its tool.")
 @click.option("--to", type=FORMAT, metavar="FORMAT", help="unspool by default.")
 @click.option("--out", type=NEW_PATH, help="A new file, or a folder for one.")
 @click.option("--id", "new_id", metavar="ID", help="The new thread's id.")
@@ -115,6 +132,8 @@ def _read_ops(file: str) -> list[Json]:
     help="For a tool call that the cut leaves unanswered; keep by default.",
 )
 @click.option("--side-chat", is_flag=True, help="Start with no turns and the history as context.")
+@click.option("--ask", is_flag=True, help="Have a model answer the side chat's --message.")
+@click.option("--yes", is_flag=True, help="Do not ask. Needed when there is no terminal.")
 @click.option("--selection", metavar="TEXT", help="The text that a side chat is about.")
 @click.option("--selection-part", metavar="ID", help="The response part that the text is from.")
 @click.option("--working-directory", multiple=True, metavar="URI", help="For a side chat.")
@@ -128,6 +147,7 @@ def fork(
     """
     from unspool.branching import launch
     from unspool.branching.fork import DEFAULT_FORMAT, ForkRequest, plan_fork
+    from unspool.branching.step_edits import with_step_edits
 
     words = launch.split_command(given["command"]) if given["command"] is not None else None
     selection = {"text": given["selection"], "responsePartId": given["selection_part"]}
@@ -144,6 +164,11 @@ def fork(
         given["working_directory"] or None,
     )
     log, timeline = open_thread(path, thread, format_name)
+    if given["result"] or given["arguments"]:
+        if request.before:
+            raise Refusal("--before cuts off the step that --result or --arguments would edit")
+        at_step = (timeline.at(request.at), given["result"], given["arguments"], given["call"])
+        request = replace(request, edits=with_step_edits(request.edits, *at_step))
     plan = plan_fork(timeline, request, log.timelines.values())
     for warning in plan.warnings:
         warn(warning)
@@ -164,12 +189,35 @@ def fork(
             [*plan.drafted.preview(), f"Nothing was written; the fork would be {plan.path}"]
         )
         return 0
+    if given["ask"]:
+        return _save_and_ask(plan, yes=given["yes"], as_json=as_json)
     _tidy_up_if_terminated()
     plan.save()
     _report_fork(plan, as_json=as_json)
     if words is None:
         return 0
     return _run_agent(launch.arguments_for(words, plan.path), path, plan, as_json=as_json)
+
+
+def _save_and_ask(plan: "ForkPlan", *, yes: bool, as_json: bool) -> int:
+    from unspool.branching.fork import DEFAULT_FORMAT
+    from unspool.rerun.side_chat import confirmation, find_provider
+    from unspool_tui.cli.asking import answer_side_chat
+
+    request = plan.drafted.request
+    if not (request.side_chat and request.edits.new_messages and request.to == DEFAULT_FORMAT):
+        raise Refusal("--ask needs --side-chat and a question in --message, and takes no --to")
+    provider = find_provider(request.edits.model, plan.drafted.draft.run.model)
+    if yes or not has_keyboard():
+        print_remarks([f"The question is for {provider.model} at {provider.host}."])
+    confirm(confirmation(provider), yes=yes, refusal="nothing was sent")
+    plan.save()
+    if not as_json:
+        print_remarks([f"Side chat '{plan.written.id}': {plan.path}"])
+    answer = answer_side_chat(plan.path, plan.written.id, provider, as_json=as_json)
+    if as_json:
+        print_json(_fork_row(plan) | {"answer": answer})
+    return 0
 
 
 def _fork_row(plan: "ForkPlan") -> JsonObject:
@@ -247,7 +295,7 @@ def restore(
     if plan.restoration.action is not None:
         print_json(plan.restoration.action, None if as_json else 2)
     elif not given["dry_run"]:
-        _confirm(f"Change {plan.restoration.path}?", yes=given["yes"])
+        confirm(f"Change {plan.restoration.path}?", yes=given["yes"])
         _carry_out(plan, as_json=as_json)
     elif as_json:
         print_json(_restore_row(plan, None) | {"preview": plan.preview, "written": False})
@@ -311,23 +359,12 @@ def _undo(plan: "UndoPlan", *, yes: bool, dry_run: bool, as_json: bool) -> None:
     if dry_run:
         print_remarks([f"Nothing was written; {source} would be put back from {plan.backup.path}"])
         return
-    _confirm(f"Put back {source} as it was before the restore of {plan.backup.time}?", yes=yes)
+    confirm(f"Put back {source} as it was before the restore of {plan.backup.time}?", yes=yes)
     plan.commit()
     if as_json:
         print_json({"path": str(source), "backup": str(plan.backup.path)})
     else:
         print_line(f"Put back {source} from {plan.backup.path}")
-
-
-def _confirm(question: str, *, yes: bool) -> None:
-    from unspool_tui.sanitise import visible
-
-    if yes:
-        return
-    if not (sys.stdin and sys.stdin.isatty()):
-        raise Refusal("nothing was changed: there is no terminal to confirm on, so pass --yes")
-    if not click.confirm(visible(question), err=True):
-        raise Refusal("nothing was changed")
 
 
 COMMANDS = (fork, restore)

@@ -6,7 +6,9 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import TextIO
 
-from unspool.errors import UnspoolError, describe_os_error
+import click
+
+from unspool.errors import Refusal, UnspoolError, describe_os_error
 from unspool.replay.step import Step
 from unspool.values.types import Json
 from unspool_tui.sanitise import safe_json, visible, visible_lines
@@ -52,6 +54,11 @@ def print_line(text: str) -> None:
     _write(sys.stdout, visible(text).rstrip() + "\n")
 
 
+def print_piece(text: str) -> None:
+    """A part of a text that is still arriving."""
+    _write(sys.stdout, "\n".join(map(visible, text.split("\n"))), flush=True)
+
+
 def print_json(value: Json, indent: int | None = None) -> None:
     _write(sys.stdout, safe_json(value, indent) + "\n")
 
@@ -69,6 +76,19 @@ def print_remarks(lines: Iterable[str]) -> None:
     for text in lines:
         for line in visible_lines(text):
             _write(sys.stderr, line + "\n")
+
+
+def has_keyboard() -> bool:
+    return bool(sys.stdin and sys.stdin.isatty())
+
+
+def confirm(question: str, *, yes: bool, refusal: str = "nothing was changed") -> None:
+    if yes:
+        return
+    if not has_keyboard():
+        raise Refusal(f"{refusal}: there is no terminal to confirm on, so pass --yes")
+    if not click.confirm(visible(question), err=True):
+        raise Refusal(refusal)
 
 
 def print_table(rows: Sequence[Sequence[str]]) -> None:

@@ -1,26 +1,62 @@
 """Going on from a step: forks, side chats, restores and the live agent."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from unspool.errors import Refusal
 from unspool.recording.control import DebuggerLink
+from unspool.replay.timeline import Timeline
 from unspool_tui import screens
 from unspool_tui.controls.base import Control
-from unspool_tui.drawing.lines import wrap
 
 
 class BranchingControls(Control):
     def fork(self) -> None:
+        if self.cursor.timeline.format == "unspool" and self._is_recorded_run():
+            self.show(screens.rerun.RerunDialog(self.session, self.cursor, self._fork_the_log))
+        else:
+            self._fork_the_log()
+
+    def _is_recorded_run(self) -> bool:
+        file, threads = self.cursor.timeline.file, self.session.catalog.timelines.values()
+        return Path(file).is_file() and any(it.is_default and it.file == file for it in threads)
+
+    def _fork_the_log(self) -> None:
         self.show(screens.fork.ForkDialog(self.session, self.cursor, self._chosen_path()))
 
     def side_chat(self) -> None:
+        timeline = self.cursor.timeline
+        if self.cursor.step == self.cursor.last and self.session.questions.is_own(timeline):
+            self._follow_up(timeline)
+            return
         conversation = self.screen.conversation_view
         in_conversation = self.screen.box.prepared() is conversation
         text = conversation.selected_text() if in_conversation else None
         self.show(
             screens.fork.ForkDialog(self.session, self.cursor, None, side_chat=True, selection=text)
         )
+
+    def _follow_up(self, chat: Timeline) -> None:
+        from unspool.rerun.side_chat import confirmation, find_provider
+
+        questions, path = self.session.questions, Path(chat.file)
+        confirmed = questions.confirmed.get(path)
+        provider = confirmed or find_provider(None, chat.history.head.run.model)
+
+        def send(question: str) -> None:
+            questions.ask(path, chat.source_id, provider, question)
+            self._follow()
+
+        def take(question: str) -> None:
+            if question.strip() and confirmed:
+                send(question)
+            elif question.strip():
+                asking = ("Ask", confirmation(provider), "Send it", lambda: send(question))
+                self.screen.app.call_later(self._offer, *asking)
+
+        hint = f"for {provider.model} at {provider.host}"
+        self.show(screens.prompt.Prompt("Follow-up question", take, hint=hint))
 
     def restore(self) -> None:
         from unspool.branching.edits import Edits
@@ -61,7 +97,7 @@ class BranchingControls(Control):
             has_children = any(catalog.parent_of(t) is timeline for t in catalog.timelines.values())
             others = " · a sub-agent is paused from its own thread" if has_children else ""
             self.session.notify(
-                f"The agent pauses at its next sync().  p continues · P steps{others}"
+                f"The agent pauses at its next sync() or model call.  p continues · P steps{others}"
             )
 
     def step_agent(self) -> None:
@@ -78,7 +114,10 @@ class BranchingControls(Control):
         if (name := self.cursor.timeline.format) != "unspool":
             raise Refusal(f"A {name} run cannot be paused from here; f forks it.")
         if link.state in (None, "gone"):
-            raise Refusal("No agent is taking requests for this thread; it must call rec.sync().")
+            raise Refusal(
+                "No agent is taking requests for this thread; it must call rec.sync(), "
+                "or be started by `unspool run`."
+            )
         if not link.in_control:
             raise Refusal("Another debugger is controlling this agent.")
         return link
@@ -87,7 +126,5 @@ class BranchingControls(Control):
         return self.screen.state_view.path and self.selected_path()
 
     def _offer(self, title: str, text: str, button: str, do: Callable[[], None]) -> None:
-        width = min(self.screen.size.width, 112) - 6
-        lines = [screens.lists.Choice(line) for line in wrap(text, width)]
-        action = screens.lists.Choice([(f" {button} ", "tab")], lambda: self.screen.attempt(do))
-        self.show(screens.lists.Picker(title, [*lines, screens.lists.Choice([]), action]))
+        confirmed = partial(self.screen.attempt, do)
+        self.show(screens.lists.confirmation_of(self.screen.app, title, [text], button, confirmed))

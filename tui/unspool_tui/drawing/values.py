@@ -67,7 +67,7 @@ def change_lines(change: Change, width: int) -> Iterator[Line]:
         return
     yield from wrap_line(head, width, 2)
     if type(before) is str and type(after) is str:
-        body = wrap_line([("  ", "text"), *_string_change(before, after)], width, 2)
+        body = wrap_line([("  ", "text"), *string_change(before, after)], width, 2)
         yield from at_most(body, _LINES_PER_CHANGE, 2)
         return
     for side, sign in ((before, ("  - ", "error")), (after, ("  + ", "added"))):
@@ -75,7 +75,7 @@ def change_lines(change: Change, width: int) -> Iterator[Line]:
         yield from at_most(([sign, *row] for row in rows), _LINES_PER_CHANGE, 4)
 
 
-def _string_change(before: str, after: str) -> Iterator[Span]:
+def string_change(before: str, after: str) -> Iterator[Span]:
     spans = text_spans(before, after)
     for number, (side, text) in enumerate(spans):
         if side == "same" and len(text) > 2 * _KEPT_AROUND_A_CHANGE:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from unspool.model.detached import peek
 from unspool.model.message import Message, ToolCall
+from unspool.model.request import NO_REQUESTS
 from unspool.values.codec import parse_embedded
 from unspool.values.preview import counted
 from unspool_tui.drawing.lines import Line, at_most, wrap
@@ -15,7 +16,7 @@ from unspool_tui.session.session import Session
 _WINDOW = 40
 _LINES_PER_TEXT = 24
 _LINES_PER_VALUE = 10
-_ROLE_STYLES = {"user": "added", "assistant": "accent", "tool": "number", "system": "changed"}
+ROLE_STYLES = {"user": "added", "assistant": "accent", "tool": "number", "system": "changed"}
 
 # A line, what it is part of, and the number of its message.
 _Row = tuple[Line, Selected | None, int]
@@ -55,7 +56,9 @@ class ConversationView(CursorView):
         return self._rows[row][0]
 
     def note(self) -> Line:
-        return [(counted(len(self._messages) - self._context, "message"), "dim")]
+        count = counted(len(self._messages) - self._context, "message")
+        is_known = self.cursor.history.index.model_calls or not self._messages
+        return [(count, "dim"), *([] if is_known else [(" · as logged, maybe not as sent", "dim")])]
 
     def select(self, row: int) -> None:
         at_start, at_end = self._start == 0, self._start + _WINDOW >= len(self._messages)
@@ -87,9 +90,8 @@ class ConversationView(CursorView):
             for call in message.tool_calls:
                 caller[call.id], results[number] = number, {}
         earlier, self._laid_out = self._laid_out, {}
-        self._rows = [([(f"↑ {counted(start, 'earlier message')}", "dim")], None, start)] * bool(
-            start
-        )
+        above: _Row = ([(f"↑ {counted(start, 'earlier message')}", "dim")], None, start)
+        self._rows = [above] if start else list(self._opening_rows())
         for number, message in enumerate(window, start):
             if number not in paired:
                 answers = results.get(number, {})
@@ -105,12 +107,23 @@ class ConversationView(CursorView):
                 ([(f"↓ {counted(later, 'later message')}", "dim")], None, start + _WINDOW)
             )
 
+    def _opening_rows(self) -> Iterator[_Row]:
+        cursor, width = self.cursor, self._width
+        if self._messages and not cursor.history.index.model_calls:
+            yield from ((line, None, 0) for line in wrap(NO_REQUESTS, width, "guess"))
+        prompt = cursor.snapshot().run.system_prompt
+        if prompt and not any(each.content == prompt for each in self._messages[:3]):
+            whole = Selected("System prompt", prompt)
+            yield [("system prompt", ROLE_STYLES["system"])], whole, 0
+            lines = at_most(wrap(prompt, width, "text", 2), _LINES_PER_VALUE, 2)
+            yield from ((line, whole, 0) for line in lines)
+
     def _message_rows(
         self, number: int, message: Message, answers: dict[str, Message]
     ) -> Iterator[tuple[Line, Selected]]:
         width, label = self._width, f"{message.role} message {number - self._context}"
         whole = Selected(label, message.content or message.to_json())
-        head: Line = [(message.role, _ROLE_STYLES.get(message.role, "actor"))]
+        head: Line = [(message.role, ROLE_STYLES.get(message.role, "actor"))]
         head += [(f" {message.name}", "actor")] if message.name else []
         head += [(" ✗ error", "error")] if message.is_error else []
         where = " context" if number < self._context else f" #{number - self._context}"

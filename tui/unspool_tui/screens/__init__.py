@@ -14,6 +14,7 @@ if TYPE_CHECKING:
         marks,
         problems,
         prompt,
+        rerun,
         restore,
     )
 
@@ -27,6 +28,7 @@ __all__ = [
     "marks",
     "problems",
     "prompt",
+    "rerun",
     "restore",
 ]
 

@@ -23,6 +23,7 @@ from unspool_tui.panes.box import Box
 from unspool_tui.panes.canvas import Canvas
 from unspool_tui.panes.conversation import ConversationView
 from unspool_tui.panes.diff import DiffView
+from unspool_tui.panes.request import RequestView
 from unspool_tui.panes.run import RunView
 from unspool_tui.panes.state import StateView, watch_lines
 from unspool_tui.panes.step import StepView
@@ -82,7 +83,11 @@ class DebuggerScreen(MainScreen, inherit_bindings=False):
                 ready=ready,
                 pinned=lambda width: watch_lines(session, width),
             ),
-            "detail": Box(StepView(session), self.conversation_view, number="4", ready=ready),
+            "detail": Box(
+                *(StepView(session), self.conversation_view, RequestView(session)),
+                number="4",
+                ready=ready,
+            ),
         }
         self.pane = "timeline"
         self.zoomed = False

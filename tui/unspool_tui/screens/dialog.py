@@ -107,20 +107,27 @@ class Dialog(ModalScreen[None], inherit_bindings=False):
 
     def press(self, key: str) -> None:
         self.message = None
+        self.attempt(lambda: self._take_key(key))
+
+    def attempt(self, act: Callable[[], object]) -> None:
+        """Do something that the user asked for, and show an expected error in the bar."""
         try:
-            view = self.box.prepared()
-            if own := next((each for each in self.keys() if key in each.keys), None):
-                own.do()
-            elif key in MOVEMENTS:
-                move_in(view, MOVEMENTS[key])
-            elif key in self.closing_keys:
-                self.close()
-            elif key == "ctrl+c":
-                self.app.exit()
+            act()
         except UnspoolError as error:
             self.message = (str(error), "error")
         if self.is_attached:
             self.redraw()
+
+    def _take_key(self, key: str) -> None:
+        view = self.box.prepared()
+        if own := next((each for each in self.keys() if key in each.keys), None):
+            own.do()
+        elif key in MOVEMENTS:
+            move_in(view, MOVEMENTS[key])
+        elif key in self.closing_keys:
+            self.close()
+        elif key == "ctrl+c":
+            self.app.exit()
 
     def on_box_used(self, event: Box.Used) -> None:
         event.stop()

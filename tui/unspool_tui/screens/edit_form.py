@@ -1,12 +1,12 @@
 """The part of the fork and restore dialogs in which the user changes things."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
 
 from unspool.branching.edits import Edits, parse_assignment
+from unspool.branching.step_edits import edited_result
 from unspool.errors import Refusal, UnspoolError
 from unspool.model.message import ToolCall
 from unspool.replay.doc import Snapshot
@@ -16,39 +16,20 @@ from unspool.values.codec import loads
 from unspool.values.diff import Change, diff, diff_ops
 from unspool.values.equality import equal
 from unspool.values.pointer import format_pointer, lookup
-from unspool.values.preview import counted, one_line
+from unspool.values.preview import one_line
 from unspool.values.types import MISSING, Json
-from unspool_tui.drawing.lines import Line, clipped_start, padded, wrap
+from unspool_tui.drawing.lines import Line, clipped_start
 from unspool_tui.drawing.values import transition, value_span
-from unspool_tui.sanitise import safe_json, visible
-from unspool_tui.screens.dialog import Dialog, Key
-from unspool_tui.screens.external_editor import edit_externally
-from unspool_tui.screens.lists import Choice, ChoicesView, Picker, TextPage, heading
-from unspool_tui.screens.prompt import Prompt
+from unspool_tui.sanitise import safe_json
+from unspool_tui.screens.form import LABEL_WIDTH, Field, Form, member_fields, setting
+from unspool_tui.screens.lists import Choice, Picker, heading
 from unspool_tui.session.jobs import Job, Jobs
 from unspool_tui.session.tree import Path, text_path
 
-_LABEL_WIDTH = 18
-_LONGEST_INLINE_EDIT = 2000
 _LEAVES_OF_A_NEW_VALUE = 12
-_PREVIEW_LINES = 8
 _MESSAGES_OFFERED = 2000
 _STEPS_WRITTEN_AT_ONCE = 2000
 _PREVIEW_ROLES = {"+": "good", "-": "removed", "~": "warning"}
-
-
-class Field(NamedTuple):
-    """Something to edit as text. `take` may raise to refuse it."""
-
-    label: str
-    text: Callable[[], str]
-    take: Callable[[str], None]
-    is_json: bool = False
-
-
-def setting(label: str, value: str, do: Callable[[], object], tag: object = None) -> Choice:
-    shown = (one_line(value), "text") if value else ("—", "dim")
-    return Choice([*padded([(f"  {label}", "key")], _LABEL_WIDTH), (" ", "text"), shown], do, tag)
 
 
 def require_same_step(timeline: Timeline, step: int, seen: Snapshot) -> None:
@@ -62,27 +43,21 @@ def require_same_step(timeline: Timeline, step: int, seen: Snapshot) -> None:
         raise Refusal(f"the thread was revised, and step {step} is not what it was; choose it anew")
 
 
-class EditForm(Dialog):
+class EditForm(Form):
     """The base of the fork and restore dialogs: editable fields, a preview and a button."""
 
-    closing_keys = ("escape",)
-    button = ""
+    edits: Edits = Edits()
     values_first = True
 
     def __init__(
         self, jobs: Jobs, title: str, written: Sequence[Change], selected: Path | None
     ) -> None:
-        self._jobs = jobs
-        self.list = ChoicesView(title)
-        super().__init__(self.list, self._preview_lines)
-        self.edits = self._warned_about = Edits()
+        super().__init__(jobs, title)
         self._offered = list(
             dict.fromkeys([*_leaf_paths(written), *([selected] if selected else [])])
         )
         self._written = {text_path(change.path): change for change in written}
         self._state: Json = None
-        self._refused: dict[str, str] = {}
-        self._preview: list[tuple[str, str]] = []
 
     @property
     def frame(self) -> Frame:
@@ -98,9 +73,6 @@ class EditForm(Dialog):
 
     def previewed(self) -> tuple[Sequence[str], Sequence[str]]:
         """The differences and the warnings to show before writing."""
-        raise NotImplementedError
-
-    def carry_out(self) -> None:
         raise NotImplementedError
 
     def write(self, label: str, work: Sliced[None]) -> None:
@@ -123,26 +95,6 @@ class EditForm(Dialog):
         except UnspoolError as error:
             self.message = (str(error), "error")
 
-    def _cancel(self) -> None:
-        self._jobs.cancel(self)
-        self.message = ("Cancelled; nothing was written.", "warning")
-
-    def keys(self) -> Sequence[Key]:
-        if self in self._jobs:
-            return [Key(("escape",), "", self._cancel)]
-        return [
-            Key(("enter", "space"), "edit or choose", self._activate),
-            Key(("e",), "edit in $EDITOR", self._edit_chosen_externally),
-            Key(("ctrl+s",), self.button.split()[0].lower(), self.carry_out),
-            Key(("escape",), "", self._leave),
-            Key(("v",), "", self._show_preview),
-            Key(("tab",), "", lambda: self.list.move(1)),
-            Key(("shift+tab",), "", lambda: self.list.move(-1)),
-        ]
-
-    def on_mount(self) -> None:
-        self.rebuild()
-
     def rebuild(self) -> None:
         self._state = snapshot_of(self.frame).state.value
         try:
@@ -160,36 +112,6 @@ class EditForm(Dialog):
             [button, *values, *others] if self.values_first else [button, *others, *values]
         )
         self.redraw()
-
-    def field_row(self, field: Field, shown: str | None = None) -> Choice:
-        value = field.text() if shown is None else shown
-        return setting(field.label, value, partial(self._ask, field), field)
-
-    def _preview_lines(self, width: int) -> list[Line]:
-        entries = self._preview or [("No edits so far.", "dim")]
-        lines = [line for text, role in entries[:20] for line in wrap(text, width, role)]
-        most = max(3, min(_PREVIEW_LINES, self.box.size.height // 2 - 2))
-        if len(lines) > most:
-            lines[most - 1 :] = [
-                [(f"… {counted(len(entries), 'line')} in all; v shows them", "dim")]
-            ]
-        return lines
-
-    def _leave(self) -> None:
-        if self.edits is self._warned_about:
-            self.close()
-        else:
-            self._warned_about = self.edits
-            self.message = (
-                f"Esc again drops your edits. Ctrl+S: {self.button.lower()}.",
-                "warning",
-            )
-
-    def _show_preview(self) -> None:
-        def lines(width: int) -> Iterator[Line]:
-            return (line for text, role in self._preview for line in wrap(text, width, role))
-
-        self.app.push_screen(Dialog(TextPage("Preview", lines)))
 
     # Rows
 
@@ -212,7 +134,7 @@ class EditForm(Dialog):
         change = self._written.get(path)
         if change and change.before is not MISSING and equal(old, new) and equal(new, change.after):
             value += [("  was ", "dim"), (value_span(change.before, room)[0], "dim")]
-        return [(f"  {pointer:<{_LABEL_WIDTH - 2}} ", "key"), *value]
+        return [(f"  {pointer:<{LABEL_WIDTH - 2}} ", "key"), *value]
 
     def _message_rows(self) -> Iterator[Choice]:
         yield heading("Conversation")
@@ -230,12 +152,15 @@ class EditForm(Dialog):
             yield self.field_row(Field(label, current, partial(self._set_run, name)))
 
     def _fields_of(self, number: int) -> Iterator[tuple[str, Field]]:
-        """A message's text, unless it is only calls, and the arguments of each call."""
+        """A message's text unless it is only calls, a result's values, and calls' arguments."""
         message = snapshot_of(self.frame).messages.value[number]
         if message.content or not message.tool_calls:
-            yield "Last message", self._message_field(number)
+            yield "Last message", (whole := self._message_field(number))
+            if message.role == "tool":
+                members = member_fields(whole.text(), partial(_take_member, whole))
+                yield from ((clipped_start(each.label, LABEL_WIDTH - 2), each) for each in members)
         for call in message.tool_calls:
-            yield one_line(f"{call.name}(…)", _LABEL_WIDTH - 2), self._call_field(number, call)
+            yield one_line(f"{call.name}(…)", LABEL_WIDTH - 2), self._call_field(number, call)
 
     def _call_field(self, number: int, call: ToolCall) -> Field:
         def take(text: str) -> None:
@@ -278,30 +203,6 @@ class EditForm(Dialog):
 
     # Editing
 
-    def _activate(self) -> None:
-        if (chosen := self.list.chosen) and chosen.do:
-            chosen.do()
-
-    def _ask(self, field: Field) -> None:
-        text = field.text()
-        if len(text) > _LONGEST_INLINE_EDIT or visible(text) != text:
-            self._edit_externally(field)
-            return
-        hint = 'as JSON, so a string needs "quotes"' if field.is_json else ""
-        self.app.push_screen(Prompt(field.label[-60:], field.take, value=text, hint=hint))
-
-    def _edit_chosen_externally(self) -> None:
-        if (chosen := self.list.chosen) and isinstance(chosen.tag, Field):
-            self._edit_externally(chosen.tag)
-
-    def _edit_externally(self, field: Field) -> None:
-        # Text that was refused is offered again, so that a typo does not lose the work.
-        text = self._refused.pop(field.label, None) or field.text()
-        edited = edit_externally(self.app, text, ".json" if field.is_json else ".txt")
-        self._refused[field.label] = edited
-        field.take(edited)
-        del self._refused[field.label]
-
     def _take(self, edits: Edits) -> None:
         edits.state_from(snapshot_of(self.frame).state.value)
         self.edits = edits
@@ -331,6 +232,10 @@ class EditForm(Dialog):
         if name == "model" and not text.strip():
             raise Refusal("a model needs a name")
         self._take(replace(self.edits, **{name: text}))  # type: ignore[arg-type]
+
+
+def _take_member(result: Field, assignment: str) -> None:
+    result.take(edited_result(result.text(), [assignment]))
 
 
 def _picker_line(number: int, role: str, label: str, field: Field, width: int) -> Line:

@@ -4,6 +4,7 @@ import os
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, get_args
 
@@ -20,13 +21,15 @@ from unspool.branching.fork import (
     forks_of,
 )
 from unspool.errors import Refusal
-from unspool.replay.timeline import Frame
+from unspool.replay.timeline import Frame, snapshot_of
+from unspool.rerun.side_chat import Provider, confirmation, find_provider
 from unspool.slices import Sliced, as_part
 from unspool.values.fields import without_nulls
 from unspool_tui.drawing.lines import Line, wrap
 from unspool_tui.screens.dialog import Dialog
-from unspool_tui.screens.edit_form import EditForm, Field, require_same_step, setting
-from unspool_tui.screens.lists import Choice, PageDialog, TextPage, heading
+from unspool_tui.screens.edit_form import EditForm, require_same_step
+from unspool_tui.screens.form import Field, setting
+from unspool_tui.screens.lists import Choice, PageDialog, TextPage, confirmation_of, heading
 from unspool_tui.session import tree
 from unspool_tui.session.cursor import Cursor
 from unspool_tui.session.session import Session
@@ -67,7 +70,10 @@ class ForkDialog(EditForm):
         self._step = cursor.step
         self._frame = self._source.at(cursor.step)
         self._opened_on = cursor.snapshot()
-        self._command = "" if side_chat else session.agents.command
+        self._command = (
+            "" if side_chat or "{}" not in session.agents.command else session.agents.command
+        )
+        self._wants_answer = side_chat
         self.button = "Start the side chat" if side_chat else "Create the fork"
         self.values_first = not side_chat
         what = "Side chat from" if side_chat else "Fork"
@@ -96,6 +102,7 @@ class ForkDialog(EditForm):
                 listed = shlex.join(request.working_directories or ())
                 directories = Field("Directories", lambda: listed, self._take_directories)
                 yield self.field_row(directories, listed or "all of the session's")
+            yield self._answer_row()
         if self._step:
             cut = f"{'before' if request.before else 'after'} step {self._step}"
             yield setting("Cut", cut, lambda: self._change(before=not request.before))
@@ -116,9 +123,34 @@ class ForkDialog(EditForm):
         return drafted.preview(), drafted.plan().warnings if small else drafted.warnings
 
     def carry_out(self) -> None:
-        self.write("Writing the fork", self._writing())
+        provider = self._provider() if self._wants_answer and self.edits.new_messages else None
+        if provider is None or self._request.to != DEFAULT_FORMAT:
+            self.write("Writing the fork", self._writing(None))
+            return
+        self._drafted()
+        sending = partial(self.attempt, lambda: self.write("Writing", self._writing(provider)))
+        self.app.push_screen(
+            confirmation_of(self.app, "Ask", [confirmation(provider)], "Send it", sending)
+        )
 
-    def _writing(self) -> Sliced[None]:
+    def _provider(self) -> Provider | None:
+        try:
+            return find_provider(self.edits.model, snapshot_of(self._frame).run.model)
+        except Refusal:
+            return None
+
+    def _answer_row(self) -> Choice:
+        if (provider := self._provider()) is None:
+            why = partial(find_provider, self.edits.model, None)
+            return setting("Answer", "none: set OPENAI_API_KEY or ANTHROPIC_API_KEY", why)
+        words = f"from {provider.model} at {provider.host}" if self._wants_answer else "none"
+        return setting("Answer", words, self._toggle_answer)
+
+    def _toggle_answer(self) -> None:
+        self._wants_answer = not self._wants_answer
+        self.rebuild()
+
+    def _writing(self, provider: Provider | None) -> Sliced[None]:
         session = self._session
         words = launch.split_command(self._command) if self._command else None
         plan = yield from as_part(self._drafted().plan_in_slices(), 0, 0.3)
@@ -128,6 +160,9 @@ class ForkDialog(EditForm):
             session.note_own_write(plan.path)
             session.show_file(plan.path, plan.origin)
         session.notify(f"Saved {plan.path}  ·  = compares it with its origin", "good")
+        if provider is not None:
+            session.questions.ask(plan.path, plan.written.id, provider, None)
+            session.notify(f"Asking {provider.model}  ·  s asks a follow-up", "good")
         if words is not None:
             session.agents.command = self._command
             session.notice = session.agents.start_on_fork(launch.arguments_for(words, plan.path))

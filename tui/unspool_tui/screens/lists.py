@@ -1,7 +1,7 @@
 """Dialogs that are a list to choose from, or a page to read."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from textual.app import App
 
@@ -73,6 +73,15 @@ class Picker(Dialog):
         if (chosen := self.list.chosen) and chosen.do:
             self.close()
             chosen.do()
+
+
+def confirmation_of(
+    app: App[Any], title: str, paragraphs: Sequence[str], button: str, do: Callable[[], object]
+) -> Picker:
+    """A dialog that says what is about to happen. Enter does it, and Esc does not."""
+    width = min(app.size.width, 112) - 6
+    lines = [Choice(line) for text in paragraphs for line in (*wrap(text, width), [])]
+    return Picker(title, [*lines, Choice([(f" {button} ", "tab")], do)])
 
 
 class TextPage(Page):

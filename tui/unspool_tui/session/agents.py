@@ -1,5 +1,7 @@
 """The agents that the debugger has started, which end when it does."""
 
+from pathlib import Path
+
 from unspool.branching.launch import Child
 from unspool.errors import UnspoolError
 from unspool_tui.session.notice import Notice
@@ -13,8 +15,12 @@ class Agents:
         self.command = command
         self._running: list[Child] = []
 
-    def start(self, words: list[str]) -> Child:
-        self._running.append(child := Child(words))
+    @property
+    def are_running(self) -> bool:
+        return bool(self._running)
+
+    def start(self, words: list[str], folder: Path | None = None) -> Child:
+        self._running.append(child := Child(words, folder))
         return child
 
     def start_on_fork(self, words: list[str]) -> Notice:
@@ -34,6 +40,8 @@ class Agents:
                 shown = Notice(f"{child.name} {status}{said}; see {child.output}", "error")
             elif shown and child.name in shown.text:
                 done = f"{child.name} has finished.  = compares the fork with its origin"
+                if child.is_proxy:
+                    done = f"{child.name} has finished: {child.tally()}.  = compares the runs"
                 shown = Notice(done, "good")
         return shown
 

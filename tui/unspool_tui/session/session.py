@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from unspool.errors import UnspoolError
+from unspool.errors import ThreadChoiceError, UnspoolError
 from unspool.model.origin import Origin
 from unspool.model.problem import Problem
 from unspool.model.run_state import TERMINAL_STATUSES
@@ -20,6 +20,7 @@ from unspool_tui.session.breakpoints import Breakpoints
 from unspool_tui.session.cursor import Cursor
 from unspool_tui.session.jobs import Job, Jobs
 from unspool_tui.session.notice import Notice
+from unspool_tui.session.questions import Questions
 from unspool_tui.wording import plain_json_notice
 
 _JUMPS_KEPT = 100
@@ -48,6 +49,7 @@ class Session:
         self.notice: Notice | None = None
         self.problems: list[Problem] = []
         self.agents = Agents(launch.agent_command)
+        self.questions = Questions()
         # Set when there is nothing to show and never will be; the program then ends with it.
         self.fatal: str | None = None
         self.first_read_done = False
@@ -65,7 +67,7 @@ class Session:
             self.show_file(*launch.fork)
         if launch.command:
             try:
-                self.agents.start(list(launch.command))
+                self.agents.start(list(launch.command), launch.command_folder)
             except UnspoolError as error:
                 self.fatal = str(error)
 
@@ -304,6 +306,11 @@ class ThreadSelector:
     def _thread_asked_for(self) -> Timeline:
         if self._launch.thread is not None:
             return self._catalog.choose(self._launch.thread)
+        if (file := self._launch.first_file) is not None:
+            threads = (each for each in self._catalog.timelines.values() if each.file == str(file))
+            if (first := next(threads, None)) is None:
+                raise ThreadChoiceError(f"{file}: it has no thread yet")
+            return first
         return max(self._catalog.top_level(), key=lambda each: each.history_so_far.last > 0)
 
     def _add_launch_breakpoints(self) -> None:
@@ -336,6 +343,8 @@ class ThreadSelector:
         if timeline := next(cut, threads[0] if threads else None):
             self._session.jump(timeline.history_so_far.last, timeline)
             self._inherit_watches(self._session.cursors[timeline])
+        elif self._session.agents.are_running and self._workspace.may_become_a_log(path):
+            self.awaited_file = path
         elif cause := self._workspace.why_nothing_opened(path):
             self._session.fail(f"{path}: {cause}")
 
