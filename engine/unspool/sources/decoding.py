@@ -1,4 +1,4 @@
-"""From a file's bytes to UTF-8: compression, byte order marks and UTF-16."""
+"""From a file's bytes to UTF-8: compression, byte order marks, UTF-16 and protobuf."""
 
 import codecs
 import json
@@ -7,10 +7,13 @@ import zlib
 from collections import deque
 from collections.abc import Callable, Iterator
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from unspool.errors import OverLimit, SourceError
 from unspool.values import limits
+
+if TYPE_CHECKING:
+    from unspool.sources.protobuf import SpanLines
 
 # Also the size of a stored block: reading one record again costs reading this much.
 CHUNK_BYTES = 1 << 15
@@ -39,6 +42,7 @@ class Decoder:
         self._container_known = False
         self._encoding_known = False
         self._text: codecs.IncrementalDecoder | None = None
+        self._spans: SpanLines | None = None
 
     def push(self, data: bytes) -> Iterator[bytes]:
         if not self._container_known:
@@ -57,7 +61,7 @@ class Decoder:
         if self._inflater and self._inflater.inside_member:
             raise SourceError(f"the {self._inflater.compression} data ends early")
         held, self._head = self._head, b""
-        return held
+        return self._spans.finish() if self._spans else held
 
     def _as_utf8(self, data: bytes) -> bytes:
         if not self._encoding_known:
@@ -65,16 +69,25 @@ class Decoder:
             if len(data) < _BYTES_TO_DECIDE or data == codecs.BOM_UTF8[:2]:
                 self._head = data
                 return b""
+            if data[0] <= ord("\n"):  # Protobuf starts so, and few texts do.
+                from unspool.sources import protobuf
+
+                if (is_traces := protobuf.is_traces(data)) is None:
+                    self._head = data
+                    return b""
+                if is_traces:
+                    self._spans, self.verbatim = protobuf.SpanLines(data), False
             self._encoding_known = True
             # A crash can leave zeros at the start of a file; they are damage, not UTF-32.
-            encoding = "utf-8" if data.startswith(b"\0\0") else json.detect_encoding(data)
+            is_bytes = self._spans or data.startswith(b"\0\0")
+            encoding = "utf-8" if is_bytes else json.detect_encoding(data)
             if encoding == "utf-8-sig":
                 # Spaces in place of the mark keep every later byte at its offset in the file.
                 return b"   " + data[3:]
             if encoding != "utf-8":
                 self._text, self.verbatim = codecs.getincrementaldecoder(encoding)(), False
         if self._text is None:
-            return data
+            return self._spans.push(data) if self._spans else data
         try:
             return self._text.decode(data).encode()
         except UnicodeError:
