@@ -8,6 +8,7 @@ BUILT_IN = {
     "swink": "swink",
     "ahp": "ahp",
     "langgraph": "langgraph",
+    "otel": "otel",
     "ag-ui": "ag_ui",
     "claude-code": "claude_code",
     "codex": "codex",
