@@ -21,6 +21,7 @@ _MODULES = {
     **dict.fromkeys(("log", "record"), "watching"),
     **dict.fromkeys(("blame", "compare", "check"), "inquiry"),
     **dict.fromkeys(("fork", "restore"), "branching"),
+    "listen": "listening",
 }
 
 _EXAMPLES = """\b
