@@ -7,6 +7,7 @@ BUILT_IN = {
     "behest": "behest",
     "swink": "swink",
     "ahp": "ahp",
+    "adk": "adk",
     "langgraph": "langgraph",
     "ag-ui": "ag_ui",
     "claude-code": "claude_code",
