@@ -7,6 +7,7 @@ BUILT_IN = {
     "behest": "behest",
     "swink": "swink",
     "ahp": "ahp",
+    "adk": "adk",
     "langgraph": "langgraph",
     "otel": "otel",
     "ag-ui": "ag_ui",
