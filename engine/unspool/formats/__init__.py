@@ -11,6 +11,8 @@ BUILT_IN = {
     "ag-ui": "ag_ui",
     "claude-code": "claude_code",
     "codex": "codex",
+    "openai-agents": "openai_agents",
+    "pydantic-ai": "pydantic_ai",
     "chat": "chat",
     "jsonl": "jsonl",
 }
