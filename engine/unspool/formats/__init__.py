@@ -10,6 +10,7 @@ BUILT_IN = {
     "langgraph": "langgraph",
     "ag-ui": "ag_ui",
     "claude-code": "claude_code",
+    "claude-stream": "claude_stream",
     "codex": "codex",
     "chat": "chat",
     "jsonl": "jsonl",

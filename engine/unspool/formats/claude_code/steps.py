@@ -1,6 +1,7 @@
 """A transcript's lines as steps: how each changes the conversation, and how it is described."""
 
 import re
+from collections.abc import Container
 from typing import NamedTuple
 
 from unspool.adapter import BadRecord, Description, Doc, Message, chat, kinds
@@ -162,10 +163,7 @@ def _fold_reply(doc: Doc, line: JsonObject, hint: LineHint) -> int:
             tools.open_call(doc, call)
             kind = kinds.CALL
     doc.scratch.set(("reply",), [lines.reply_id(line), position])
-    model = lenient(line["message"], "model", str)
-    if model and model not in (_NO_MODEL, doc.run.model):
-        transcripts.set_model(doc, model)
-        doc.update_run(provider="anthropic" if "claude" in model else None)
+    set_model(doc, lenient(line["message"], "model", str))
     stop = lenient(line["message"], "stop_reason", str)
     if stop is not None and stop != doc.run.last_finish:
         doc.update_run(last_finish=stop)
@@ -176,6 +174,21 @@ def _fold_reply(doc: Doc, line: JsonObject, hint: LineHint) -> int:
         else:
             chat.set_status(doc, "Unknown" if message.content and stop is None else "CallingModel")
     return kind
+
+
+def set_model(doc: Doc, model: str | None) -> None:
+    if model and model not in (_NO_MODEL, doc.run.model):
+        transcripts.set_model(doc, model)
+        doc.update_run(provider="anthropic" if "claude" in model else None)
+
+
+def remove_messages(doc: Doc, ids: Container[str | None]) -> None:
+    """Take messages out of the conversation, with the calls that they left open."""
+    for position in reversed([at for at, each in enumerate(doc.messages) if each.id in ids]):
+        for call in doc.messages[position].tool_calls:
+            chat.close_call(doc, call.id)
+        doc.splice_messages(position, position + 1)
+    doc.scratch.delete(("reply",))
 
 
 def _begin_reply(doc: Doc, uuid: str | None) -> None:
@@ -238,6 +251,12 @@ def _begin_turn(doc: Doc, turn_id: str | None) -> None:
 def _end_turn(doc: Doc, status: str) -> None:
     chat.end_turn(doc, status)
     doc.scratch.delete(("in_turn",))
+
+
+def leave_turn(doc: Doc) -> None:
+    """End the turn if one is under way, and leave the status as it is."""
+    if doc.scratch.get(("in_turn",)):
+        _end_turn(doc, doc.run.status)
 
 
 # Descriptions
