@@ -11,6 +11,7 @@ BUILT_IN = {
     "ag-ui": "ag_ui",
     "claude-code": "claude_code",
     "claude-stream": "claude_stream",
+    "codex-exec": "codex_exec",
     "codex": "codex",
     "chat": "chat",
     "jsonl": "jsonl",

@@ -213,7 +213,6 @@ def test_the_tail_of_a_rollout_is_partial(tmp_path):
     "record",
     [
         {"session_id": PARENT, "ts": 1, "text": "from the prompt history"},
-        {"type": "thread.started", "thread_id": PARENT},
         {"id": "job", "timestamp": "2026-01-01T00:00:00Z"},
     ],
 )
