@@ -12,6 +12,8 @@ BUILT_IN = {
     "otel": "otel",
     "ag-ui": "ag_ui",
     "claude-code": "claude_code",
+    "claude-stream": "claude_stream",
+    "codex-exec": "codex_exec",
     "codex": "codex",
     "openai-agents": "openai_agents",
     "pydantic-ai": "pydantic_ai",
