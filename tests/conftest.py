@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from proxied import Bench
+from scripted_provider import Provider
 from support import Following
 
 
@@ -15,6 +17,10 @@ def private_home(tmp_path_factory, monkeypatch):
         monkeypatch.setenv(f"XDG_{name}_HOME", str(home / name.lower()))
     for name in ("XDG_RUNTIME_DIR", "CLAUDE_CONFIG_DIR", "CODEX_HOME", "NO_COLOR", "UNSPOOL_POLL"):
         monkeypatch.delenv(name, raising=False)
+    # No test may reach a real provider, or pay with a real key.
+    for name in list(os.environ):
+        if name.startswith(("OPENAI_", "ANTHROPIC_")) or name in ("UNSPOOL_MODEL", "UNSPOOL_RUN"):
+            monkeypatch.delenv(name)
     # Or each of the hundreds of processes that the tests start would compile the project anew.
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
     return home
@@ -41,3 +47,11 @@ def follow():
     yield start
     for each in started:
         each.workspace.close()
+
+
+@pytest.fixture
+def bench(tmp_path):
+    """A scripted provider, and a folder to run agents against it in."""
+    provider = Provider()
+    yield Bench(tmp_path, provider)
+    provider.close()

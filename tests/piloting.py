@@ -42,6 +42,14 @@ class User:
         """Open a prompt with `key`, type `text` and press Enter."""
         await self.press(key, *text, "enter")
 
+    async def choose(self, text):
+        """Move down a dialog's list to the row with this text, and press Enter."""
+        for _ in range(60):
+            if any("▌" in line and text in line for line in self.lines):
+                return await self.press("enter")
+            await self.press("down")
+        raise AssertionError(f"no row has {text!r}:\n{self.screen}")
+
     async def until(self, condition):
         """Only a finished screen counts, so a test may then assert on any other part of it."""
         deadline = time.monotonic() + PATIENCE_SECONDS

@@ -93,3 +93,14 @@ def test_the_schema_takes_the_example_and_all_that_unspool_writes(tmp_path):
     for line in lines:
         validator.validate(line)
     assert not validator.is_valid({"type": "patch", "ops": [{"op": "add", "path": "/a"}]})
+
+
+def test_the_pytest_example_passes_on_a_recording_and_fails_on_another(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+    (example,) = (it for it in blocks(ROOT / "docs" / "rerun.md", "python") if "def test_" in it)
+    (tmp_path / "test_agent.py").write_text(example)
+    recording = DEMOS["refund"].bundled_path.read_text()
+    for text, status in ((recording, 0), (recording.replace("leaks", "hisses"), 1)):
+        (tmp_path / "run.jsonl").write_text(text)
+        command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
+        assert subprocess.run(command, cwd=tmp_path, capture_output=True).returncode == status

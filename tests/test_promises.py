@@ -3,6 +3,7 @@
 import inspect
 import json
 import shutil
+import sys
 
 import click
 import pytest
@@ -19,9 +20,16 @@ from unspool_tui.cli import unspool as command_line
 STORED = ROOT / "fixtures" / "stored" / "v1"
 SOURCE = "--thread --format --json"
 EDITS = "--set --edits --message --edit-message --system-prompt --model --dry-run"
+AGENT = "--out --mask --upstream --via --watch --break --await-debugger"
 FLAGS = {
     "open": "--at --thread --format -f --follow --break",
     "demo": "--live --list --path --thread --json",
+    "run": AGENT,
+    "rerun": f"{AGENT} --thread --at --result --answer --arguments --call --live --system-prompt "
+    "--model --times --yes",
+    "replay": "--ignore --yes --via",
+    "request": f"{SOURCE} --at",
+    "listen": "--out --port --json",
     "threads": SOURCE,
     "log": f"{SOURCE} --where -f --follow",
     "state": f"{SOURCE} --at",
@@ -32,7 +40,7 @@ FLAGS = {
     "compare": f"{SOURCE} --other-thread --other-format",
     "check": SOURCE,
     "fork": f"{SOURCE} {EDITS} --at --before --to --out --id --pending --side-chat --selection "
-    "--selection-part --working-directory --exec",
+    "--selection-part --working-directory --exec --result --arguments --call --ask --yes",
     "restore": f"{SOURCE} {EDITS} --at --yes --undo",
     "record": f"{SOURCE} --out --once",
 }
@@ -41,6 +49,7 @@ CALLS = {
     "open": "path more_paths * format",
     "create_chat": "log params",
     "to_provider": "messages provider",
+    "tool": "function",
     "Log.timeline": "thread_id",
     "Log.close": "",
     "Timeline.at": "at",
@@ -126,7 +135,7 @@ ADAPTER = {
     "append_text run update_run mark_checkpoint mark_rewind mark_failed mark_request set_trust",
     "chat": "add put count_usage open_calls open_call close_call set_status end_turn describe "
     "describe_unknown read_messages",
-    "Reader": "record version caught_up save resume",
+    "Reader": "record version request caught_up save resume",
     "Context": "open_thread threads stem free_id part keep report",
     "ThreadView": "id format file last record hint",
     "ThreadWriter": "append start insert amend truncate branch title parent owner metadata head",
@@ -258,3 +267,11 @@ def test_marks_from_a_later_version_are_left_alone(tmp_path):
     with pytest.raises(unspool.UnspoolError, match="needs a newer unspool"), notes.editing():
         notes.watches.append("/a")
     assert notes.path.read_text() == '{"version": 2}'
+
+
+def test_a_frozen_recording_still_replays_and_takes_an_edit(tmp_path):
+    agent = ("--", sys.executable, "-m", "unspool_demos.refund")
+    replayed = run_cli("replay", STORED / "recording.jsonl", *agent)
+    assert (replayed.returncode, "4 replayed" in replayed.stderr) == (0, True)
+    edit = ("--at", 6, "--answer", "No.", "--out", tmp_path / "again.jsonl")
+    assert run_cli("rerun", STORED / "recording.jsonl", *edit, *agent).stdout == "No.\n"

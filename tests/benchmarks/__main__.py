@@ -6,7 +6,7 @@ import platform
 import tempfile
 from pathlib import Path
 
-PARTS = ("engine", "screen", "peers", "shapes")
+PARTS = ("engine", "screen", "proxy", "peers", "shapes")
 
 
 def main():

@@ -70,9 +70,9 @@ def _prompt_holders(pairs: Sequence[Pair], prompt: str | None) -> list[int]:
 
 def with_unique_call_ids(messages: Sequence[Message]) -> list[Message]:
     """The messages with call ids that any provider takes. Other logs may use one id many times."""
-    from unspool.dialects import _with_usable_ids
+    from unspool.dialects import with_usable_ids
 
-    return _with_usable_ids(messages, strict=True)
+    return with_usable_ids(messages, strict=True)
 
 
 def settings_lost(draft: Draft, holder: str) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 import os
 from codecs import BOM_UTF8
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -70,10 +70,18 @@ class RestorePlan:
             return _replace_with_backup(path, old, new, self.signature, thread=source.source_id)
 
 
+def is_recorded_run(timeline: Timeline, threads: Iterable[Timeline]) -> bool:
+    """Whether `unspool run` wrote its file, whose first thread is then the default one."""
+    same_file = (each for each in threads if each.file == timeline.file)
+    return timeline.format == "unspool" and any(each.is_default for each in same_file)
+
+
 def plan_restore(log: Log, timeline: Timeline, at: int | str, edits: Edits) -> RestorePlan:
     if timeline.retired or timeline.file == "-" or not Path(timeline.file).is_file():
         raise Refusal(f"{timeline.file}: there is no file to restore; fork the thread instead")
-    if timeline.history.index.model_calls and platform.is_locked(Path(timeline.file)):
+    if is_recorded_run(timeline, log.timelines.values()) and platform.is_locked(
+        Path(timeline.file)
+    ):
         raise Refusal(
             f"{timeline.file}: the proxy cannot reach a running agent's memory to restore it; "
             "run it again from this step, with `unspool rerun` or f"

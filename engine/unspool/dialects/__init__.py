@@ -120,12 +120,12 @@ def to_provider(messages: Iterable[Message], provider: Provider) -> list[JsonObj
     if provider not in writers:
         raise UnspoolError(f"there is no provider '{provider}': use one of {', '.join(writers)}")
     written: list[JsonObject] = clone(
-        writers[provider](_with_usable_ids(messages, strict=provider == "anthropic"))
+        writers[provider](with_usable_ids(messages, strict=provider == "anthropic"))
     )
     return written
 
 
-def _with_usable_ids(messages: Iterable[Message], *, strict: bool) -> list[Message]:
+def with_usable_ids(messages: Iterable[Message], *, strict: bool) -> list[Message]:
     """Rename the calls whose ids an API would refuse, and their results, which pair in order.
 
     An id must not be empty or that of another open call. With `strict`, it must be unique in the

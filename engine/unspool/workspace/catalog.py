@@ -191,7 +191,7 @@ class Catalog:
 
     def top_level(self) -> list[Timeline]:
         threads = [each for each in self.timelines.values() if not each.retired]
-        defaults = [each for each in threads if each.is_default and each.origin is None]
+        defaults = [each for each in threads if each.is_default and not self.origin_of(each)]
         # A default thread stands for the others of its own format only.
         spoken_for = {each.format for each in defaults}
         roots = (each for each in threads if each.parent is None and each.origin is None)

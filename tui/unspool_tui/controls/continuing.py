@@ -13,14 +13,13 @@ from unspool_tui.controls.base import Control
 
 class BranchingControls(Control):
     def fork(self) -> None:
-        if self.cursor.timeline.format == "unspool" and self._is_recorded_run():
+        from unspool.branching.restore import is_recorded_run
+
+        timeline, threads = self.cursor.timeline, self.session.catalog.timelines.values()
+        if is_recorded_run(timeline, threads) and Path(timeline.file).is_file():
             self.show(screens.rerun.RerunDialog(self.session, self.cursor, self._fork_the_log))
         else:
             self._fork_the_log()
-
-    def _is_recorded_run(self) -> bool:
-        file, threads = self.cursor.timeline.file, self.session.catalog.timelines.values()
-        return Path(file).is_file() and any(it.is_default and it.file == file for it in threads)
 
     def _fork_the_log(self) -> None:
         self.show(screens.fork.ForkDialog(self.session, self.cursor, self._chosen_path()))
