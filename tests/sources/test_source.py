@@ -16,17 +16,17 @@ DATABASE = next((FIXTURES / "langgraph").glob("*.sqlite"))
 @pytest.mark.parametrize(
     "url",
     [
-        "postgresql://ann:s3cret@127.0.0.1/runs",
-        "postgresql://ann:a@b/s3cret?#@127.0.0.1/runs",
-        "postgresql://127.0.0.1/runs?password=s3cret",
-        "postgresql://127.0.0.1:5432/runs?password=a@s3cret",
+        "mysql://ann:s3cret@127.0.0.1/runs",
+        "mysql://ann:a@b/s3cret?#@127.0.0.1/runs",
+        "mysql://127.0.0.1/runs?password=s3cret",
+        "mysql://127.0.0.1:3306/runs?password=a@s3cret",
     ],
 )
 def test_a_url_is_refused_without_its_password(url):
     with pytest.raises(unspool.UnspoolError, match="does not read URLs") as refusal:
         unspool.open(url)
     said = [str(refusal.value), run_cli("threads", url).stderr, run_cli(url).stderr]
-    assert all("postgresql://" in each and "s3cret" not in each for each in said), said
+    assert all("mysql://" in each and "s3cret" not in each for each in said), said
 
 
 def test_waiting_for_a_lock_leaves_the_caller_free(tmp_path):

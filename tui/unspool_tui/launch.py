@@ -13,7 +13,8 @@ import unspool_demos
 from unspool.analysis.query import parse_query
 from unspool.errors import SourceError
 from unspool.model.origin import Origin
-from unspool.sources.source import is_pipe
+from unspool.sources.source import Location, is_pipe
+from unspool.sources.url import DatabaseUrl
 from unspool.storage.folders import data_folder, make_private_folder
 from unspool.version import __version__
 from unspool.workspace.detection import format_of
@@ -25,7 +26,7 @@ _SECONDS_BETWEEN_LIVE_STEPS = 0.12
 class Launch:
     """The paths and options that the debugger starts with."""
 
-    paths: Sequence[Path]
+    paths: Sequence[Location]
     at: str | None = None
     thread: str | None = None
     format_name: str | None = None
@@ -43,11 +44,14 @@ class Launch:
 
 
 def check_sources(launch: Launch) -> None:
-    """Refuse what plainly cannot be opened, in one line and before the screen starts."""
+    """Refuse what plainly cannot be opened, in one line and before the screen starts.
+
+    A server is not asked here, where waiting for it would hold up the screen.
+    """
     for query in launch.breakpoints:
         parse_query(query)
     for path in () if launch.follow else launch.paths:
-        if is_pipe(path) or path.is_dir():
+        if isinstance(path, DatabaseUrl) or is_pipe(path) or path.is_dir():
             continue
         if not os.path.lexists(path):
             raise SourceError(f"{path}: no such file or folder")

@@ -2,11 +2,11 @@
 
 A source has a name, says whether it may have changed, and reads what is new as events. It knows
 nothing of formats or threads. Reading never blocks for long: whatever waits, for a pipe or for a
-lock, does so on a worker thread.
+lock, does so on a worker thread. A database server, which is asked for one thread at a time, is in
+`postgres`.
 """
 
 import os
-import re
 import stat
 import zlib
 from abc import ABC, abstractmethod
@@ -24,6 +24,13 @@ from unspool.sources.open_file import OpenFile
 from unspool.sources.pipe import Pipe
 from unspool.sources.store import SMALL_FILE_BYTES
 from unspool.sources.stream import RecordStream
+from unspool.sources.url import (
+    DatabaseUrl,
+    is_connection_string,
+    is_database_url,
+    is_url,
+    without_secrets,
+)
 from unspool.sources.writers import has_writer
 from unspool.values import limits
 
@@ -31,35 +38,45 @@ if TYPE_CHECKING:
     from unspool.sources.sqlite import SqliteFile
 
 STANDARD_INPUT = Path("-")
-_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
+# What the user can open.
+Location: TypeAlias = Path | DatabaseUrl
 
 
 # Naming a source
+
+
+def locate(given: str | os.PathLike[str]) -> Location:
+    """What the user typed, as a path or as the URL of a database."""
+    if isinstance(given, str) and is_database_url(given):
+        return DatabaseUrl(given)
+    return require_path(given)
 
 
 def require_path(given: str | os.PathLike[str]) -> Path:
     """What the user typed, as a path. Refuses what `Path` would turn into something else."""
     if given == "":  # As an unset shell variable gives. It must not mean the current folder.
         raise SourceError("the path is empty; . names the current folder")
-    if isinstance(given, str) and _URL.match(given) and not os.path.lexists(given):
-        advice = "save it to a file, or pipe it to `unspool -`"
-        raise SourceError(f"{without_secrets(given)}: unspool does not read URLs; {advice}")
+    if isinstance(given, str) and not os.path.lexists(given):
+        if is_database_url(given):
+            raise SourceError(f"{DatabaseUrl(given)}: a file is needed here, not a database")
+        if is_url(given):
+            cause = "unspool does not read URLs, except for postgresql://"
+            advice = "save it to a file, or pipe it to `unspool -`"
+            raise SourceError(f"{without_secrets(given)}: {cause}; {advice}")
+        if is_connection_string(given):
+            raise SourceError("give a database as a URL, postgresql://USER@HOST/DATABASE")
     return Path(given)
 
 
-def without_secrets(url: str) -> str:
-    """A URL as it may be shown or stored: with no password, query or fragment."""
-    scheme, _, rest = url.partition("://")
-    # A password may hold any character unescaped, so all up to the last @ counts as credentials.
-    credentials, _, place = rest.rpartition("@")
-    if "?" in credentials.partition(":")[0] or "=" in credentials.partition("?")[2]:
-        return f"{scheme}://…"  # The @ may be in the query, or the ? in the password.
-    user = credentials.partition(":")[0]
-    return f"{scheme}://{user and f'{user}@'}{re.split('[?#]', place)[0]}"
+def shown_path(path: Path | str) -> str:
+    return "standard input" if str(path) == "-" else str(path)
 
 
-def shown_path(path: Path) -> str:
-    return "standard input" if path == STANDARD_INPUT else str(path)
+def short_name(file: str) -> str:
+    """A source's name without its folder; for a database, without its user and parameters."""
+    if is_database_url(file):
+        return file.partition("?")[0].partition("://")[2].rpartition("@")[2].strip("/") or file
+    return shown_path(Path(file).name)
 
 
 def is_pipe(path: Path) -> bool:

@@ -1,7 +1,11 @@
 """Where unspool keeps things. Never beside a source: runtimes list and prune their own folders."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
+
+from unspool.errors import SourceError
+from unspool.sources.url import DatabaseUrl, is_database_url
 
 OWNER_ONLY_FOLDER = 0o700
 OWNER_ONLY_FILE = 0o600
@@ -23,6 +27,19 @@ def key_of(*parts: str | Path) -> str:
 
 def real(path: str | Path) -> Path:
     return Path(os.path.realpath(path))
+
+
+def identity_of(source: str | Path) -> str:
+    """What a source is known by in stored files: its real path, or a database's name."""
+    return str(source if is_database_url(source) else real(source))
+
+
+def stored_location(identity: str) -> Path | DatabaseUrl | None:
+    """The reverse of `identity_of`; None for a path that is gone."""
+    with suppress(SourceError):
+        if is_database_url(identity):
+            return DatabaseUrl(identity)
+    return Path(identity) if os.path.exists(identity) else None
 
 
 def make_private_folder(folder: Path) -> Path:

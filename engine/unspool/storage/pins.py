@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from unspool.storage.folders import data_folder, key_of, real
+from unspool.storage.folders import data_folder, identity_of, key_of
 from unspool.storage.safe_write import read_stored, updating_stored
 from unspool.values.fields import lenient
 from unspool.values.types import JsonObject
@@ -33,8 +33,8 @@ class Pins:
     """
 
     def __init__(self, file: str | None, thread: str) -> None:
-        self._labels = {"file": file and str(real(file)), "thread": thread}
-        self.path = file and data_folder() / "marks" / f"{key_of(real(file), thread)}.json"
+        self._labels = {"file": file and identity_of(file), "thread": thread}
+        self.path = file and data_folder() / "marks" / f"{key_of(identity_of(file), thread)}.json"
         self.marks: list[Mark] = []
         self.breakpoints: list[Breakpoint] = []
         self.watches: list[str] = []

@@ -4,7 +4,8 @@ import contextlib
 from pathlib import Path
 
 from unspool.errors import UnspoolError
-from unspool.storage.folders import data_folder, real
+from unspool.sources.source import Location
+from unspool.storage.folders import data_folder, identity_of, stored_location
 from unspool.storage.safe_write import read_stored, updating_stored
 from unspool.values.fields import lenient
 from unspool.values.types import JsonObject
@@ -31,13 +32,13 @@ def remember_theme(*, light: bool) -> None:
         stored["theme"] = "light" if light else "dark"
 
 
-def recent_paths() -> list[Path]:
+def recent_paths() -> list[Location]:
     listed = (each for each in lenient(_read(), "recent", list) or [] if type(each) is str)
-    return [path for path in map(Path, listed) if path.exists()]
+    return list(filter(None, map(stored_location, listed)))
 
 
-def remember_opened(path: Path) -> None:
-    name = str(real(path))
+def remember_opened(path: Location) -> None:
+    name = identity_of(path)
     with contextlib.suppress(UnspoolError), updating_stored(_file()) as stored:
         others = [each for each in lenient(stored, "recent", list) or [] if each != name]
         stored["recent"] = [name, *others][:_RECENT_KEPT]

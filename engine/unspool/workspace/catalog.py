@@ -10,7 +10,7 @@ from unspool.errors import SourceError, ThreadChoiceError
 from unspool.model.problem import Problem
 from unspool.replay.step import fingerprint
 from unspool.replay.timeline import Timeline
-from unspool.storage.folders import real
+from unspool.storage.folders import identity_of
 from unspool.values.preview import clip
 
 _IDS_LISTED = 20
@@ -117,7 +117,7 @@ class Catalog:
         def distance(other: Timeline) -> tuple[object, ...]:
             return (
                 other.retired != to.retired,
-                path is None or str(real(other.file)) != path,
+                path is None or identity_of(other.file) != path,
                 other.file != to.file,
                 Path(other.file).parent != Path(to.file).parent,
                 self._places[other],
@@ -220,7 +220,7 @@ def outdated_origin(fork: Timeline, source: Timeline) -> str | None:
     origin = fork.origin
     if not origin or not origin.fingerprint or origin.step is None:
         return None
-    is_its_file = str(real(source.file)) == origin.path or source.file == fork.file
+    is_its_file = identity_of(source.file) == origin.path or source.file == fork.file
     if origin.thread != source.source_id or fork is source or not is_its_file:
         return None
     with contextlib.suppress(SourceError):

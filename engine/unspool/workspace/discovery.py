@@ -12,7 +12,7 @@ from unspool.sources.folder import files_in, is_searched
 from unspool.sources.open_file import OpenFile
 from unspool.sources.source import Signature, is_pipe, signature_of
 from unspool.storage.folders import real
-from unspool.storage.fork_list import ForkFinder
+from unspool.storage.fork_list import ForkFinder, KnownFork, forks_from
 from unspool.workspace.catalog import Place
 from unspool.workspace.detection import Detected, NotALog, UndetectedPipe, detect_file
 from unspool.workspace.feed import spans_of
@@ -169,12 +169,20 @@ class Discovery:
             for companion in spans_of(detected.format).companions(path):
                 self.add_root(companion, named=False)
 
+    def add_forks_of_database(self, name: str) -> list[KnownFork]:
+        forks = forks_from(name)
+        self._add_forks(forks)
+        return forks
+
     def _add_forks_of(self, source: Path, *, whole_folder: bool) -> None:
         try:
             forks = self._fork_finder.forks_of(source, whole_folder=whole_folder)
         except SourceError as error:
             self.refusals[source.parent] = SourceError(f"its forks cannot be listed: {error}")
             return
+        self._add_forks(forks)
+
+    def _add_forks(self, forks: list[KnownFork]) -> None:
         for fork in forks:
             self.add_root(fork.path, named=False, origin=fork.origin or Origin("", None))
 

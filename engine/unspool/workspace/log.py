@@ -2,27 +2,29 @@
 
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from types import MappingProxyType
 from typing import Self
 
 from unspool.errors import SourceError, ThreadChoiceError
 from unspool.model.problem import Problem
 from unspool.replay.timeline import Timeline
-from unspool.sources.source import require_path, shown_path
+from unspool.sources.source import Location, locate, shown_path
 from unspool.workspace.workspace import Workspace
 
 
 class Log:
     """What `unspool.open` returns: the public face of a workspace."""
 
-    def __init__(self, workspace: Workspace, paths: list[Path]) -> None:
+    def __init__(self, workspace: Workspace, paths: list[Location]) -> None:
         self.workspace = workspace
         self.paths = paths
+        # Of a server's threads, `timelines` and `problems` then take only the recent ones.
+        self.only_recent = False
 
     @property
     def timelines(self) -> Mapping[str, Timeline]:
-        """By id. In a large folder, a transcript is read when its timeline is first used."""
+        """By id. A thread of a server or a large folder is read when it is first used."""
+        self.workspace.list_threads(only_recent=self.only_recent)
         return MappingProxyType(dict(self.workspace.catalog.timelines))
 
     @property
@@ -34,6 +36,10 @@ class Log:
     def timeline(self, thread_id: str | None = None) -> Timeline:
         """The thread with this id or unique prefix; by default, the only top-level one."""
         catalog = self.workspace.catalog
+        if thread_id is None:
+            self.workspace.list_threads(only_recent=True)
+        else:
+            self.workspace.find(thread_id)
         if thread_id is not None and thread_id not in catalog.timelines:
             # A branch is found only by reading the thread that it leaves.
             for timeline in list(catalog.timelines.values()):
@@ -42,13 +48,15 @@ class Log:
         try:
             return catalog.choose(thread_id)
         except ThreadChoiceError as error:
-            raise ThreadChoiceError(f"{self.name}: {error}") from None
+            more = ", besides older ones" if self.workspace.has_unlisted_threads else ""
+            raise ThreadChoiceError(f"{self.name}: {error}{more}") from None
 
     @property
     def name(self) -> str:
         return ", ".join(map(shown_path, self.paths))
 
     def read_all(self) -> None:
+        self.workspace.list_threads(only_recent=self.only_recent)
         self.workspace.run(everything=True)
 
     def close(self) -> None:
@@ -64,8 +72,8 @@ class Log:
 def open_log(
     path: str | os.PathLike[str], *more_paths: str | os.PathLike[str], format: str | None = None
 ) -> Log:
-    """Read what is in these files, folders or pipes now; `-` is standard input."""
-    paths = [require_path(each) for each in (path, *more_paths)]
+    """Read what is in these files, folders, pipes or databases now; `-` is standard input."""
+    paths = [locate(each) for each in (path, *more_paths)]
     workspace = Workspace(format)
     for each in paths:
         workspace.add(each)

@@ -5,10 +5,12 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from unspool.errors import SourceError
 from unspool.model.origin import Origin
 from unspool.model.problem import Problem
 from unspool.replay.timeline import Timeline
-from unspool.sources.source import PipeSource, Signature, is_pipe
+from unspool.sources.source import Location, PipeSource, Signature, is_pipe
+from unspool.sources.url import DatabaseUrl
 from unspool.storage.folders import real
 from unspool.workspace.catalog import Catalog
 from unspool.workspace.detection import NotALog
@@ -18,6 +20,7 @@ from unspool.workspace.scheduler import Scheduler, collector_paused
 
 if TYPE_CHECKING:
     from unspool.workspace.follower import Follower
+    from unspool.workspace.server import ServerFeed
 
 POLL_SECONDS = 0.25
 
@@ -26,7 +29,8 @@ class Workspace:
     """The open sources, and the threads found in them. Nothing is read until `work` or `run`.
 
     With `follow`, call `look` now and then to take up changes. `wake` is called from other threads
-    when there is reason to; a caller with no loop of its own can `wait` instead.
+    when there is reason to; a caller with no loop of its own can `wait` instead. One that
+    gives `wake` is never kept waiting for a server.
     """
 
     def __init__(
@@ -41,8 +45,12 @@ class Workspace:
         self.catalog = Catalog()
         self._woken = threading.Event()
         self._standard_input = standard_input
-        wake = (wake or self._woken.set) if follow else None
-        forced = None if format_name is None else format_named(format_name)
+        self._may_block = wake is None or not follow
+        self._wake = wake = (wake or self._woken.set) if follow else None
+        # By name, the databases that were opened by their URLs.
+        self._servers: dict[str, ServerFeed] = {}
+        self._servers_without_forks: list[ServerFeed] = []
+        self._forced = forced = None if format_name is None else format_named(format_name)
         self._scheduler = Scheduler(self.catalog, forced, follow=follow)
         self._discovery = Discovery(self._scheduler, forced, wake)
         self._follower: Follower | None = None
@@ -53,12 +61,34 @@ class Workspace:
 
     # Opening
 
-    def add(self, path: Path, *, origin: Origin | None = None) -> None:
-        """Open a file, folder or pipe; with `origin`, a fork that was made there."""
-        if origin is None and is_pipe(path):
+    def add(
+        self, path: Location, *, origin: Origin | None = None, thread: str | None = None
+    ) -> None:
+        """Open a file, folder, pipe or database; with `origin`, a fork that was made there.
+
+        `thread` is the one that the caller will choose, which a server may have to be asked for.
+        """
+        if isinstance(path, DatabaseUrl):
+            self._add_server(path, thread)
+        elif origin is None and is_pipe(path):
             self._discovery.add_pipe(path, self._standard_input)
         else:
             self._discovery.add_root(path, named=origin is None, origin=origin)
+
+    def _add_server(self, url: DatabaseUrl, thread: str | None) -> None:
+        from unspool.workspace.server import ServerFeed
+
+        if url not in self._servers:
+            store = self._scheduler.store
+            self._servers[str(url)] = added = ServerFeed(
+                url, self._forced, store, self.catalog, self._wake, may_block=self._may_block
+            )
+            self._servers_without_forks.append(added)
+        server = self._servers[url]
+        if thread is not None:
+            server.find(thread)
+        if not self._may_block or (self._wake and thread is None):
+            server.list_threads(only_recent=True)
 
     def ignore(self, path: Path) -> None:
         """Never open this file, as when it is the one being written."""
@@ -71,6 +101,8 @@ class Workspace:
     def close(self) -> None:
         if self._follower:
             self._follower.close()
+        for server in self._servers.values():
+            server.close()
         self._discovery.stop()
         self._scheduler.close()
 
@@ -78,7 +110,14 @@ class Workspace:
 
     @property
     def busy(self) -> bool:
-        return self._discovery.busy or self._scheduler.busy
+        """Whether there is work that needs no waiting."""
+        on_servers = any(each.busy for each in self._servers.values())
+        return self._discovery.busy or self._scheduler.busy or on_servers
+
+    @property
+    def waiting(self) -> bool:
+        """Whether a server has yet to send a thread, or a list of them, that was asked for."""
+        return any(each.waiting for each in self._servers.values())
 
     @property
     def scanning(self) -> bool:
@@ -88,16 +127,32 @@ class Workspace:
     @property
     def changes(self) -> int:
         """Goes up whenever reading has ended with new steps or problems."""
-        return self._scheduler.changes
+        return self._scheduler.changes + sum(each.changes for each in self._servers.values())
 
     def work(self) -> bool:
-        """Do a few milliseconds of work. Returns whether there was any."""
+        """Do a few milliseconds of work, or of waiting. Returns whether there was any."""
         # Scans go first, so that a reader starts with all the files of its group.
         for part in (self._discovery, self._scheduler):
             if part.busy:
                 part.work()
                 return True
-        return False
+        active = [each for each in self._servers.values() if each.busy or each.waiting]
+        if active:
+            max(active, key=lambda each: each.busy).work()
+            self._add_forks_of_servers()
+        return bool(active)
+
+    def _add_forks_of_servers(self) -> None:
+        """Only once a server has answered: its forks must not hide that it cannot be opened."""
+        for server in [each for each in self._servers_without_forks if each.has_threads]:
+            self._servers_without_forks.remove(server)
+            try:
+                forks = self._discovery.add_forks_of_database(server.name)
+            except SourceError as error:
+                server.report(f"its forks cannot be listed: {error}")
+                continue
+            for origin in filter(None, (fork.origin for fork in forks)):
+                server.find(origin.thread, read=False)
 
     def run(self, *, everything: bool = False) -> None:
         """Do all the work there is; with `everything`, also read the threads only listed."""
@@ -106,13 +161,33 @@ class Workspace:
         with collector_paused():
             while self.work():
                 pass
+        for server in self._servers.values() if everything else ():
+            server.start_reading_all()
+            server.finish()
+
+    def find(self, thread: str) -> None:
+        """Ask each server for the thread with this id or prefix, and wait. Raises `SourceError`."""
+        for server in self._servers.values():
+            server.find(thread)
+            server.finish()
+
+    def list_threads(self, *, only_recent: bool) -> None:
+        """Have each server list its threads, and wait. Raises `SourceError`."""
+        for server in self._servers.values():
+            server.list_threads(only_recent=only_recent)
+            server.finish()
+
+    @property
+    def has_unlisted_threads(self) -> bool:
+        """Whether a server has older threads than those that were listed."""
+        return any(each.has_unlisted for each in self._servers.values())
 
     def prioritise(self, timeline: Timeline) -> None:
         """Read this thread ahead of the others."""
-        self._scheduler.prioritise(timeline)
+        self._servers.get(timeline.file, self._scheduler).prioritise(timeline)
 
     def is_behind_on(self, timeline: Timeline) -> bool:
-        return self._scheduler.is_behind_on(timeline)
+        return self._servers.get(timeline.file, self._scheduler).is_behind_on(timeline)
 
     def progress(self) -> float | None:
         """From 0 to 1, while enough is left to read that it is worth showing."""
@@ -144,10 +219,15 @@ class Workspace:
 
     def source_problems(self) -> Iterator[Problem]:
         """The problems of sources that belong to no step."""
-        return (each for group in self._scheduler.groups.values() for each in group.problems())
+        for group in self._scheduler.groups.values():
+            yield from group.problems()
+        for server in self._servers.values():
+            yield from server.problems()
 
-    def why_nothing_opened(self, path: Path) -> str | None:
+    def why_nothing_opened(self, path: Location) -> str | None:
         """Why a path that the user named gave no thread; None if it gave one, or still may."""
+        if isinstance(path, DatabaseUrl):
+            return self._servers[path].why_no_thread()
         if path in self._discovery.refusals and not path.is_dir():
             return str(self._discovery.refusals[path])
         feeds = self._scheduler.feeds.values()
@@ -164,8 +244,10 @@ class Workspace:
             return f"it is a {group.format.name} log with no thread in it"
         return None
 
-    def may_become_a_log(self, path: Path) -> bool:
+    def may_become_a_log(self, path: Location) -> bool:
         """For a path that gave no thread: whether it is worth waiting for more to be written."""
+        if isinstance(path, DatabaseUrl):
+            return not self._servers[path].is_hopeless
         if (refusal := self._discovery.refusals.get(path)) is not None:
             return isinstance(refusal, NotALog) and not refusal.hopeless
         _, feed = self._scheduler.feeds.get(str(path), (None, None))
@@ -177,6 +259,8 @@ class Workspace:
         """Queue work for whatever has changed. `watched` is polled even in a huge folder."""
         if self._follower:
             self._follower.look(watched, thorough=thorough)
+            for server in self._servers.values():
+                server.look(thorough=thorough)
 
     def wait(self) -> None:
         """Block until it is time to `look` again."""
@@ -185,6 +269,8 @@ class Workspace:
 
     def is_live(self, timeline: Timeline) -> bool:
         """Whether the thread's pipe is open, or its file was seen to grow a moment ago."""
+        if server := self._servers.get(timeline.file):
+            return server.is_live(timeline)
         source = self._scheduler.source_named(timeline.file)
         if self._follower is None or source is None or timeline.retired:
             return False
@@ -196,6 +282,13 @@ class Workspace:
         """Whether the thread's file has been deleted, or renamed with no successor."""
         return self._discovery.signatures.get(Path(timeline.file), True) is None
 
+    def connection_notice(self, timeline: Timeline | None) -> str | None:
+        """What keeps a thread's server, or with None any server, from being up to date."""
+        servers = (
+            each for each in self._servers.values() if not timeline or each.name == timeline.file
+        )
+        return next(filter(None, (each.notice(timeline) for each in servers)), None)
+
     @property
     def has_open_pipe(self) -> bool:
         pipes = (each for each in self._scheduler.sources() if isinstance(each, PipeSource))
@@ -204,4 +297,4 @@ class Workspace:
     @property
     def has_ended(self) -> bool:
         """Whether nothing more can ever arrive: only pipes were opened, and they have ended."""
-        return not (self._discovery.roots or self.has_open_pipe)
+        return not (self._discovery.roots or self._servers or self.has_open_pipe)

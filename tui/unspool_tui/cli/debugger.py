@@ -3,13 +3,14 @@
 import os
 import sys
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 import unspool_demos
 from unspool.errors import SourceError, UnspoolError
+from unspool.sources.source import locate
+from unspool.sources.url import is_database_url
 from unspool_tui.cli.options import ANY_PATH, example, format_option, json_option, thread_option
 from unspool_tui.cli.output import print_json, print_line, print_table
 
@@ -38,7 +39,13 @@ def debug(launch: "Launch") -> int:
 
 
 @click.command(
-    "open", epilog=example("run.jsonl", "threads/ --thread checkout --at 42", "-f not-yet.jsonl")
+    "open",
+    epilog=example(
+        "run.jsonl",
+        "threads/ --thread checkout --at 42",
+        "-f not-yet.jsonl",
+        "postgresql://reader@localhost/agents",
+    ),
 )
 @click.argument("paths", nargs=-1, type=ANY_PATH)
 @click.option("--at", metavar="AT", help="Start at this step, not at the end.")
@@ -47,14 +54,15 @@ def debug(launch: "Launch") -> int:
 @click.option("-f", "--follow", is_flag=True, help="Wait for a file that is missing or empty.")
 @click.option("--break", "breakpoints", multiple=True, metavar="QUERY", help="Set a breakpoint.")
 def open_command(paths: tuple[str, ...], **options: Any) -> int:
-    """Open files, folders or - in the debugger. The word `open` may be left out."""
+    """Open files, folders, - or a database's URL in the debugger. `open` may be left out."""
     if not paths and sys.stdin and not sys.stdin.isatty() and has_terminal():
         paths = ("-",)
-    if paths and not os.path.lexists(paths[0]) and paths[0] != "-" and not options["follow"]:
+    is_path = paths and paths[0] != "-" and not is_database_url(paths[0])
+    if is_path and not os.path.lexists(paths[0]) and not options["follow"]:
         raise SourceError(f"{paths[0]}: no such file or folder{_advice_for_missing(paths[0])}")
     from unspool_tui.launch import Launch
 
-    return debug(Launch([Path(each) for each in paths], **options))
+    return debug(Launch([locate(each) for each in paths], **options))
 
 
 def _advice_for_missing(word: str) -> str:

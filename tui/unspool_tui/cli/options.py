@@ -13,6 +13,7 @@ from unspool.formats import FORMAT_NAMES
 from unspool.model.problem import Problem
 from unspool.replay.timeline import Frame, Timeline
 from unspool.sources.source import require_path
+from unspool.sources.url import DatabaseUrl, is_database_url
 from unspool.workspace.log import Log, open_log
 from unspool.workspace.registry import format_named, format_names
 from unspool_tui.cli.output import warn
@@ -22,9 +23,18 @@ _PROBLEMS_SHOWN = 5
 
 
 class _TypedPath(click.Path):
-    """Refuses what `Path` would silently turn into something else."""
+    """Refuses what `Path` would silently turn into something else.
+
+    With `takes_url`, a database comes as a `DatabaseUrl`, which a command may safely print.
+    """
+
+    def __init__(self, *, takes_url: bool = False, **options: Any) -> None:
+        super().__init__(**options)
+        self._takes_url = takes_url
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if self._takes_url and is_database_url(value):
+            return DatabaseUrl(value)
         require_path(value)
         if str(value).endswith(os.sep) and self.type is Path and not os.path.isdir(value):
             raise SourceError(f"{value}: no such folder")
@@ -46,14 +56,17 @@ class _FormatName(click.types.StringParamType):
 
 
 FORMAT = _FormatName()
-ANY_PATH = _TypedPath(allow_dash=True, readable=False)
+ANY_PATH = _TypedPath(takes_url=True, allow_dash=True, readable=False)
 NEW_PATH = _TypedPath(path_type=Path)
+NEW_PATH_OR_URL = _TypedPath(takes_url=True, path_type=Path)
 
 
 def _complete_thread(ctx: click.Context, _: click.Parameter, start: str) -> list[CompletionItem]:
     path = ctx.params.get("path") or next(iter(ctx.params.get("paths") or ctx.args), None)
     try:
-        ids = open_log(path).timelines if path and path != "-" else ()
+        # A server is not asked: a key press in the shell must not wait for one.
+        is_file = path and path != "-" and not is_database_url(path)
+        ids = open_log(path).timelines if path and is_file else ()
     except UnspoolError:
         return []
     return [CompletionItem(each) for each in ids if each.startswith(start) and each.isprintable()]

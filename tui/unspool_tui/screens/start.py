@@ -11,6 +11,7 @@ from pathlib import Path
 import unspool_demos
 from unspool.errors import SourceError
 from unspool.sources.folder import files_in
+from unspool.sources.source import Location, locate
 from unspool.storage.preferences import recent_paths
 from unspool.workspace.detection import format_of
 from unspool.workspace.registry import usual_folders
@@ -26,7 +27,9 @@ _LOGS_LISTED = 40
 _SECONDS_PER_SLICE = 0.02
 
 
-def _shown(path: Path) -> str:
+def _shown(path: Location) -> str:
+    if not isinstance(path, Path):
+        return path
     home = Path.home()
     return (
         f"~/{path.relative_to(home)}" if path.is_relative_to(home) and path != home else str(path)
@@ -48,7 +51,9 @@ class StartScreen(Picker):
         self.add_class("whole")
 
     def keys(self) -> Sequence[Key]:
-        prompt = partial(Prompt, "Open", self._open_typed, hint="a file or folder")
+        prompt = partial(
+            Prompt, "Open", self._open_typed, hint="a file, folder or postgresql:// URL"
+        )
         return [
             Key(("enter",), "open", self.choose),
             Key(("o",), "type a path", lambda: self.app.push_screen(prompt())),
@@ -84,7 +89,7 @@ class StartScreen(Picker):
 
     def _choices(self) -> Iterator[Choice]:
         everything = [(Path(), "all of them")] if len(self._here) > 1 else []
-        sections = {
+        sections: dict[str, Sequence[tuple[Location, str]]] = {
             "In this folder": everything + self._here,
             "Recent": [(path, "") for path in self._recent],
             "Kept by other tools": self._usual,
@@ -101,12 +106,12 @@ class StartScreen(Picker):
             line = partial(_entry, f"{demo.name:<8} {demo.about}", "")
             yield Choice(line, partial(self._open_demo, demo.name), demo)
 
-    def _open(self, path: Path) -> None:
+    def _open(self, path: Location) -> None:
         check_sources(launch := Launch([path]))
         self._debug(launch)
 
     def _open_typed(self, text: str) -> None:
-        check_sources(launch := Launch([Path(os.path.expanduser(text.strip()))]))
+        check_sources(launch := Launch([locate(os.path.expanduser(text.strip()) or ".")]))
         self.call_later(self._debug, launch)
 
     def _open_demo(self, name: str) -> None:

@@ -1,8 +1,8 @@
-"""LangGraph's checkpoints in SQLite. docs/formats/langgraph.md describes the mapping.
+"""LangGraph's checkpoints in SQLite or PostgreSQL. docs/formats/langgraph.md has the mapping.
 
-Reading goes from rows (`database`) to a tree of checkpoints (`checkpoints`), to step records
-(`supersteps`), to threads (`threads`). `steps` folds and describes those records, and is all that
-is imported before a database is opened.
+Reading goes from rows (`database`, or `postgres`) to a tree of checkpoints (`checkpoints`), to step
+records (`supersteps`), to threads (`threads`). `steps` folds and describes those records, and is
+all that is imported before a database is opened.
 """
 
 from pathlib import Path
@@ -22,11 +22,12 @@ from unspool.adapter import (
     ThreadView,
     Written,
 )
+from unspool.adapter.servers import OnServers, ServerReader, Transaction
 from unspool.formats.langgraph import steps
 from unspool.values.types import Json, JsonObject
 
 
-class LangGraph(Format, Forks):
+class LangGraph(Format, Forks, OnServers):
     name = "langgraph"
     turns_start_at_user_messages = False
     unanswered_call = "The graph runs it if its tool node is due"
@@ -43,6 +44,11 @@ class LangGraph(Format, Forks):
         from unspool.formats.langgraph.threads import LangGraphReader
 
         return LangGraphReader(context)
+
+    def server_reader(self, context: Context) -> ServerReader:
+        from unspool.formats.langgraph.postgres import PostgresReader
+
+        return PostgresReader(context)
 
     def fold(self, doc: Doc, record: Json, hint: Any) -> int:
         return steps.fold(doc, record)
@@ -74,6 +80,16 @@ class LangGraph(Format, Forks):
         from unspool.formats.langgraph.forks import write_fork
 
         return write_fork(draft, path)
+
+    def write_server_fork(self, draft: Draft, name: str) -> Written:
+        from unspool.formats.langgraph.forks import write_server_fork
+
+        return write_server_fork(draft, name)
+
+    def insert_fork(self, transaction: Transaction, written: Written) -> None:
+        from unspool.formats.langgraph.postgres_forks import insert_fork
+
+        insert_fork(transaction, written.data)
 
 
 FORMAT = LangGraph()

@@ -26,6 +26,9 @@ PYDANTIC_MODEL = 5
 NUMPY_ARRAY = 6
 DELTA_SNAPSHOT = 7
 TRANSCRIPT_POINTER = 8
+# Not LangGraph's. It holds [encoding, bytes]: a value that PostgreSQL keeps in an encoding of its
+# own, as a member of a packed checkpoint.
+_OTHER_ENCODING = 127
 
 _READABLE = ("msgpack", "json", "null", "bytes", "bytearray")
 # Each level takes a large frame of the C stack, whose overflow Python could not catch.
@@ -153,6 +156,8 @@ class Decoder:
     def _object(self, code: int, data: bytes) -> Decoded:
         if code == DELTA_SNAPSHOT:
             return self.unpack(data)
+        if code == _OTHER_ENCODING:
+            return self.decode(_wrapped_blob(data))
         if 0 <= code < NUMPY_ARRAY:
             payload = self.unpack(data)
             match payload.value:
@@ -188,10 +193,52 @@ def members(data: bytes) -> dict[str, bytes]:
     return found
 
 
+def pack_map(packed: dict[str, bytes]) -> bytes:
+    """The reverse of `members`."""
+    header: bytes = msgpack.Packer().pack_map_header(len(packed))
+    return header + b"".join(part for key in packed for part in (msgpack.packb(key), packed[key]))
+
+
+def as_member(channel: str, blob: Blob) -> bytes:
+    """A channel's blob, packed to stand among other values. Raises `BadRecord`."""
+    if blob.encoding == "msgpack":
+        # A value that is cut short would take its neighbour's bytes for its own.
+        unpacker = msgpack.Unpacker(max_buffer_size=max(len(blob.data), 1))
+        unpacker.feed(blob.data)
+        with suppress(*_PARSE_ERRORS):
+            unpacker.skip()
+            if unpacker.tell() == len(blob.data):
+                return blob.data
+        raise BadRecord(f"the blob of its channel '{channel}' is not one whole msgpack value")
+    plain = {"null": None, "bytes": blob.data, "bytearray": blob.data}
+    if blob.encoding in plain:
+        return bytes(msgpack.packb(plain[blob.encoding]))
+    return bytes(msgpack.packb(msgpack.ExtType(_OTHER_ENCODING, msgpack.packb(tuple(blob)))))
+
+
+def as_blob(member: bytes) -> Blob:
+    """The reverse of `as_member`."""
+    if _extension_code(member) == _OTHER_ENCODING:
+        return _wrapped_blob(msgpack.unpackb(member).data)
+    return Blob("msgpack", member)
+
+
+def _wrapped_blob(data: bytes) -> Blob:
+    with suppress(*_PARSE_ERRORS):
+        match msgpack.unpackb(data):
+            case [str(encoding), bytes(inner)]:
+                return Blob(encoding, inner)
+    raise BadRecord(f"extension {_OTHER_ENCODING} is unknown")
+
+
 def is_delta_snapshot(data: bytes) -> bool:
+    return _extension_code(data) == DELTA_SNAPSHOT
+
+
+def _extension_code(data: bytes) -> int | None:
     marker = data[0]
     at = 1 if 0xD4 <= marker <= 0xD8 else {0xC7: 2, 0xC8: 3, 0xC9: 5}.get(marker)
-    return at is not None and data[at] == DELTA_SNAPSHOT
+    return None if at is None else data[at]
 
 
 def _is_map(data: bytes) -> bool:

@@ -2,11 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from unspool.adapter import BadRecord, lenient
 from unspool.formats.langgraph import channels
-from unspool.formats.langgraph.blobs import Decoder, is_delta_snapshot, members, why_opaque
+from unspool.formats.langgraph.blobs import Decoder, as_blob, is_delta_snapshot, members, why_opaque
 from unspool.formats.langgraph.database import Blob, CheckpointRow, WriteRow
 from unspool.formats.langgraph.objects import Decoded, TypeTree
 from unspool.values.codec import loads
@@ -38,6 +39,8 @@ class CheckpointInfo:
     time: str | None = None
     # Why its values cannot be shown, if they cannot.
     opaque_reason: str | None = None
+    # The same for single channels, which PostgreSQL stores apart.
+    opaque_channels: dict[str, str] = field(default_factory=dict)
     # The nodes that are due by an edge, and those that are due by a `Send`.
     triggered: tuple[str, ...] = ()
     sent_to: tuple[str, ...] = ()
@@ -63,9 +66,15 @@ class CheckpointInfo:
         return [*self.triggered, *self.sent_to]
 
     @property
+    def why_next_unknown(self) -> str | None:
+        """What keeps it from saying which nodes are due, if anything does."""
+        routing = (why for name, why in self.opaque_channels.items() if not channels.is_state(name))
+        return self.opaque_reason or (None if self.next_nodes else next(routing, None))
+
+    @property
     def is_final(self) -> bool:
         may_go_on = (
-            self.opaque_reason or self.next_nodes or (self.just_ran and not self.guessed_end)
+            self.why_next_unknown or self.next_nodes or (self.just_ran and not self.guessed_end)
         )
         return not may_go_on and (self.step is None or self.step >= 0)
 
@@ -108,6 +117,10 @@ def read_metadata(checkpoint_id: str, data: bytes) -> ParsedCheckpoint:
     # Some versions pass a checkpoint's metadata on to the next.
     if fork_metadata and fork_metadata.get("checkpoint") == checkpoint_id:
         info.fork_metadata = fork_metadata
+        # In PostgreSQL the patch is text, since JSONB cannot hold every value.
+        with suppress(BadRecord):
+            if undo := lenient(fork_metadata, "undo", str):
+                info.fork_metadata = {**fork_metadata, "undo": loads(undo)}
     known = ("step", "source", "parents", "writes", _DELTA_COUNTERS, FORK_KEY)
     parsed.shown["metadata"] = {key: metadata[key] for key in metadata if key not in known} or None
     return parsed
@@ -130,6 +143,8 @@ def read_body(
     for name, data in packed.items():
         if is_delta_snapshot(data):
             info.deltas[name] = None
+        if name != channels.START and (reason := why_opaque(as_blob(data).encoding)):
+            info.opaque_channels[name] = reason
         if not channels.is_state(name):
             if name != channels.START or len(data) <= SHOWN_BYTES:
                 decoded[name] = decoder.unpack(data)

@@ -1,10 +1,10 @@
-"""The tables of LangGraph's SQLite saver. All of the format's SQL is in this module."""
+"""The tables of LangGraph's SQLite saver, which are the form in which all rows are read."""
 
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple, NewType, Self
+from typing import Any, NamedTuple, NewType, Protocol, Self
 
 from unspool.adapter.sqlite import SqliteFile
 from unspool.errors import SourceError
@@ -19,7 +19,7 @@ _COLUMNS = {
     "checkpoints": (*_KEY, "parent_checkpoint_id", "type", "checkpoint", "metadata"),
     "writes": (*_KEY, "task_id", "task_path", "idx", "channel", "type", "value"),
 }
-_SCHEMA = """
+SCHEMA = """
 CREATE TABLE checkpoints (
     thread_id TEXT NOT NULL, checkpoint_ns TEXT NOT NULL DEFAULT '', checkpoint_id TEXT NOT NULL,
     parent_checkpoint_id TEXT, type TEXT, checkpoint BLOB, metadata BLOB,
@@ -86,20 +86,33 @@ class Replacement(NamedTuple):
     data: bytes | None
 
 
+class _Queries(Protocol):
+    def row(self, query: str, *parameters: object) -> Any: ...
+
+    def rows(self, query: str, *parameters: object) -> Iterator[Any]: ...
+
+
 class Database:
     """A saver's rows, as one read transaction sees them. Every method may raise `SourceError`."""
 
-    def __init__(self, file: SqliteFile) -> None:
+    checkpoint_type = CheckpointRow
+    write_type = WriteRow
+
+    def __init__(self, file: _Queries, *, has_task_path: bool) -> None:
         self._file = file
+        self._task_path = "task_path" if has_task_path else "''"
+
+    @classmethod
+    def of_file(cls, file: SqliteFile) -> Self:
         _check_schema(file)
-        self._task_path = "task_path" if "task_path" in file.columns("writes") else "''"
+        return cls(file, has_task_path="task_path" in file.columns("writes"))
 
     @classmethod
     @contextmanager
     def open(cls, path: Path) -> Iterator[Self]:
         file = SqliteFile(path)
         with file.reading():
-            yield cls(file)
+            yield cls.of_file(file)
 
     def checkpoint_rows(self, after: Position | None = None) -> Iterator[CheckpointRow]:
         """In the order of their positions."""
@@ -144,9 +157,9 @@ class Database:
         """A new SQLite file that holds these rows, in their order here, under the id `thread`."""
         try:
             with closing(sqlite3.connect(":memory:")) as copy:
-                copy.executescript(_SCHEMA)
+                copy.executescript(SCHEMA)
                 for row in sorted(checkpoints):
-                    values = self._all_columns("checkpoints", row.position)
+                    values = self._checkpoint_columns(row)
                     if row == replacement.row:
                         values["metadata"] = replacement.metadata
                         values["checkpoint"] = replacement.data or values["checkpoint"]
@@ -161,12 +174,13 @@ class Database:
 
     def _checkpoint_rows(self, operator: str, position: Position | None) -> Iterator[CheckpointRow]:
         columns = map(_as_text, (*_KEY, "parent_checkpoint_id"))
-        return map(CheckpointRow._make, self._select(columns, "checkpoints", operator, position))
+        rows = self._select(columns, "checkpoints", operator, position)
+        return map(self.checkpoint_type._make, rows)
 
     def _write_rows(self, operator: str, position: Position | None) -> Iterator[WriteRow]:
         texts = map(_as_text, (*_KEY, "task_id", self._task_path, "channel"))
         columns = (*texts, "ifnull(CAST(idx AS INTEGER), 0)", "ifnull(length(value), 0)")
-        return map(WriteRow._make, self._select(columns, "writes", operator, position))
+        return map(self.write_type._make, self._select(columns, "writes", operator, position))
 
     def _select(
         self, columns: Iterable[str], table: str, operator: str, position: Position | None
@@ -175,6 +189,9 @@ class Database:
         if position is None:
             return self._file.rows(f"{query} ORDER BY rowid")
         return self._file.rows(f"{query} WHERE rowid {operator} ? ORDER BY rowid", position)
+
+    def _checkpoint_columns(self, row: CheckpointRow) -> dict[str, Any]:
+        return self._all_columns("checkpoints", row.position)
 
     def _all_columns(self, table: str, position: Position) -> dict[str, Any]:
         names = _COLUMNS[table]

@@ -22,6 +22,7 @@ from unspool.formats.langgraph.blobs import (
     PYDANTIC_MODEL,
     Decoder,
     members,
+    pack_map,
 )
 from unspool.formats.langgraph.checkpoints import (
     CheckpointInfo,
@@ -93,10 +94,10 @@ class CheckpointEditor:
 
     def packed(self) -> bytes:
         fields = {
-            "channel_values": _pack_map(self._values),
+            "channel_values": pack_map(self._values),
             "channel_versions": _pack(self._versions),
         }
-        return _pack_map({**self._fields, **fields})
+        return pack_map({**self._fields, **fields})
 
     def _edit_channel(self, channel: str, old: Json, new: Json) -> None:
         if not channels.is_state(channel):
@@ -300,11 +301,6 @@ def _pack_extension(value: Any) -> msgpack.ExtType:
     if type(value) is not _Extension:
         raise OverflowError("an integer must fit in 64 bits")
     return msgpack.ExtType(value.code, _pack(value.payload))
-
-
-def _pack_map(packed: dict[str, bytes]) -> bytes:
-    header: bytes = msgpack.Packer().pack_map_header(len(packed))
-    return header + b"".join(_pack(key) + data for key, data in packed.items())
 
 
 def _changes_to_sent_calls(sends: Json, old_messages: Json, new_messages: Json) -> list[Change]:

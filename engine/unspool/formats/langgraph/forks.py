@@ -6,16 +6,18 @@ checkpoint that applied them, and the user's edits move with it.
 
 import uuid
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
 from unspool.adapter import BadRecord, Draft, Message, ThreadView, Written, lenient
+from unspool.adapter.servers import server_reader_of
 from unspool.dialects import langchain
 from unspool.dialects.langchain import is_message, message_id
 from unspool.errors import PatchError, Refusal, SourceError
 from unspool.formats.langgraph import channels
-from unspool.formats.langgraph.blobs import Decoder, why_opaque
+from unspool.formats.langgraph.blobs import Decoder, as_blob, members, why_opaque
 from unspool.formats.langgraph.checkpoints import (
     FORK_KEY,
     Checkpoint,
@@ -29,6 +31,7 @@ from unspool.formats.langgraph.checkpoints import (
 )
 from unspool.formats.langgraph.database import Blob, Database, Replacement, WriteRow
 from unspool.formats.langgraph.edits import CheckpointEditor
+from unspool.formats.langgraph.postgres import Mirror, PostgresReader
 from unspool.formats.langgraph.steps import added_message
 from unspool.model.detached import evolve, peek
 from unspool.model.origin import Origin
@@ -57,12 +60,26 @@ class _Cut:
 
 
 def write_fork(draft: Draft, path: Path) -> Written:
+    new_thread = draft.id if draft.id_was_chosen else draft.source.metadata["thread_id"]
+    return _write(draft, new_thread, path)
+
+
+def write_server_fork(draft: Draft, name: str) -> Written:
+    """The fork as a file would hold it, from which `postgres_forks` takes its rows."""
+    return _write(draft, draft.id, name)
+
+
+def _write(draft: Draft, new_thread: str, place: Path | str) -> Written:
+    """`place` is the path of the fork's file, or the name of its database."""
     source, cut = draft.source, _cut_of(draft)
     thread, namespace = source.metadata["thread_id"], source.metadata["checkpoint_ns"]
-    new_thread = draft.id if draft.id_was_chosen else thread
     try:
-        with Database.open(Path(source.file)) as database:
+        with _rows_of(source) as database:
             selection = _Selection(database, thread, namespace, cut)
+            if isinstance(place, str):
+                _check_fits_server(database, selection)
+            elif isinstance(database, Mirror):
+                _check_fits_file(database, selection)
             blob, metadata = database.checkpoint(selection.target.row)
             is_javascript = _is_from_javascript(blob)
             edited = Replacement(
@@ -77,10 +94,41 @@ def write_fork(draft: Draft, path: Path) -> Written:
     items = lenient(cut.wanted, cut.conversation, list) if cut.conversation else None
     messages = [langchain.read(item) for item in items or ()]
     if is_javascript:
-        resume = _how_to_resume_in_javascript(path, new_thread, cut)
+        resume = _how_to_resume_in_javascript(place, new_thread, cut)
     else:
-        resume = _how_to_resume(path, new_thread, cut, as_replay=selection.needs_replay())
+        resume = _how_to_resume(place, new_thread, cut, as_replay=selection.needs_replay())
     return Written(data, branch_id(new_thread, namespace), resume, cut.wanted, messages, cut.losses)
+
+
+@contextmanager
+def _rows_of(source: ThreadView) -> Iterator[Database]:
+    if isinstance(reader := server_reader_of(source), PostgresReader):
+        with reader.mirror.lock:
+            yield reader.mirror
+    else:
+        with Database.open(Path(source.file)) as database:
+            yield database
+
+
+def _check_fits_file(mirror: Mirror, selection: "_Selection") -> None:
+    """A file's checkpoint has one encoding, where a server has one for each channel."""
+    for checkpoint in selection.checkpoints():
+        blob, _ = mirror.checkpoint(checkpoint.row)
+        values = members(members(blob.data)["channel_values"]) if blob.encoding == "msgpack" else {}
+        for channel, packed in values.items():
+            if (encoding := as_blob(packed).encoding) != "msgpack":
+                what = why_opaque(encoding) or f"in the encoding '{encoding}'"
+                raise Refusal(
+                    f"the channel '{channel}' is {what}, and cannot be moved to an SQLite file; "
+                    "fork to a database, with --out postgresql://…"
+                )
+
+
+def _check_fits_server(database: Database, selection: "_Selection") -> None:
+    for checkpoint in selection.checkpoints():
+        if (encoding := database.checkpoint(checkpoint.row)[0].encoding) != "msgpack":
+            what = why_opaque(encoding) or "JSON, as those of LangGraph.js are"
+            raise Refusal(f"the checkpoints are {what}, so they can be forked only to a file")
 
 
 class _Selection:
@@ -173,8 +221,8 @@ def _fork_metadata(metadata: bytes, info: CheckpointInfo, cut: _Cut, origin: Ori
     """The last checkpoint's metadata, plus the fork's origin and a patch that undoes its edits."""
     undo = diff_ops(cut.wanted, cut.saved) + (lenient(info.fork_metadata, "undo", list) or [])
     about = {"checkpoint": cut.checkpoint, "origin": origin.to_json(), "undo": undo}
-    members = as_object(loads(metadata), "the metadata") if metadata else {}
-    return dumps({**members, FORK_KEY: about}).encode()
+    earlier = as_object(loads(metadata), "the metadata") if metadata else {}
+    return dumps({**earlier, FORK_KEY: about}).encode()
 
 
 def _edited(blob: Blob, metadata: bytes, cut: _Cut) -> bytes:
@@ -203,7 +251,7 @@ def _is_from_javascript(blob: Blob) -> bool:
     return any(type(version) is int for version in versions.values())
 
 
-def _how_to_resume_in_javascript(path: Path, thread: str, cut: _Cut) -> str:
+def _how_to_resume_in_javascript(path: Path | str, thread: str, cut: _Cut) -> str:
     given = "new Command({resume: ANSWER})" if cut.is_interrupted else "null"
     return (
         "With your own graph:\n"
@@ -213,14 +261,15 @@ def _how_to_resume_in_javascript(path: Path, thread: str, cut: _Cut) -> str:
     )
 
 
-def _how_to_resume(path: Path, thread: str, cut: _Cut, *, as_replay: bool) -> str:
+def _how_to_resume(place: Path | str, thread: str, cut: _Cut, *, as_replay: bool) -> str:
+    saver = "SqliteSaver" if isinstance(place, Path) else "PostgresSaver"
     given = "Command(resume=ANSWER)" if cut.is_interrupted else "None"
     where = {"thread_id": thread}
     if as_replay and not cut.is_interrupted:
         where["checkpoint_id"] = cut.checkpoint
     return (
         "With your own graph:\n"
-        f"  with SqliteSaver.from_conn_string({str(path)!r}) as saver:\n"
+        f"  with {saver}.from_conn_string({str(place)!r}) as saver:\n"
         "      graph = builder.compile(checkpointer=saver)\n"
         f"      graph.invoke({given}, {{'configurable': {where!r}}})"
     )

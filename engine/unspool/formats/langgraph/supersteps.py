@@ -203,7 +203,10 @@ class _Superstep:
 
     def records(self) -> list[JsonObject]:
         checkpoint, info, parent = self._checkpoint, self._info, self._checkpoint.parent
-        checkpoint.doubts = {}
+        checkpoint.doubts = {
+            channel: f"the channel '{channel}' is {reason}"
+            for channel, reason in info.opaque_channels.items()
+        }
         if info.opaque_reason:
             self._mark_written_opaque()
         else:
@@ -370,11 +373,11 @@ class _Superstep:
             "step": info.step,
             "source": info.source,
             "time": info.time,
-            "next": None if info.opaque_reason else info.next_nodes,
+            "next": None if info.why_next_unknown else info.next_nodes,
             "is_final": info.is_final or None,
             "after": list(info.just_ran) or None,
             "inferred": info.guessed_end if info.is_final else None,
-            "opaque": info.opaque_reason,
+            "opaque": info.why_next_unknown,
             "trust": ["partial", doubt] if doubt else None,
             "problems": problems or None,
         }

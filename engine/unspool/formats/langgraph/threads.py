@@ -35,9 +35,14 @@ class LangGraphReader(Reader):
         self._must_rescan = False
 
     def poll(self, database: SqliteFile) -> Work:
-        # Until this poll has ended well, the next one cannot build on it.
-        rescan, self._must_rescan = self._must_rescan or database.was_replaced, True
-        tables, damage = Database(database), None
+        self._must_rescan |= database.was_replaced
+        yield from self.read(Database.of_file(database))
+
+    def read(self, tables: Database, *, rescan: bool = False) -> Work:
+        """Take what is new. With `rescan`, known rows may have changed too."""
+        # Until this read has ended well, the next one cannot build on it.
+        rescan, self._must_rescan = self._must_rescan or rescan, True
+        damage = None
         try:
             yield from self._rows.scan(tables, rescan=rescan)
         except SourceError as error:
