@@ -10,6 +10,7 @@ import click
 
 from unspool import UnspoolError, __version__
 from unspool.errors import describe_os_error
+from unspool.sources.url import hide_passwords
 from unspool_tui.cli.format_bugs import DEBUG_OPTION, warning_of_formats
 from unspool_tui.cli.output import BAD_USAGE, flush, print_error
 
@@ -98,12 +99,12 @@ def run(arguments: list[str]) -> int:
         with warning_of_formats():
             status = unspool.main(arguments, "unspool", standalone_mode=False)
     except UnspoolError as error:
-        print_error(str(error))
+        print_error(hide_passwords(str(error), arguments))
         return BAD_USAGE
     except click.ClickException as error:
         context = getattr(error, "ctx", None)
         hint = f" (see {context.command_path} --help)" if context else ""
-        print_error(error.format_message() + hint)
+        print_error(hide_passwords(error.format_message(), arguments) + hint)
         return BAD_USAGE
     except (click.Abort, KeyboardInterrupt):
         return _INTERRUPTED

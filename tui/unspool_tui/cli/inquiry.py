@@ -8,6 +8,7 @@ import click
 from unspool.errors import UnspoolError
 from unspool.replay.step import read_step
 from unspool.replay.timeline import Timeline
+from unspool.sources.source import short_name
 from unspool.storage.fork_list import source_of
 from unspool.values.diff import Change
 from unspool.values.pointer import lookup, parse_pointer
@@ -148,7 +149,9 @@ def _origin_of(log: Log, timeline: Timeline) -> Timeline:
     if source is None:
         raise UnspoolError(f"{timeline.file}: no origin of '{timeline.id}' is known; name OTHER")
     log, wanted = open_log(source), timeline.origin.thread if timeline.origin else None
-    matches = (each for each in log.timelines.values() if each.source_id == wanted)
+    matches = (
+        each for each in log.workspace.catalog.timelines.values() if each.source_id == wanted
+    )
     return next(matches, None) or log.timeline(wanted)
 
 
@@ -158,7 +161,7 @@ def _say_comparison(comparison: "Comparison", differences: list[Change]) -> None
 
     sides, diverged = (comparison.left, comparison.right), comparison.diverged_at()
     same_id = sides[0].id == sides[1].id
-    names = [f"{each.id} in {Path(each.file).name}" if same_id else each.id for each in sides]
+    names = [f"{each.id} in {short_name(each.file)}" if same_id else each.id for each in sides]
     print_text("The threads diverge:" if diverged else "The threads take the same steps.")
     texts = [
         "(has ended)" if number > each.last_step else read_step(each.history, number).summary
@@ -210,12 +213,14 @@ def check(path: str, thread: str | None, format_name: str | None, as_json: bool)
     from unspool.analysis.findings import findings_as_problems
 
     log = open_log(path, format=format_name)
-    problems, timelines = log.problems, list(log.timelines.values())
-    if thread is not None:
+    if thread is None:
+        problems, timelines = log.problems, list(log.timelines.values())
+    else:
         timelines = [chosen := log.timeline(thread)]
+        chosen.load()
         problems = [
             each
-            for each in problems
+            for each in log.workspace.problems()
             if each.thread == chosen.id or (each.thread is None and each.file == chosen.file)
         ]
     findings = [finding for each in timelines for finding in findings_as_problems(each)]

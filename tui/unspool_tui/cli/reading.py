@@ -37,6 +37,7 @@ _LONGEST_ID_IN_FRONT = 40
 def threads(path: str, thread: str | None, format_name: str | None, as_json: bool) -> None:
     """List the threads, with status, tokens and cost."""
     log = open_log(path, format=format_name)
+    log.only_recent = not as_json
     chosen = None if thread is None else log.timeline(thread)
     warn_of(log.problems if chosen is None else [])
     tree = [(chosen, 0)] if chosen else log.workspace.catalog.tree()
@@ -51,6 +52,8 @@ def threads(path: str, thread: str | None, format_name: str | None, as_json: boo
         if any(len(row["id"]) > _LONGEST_ID_IN_FRONT for row, _ in rows):
             table = [(*cells[1:-1], f"{cells[0]}  {cells[-1]}") for cells in table]
         print_table(table)
+        if log.workspace.has_unlisted_threads:
+            print_error("older threads are left out; --thread opens any, and --json lists them all")
 
 
 def _tell_of_plain_json(timelines: list[Timeline], format_name: str | None) -> None:

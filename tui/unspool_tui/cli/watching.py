@@ -13,7 +13,7 @@ from unspool.errors import SourceError, ThreadChoiceError
 from unspool.replay.history import shared_steps
 from unspool.replay.step import read_step
 from unspool.replay.timeline import Timeline
-from unspool.sources.source import shown_path
+from unspool.sources.source import Location, locate, shown_path
 from unspool.storage import platform
 from unspool.values.preview import counted
 from unspool.workspace.workspace import Workspace
@@ -99,7 +99,7 @@ def log_command(
         parse_query(where)
     if follow:
         printed = _follow_steps(
-            Path(path), thread, format_name, lambda t: _Printer(t, where, as_json)
+            locate(path), thread, format_name, lambda t: _Printer(t, where, as_json)
         )
     else:
         printer = _Printer(open_thread(path, thread, format_name)[1], where, as_json)
@@ -109,11 +109,11 @@ def log_command(
 
 
 def _follow_steps(
-    path: Path, thread: str | None, format_name: str | None, new: Callable[[Timeline], _Printer]
+    path: Location, thread: str | None, format_name: str | None, new: Callable[[Timeline], _Printer]
 ) -> int:
     printers: dict[Timeline, _Printer] = {}
     catalog_changes, warned = -1, set()
-    with _following(path, format_name) as workspace:
+    with _following(path, format_name, thread) as workspace:
         for _ in _rounds(workspace, path):
             catalog = workspace.catalog
             for printer in printers.values():
@@ -156,16 +156,16 @@ def _threads_to_print(workspace: Workspace, thread: str | None, *, first: bool) 
 
 
 @contextmanager
-def _following(path: Path, format_name: str | None) -> Iterator[Workspace]:
+def _following(path: Location, format_name: str | None, thread: str | None) -> Iterator[Workspace]:
     workspace = Workspace(format_name, follow=True)
     try:
-        workspace.add(path)
+        workspace.add(path, thread=thread)
         yield workspace
     finally:
         workspace.close()
 
 
-def _rounds(workspace: Workspace, path: Path, *, once: bool = False) -> Iterator[None]:
+def _rounds(workspace: Workspace, path: Location, *, once: bool = False) -> Iterator[None]:
     """Yields each time the log is up to date, until its pipe ends or we are asked to stop."""
     stopping = [once]
     for number in (signal.SIGINT, *platform.ending_signals()):
@@ -207,11 +207,11 @@ def record(
     """
     from unspool.recording.mirror import Mirror
 
-    with _following(Path(path), format_name) as workspace:
+    with _following(locate(path), format_name, thread) as workspace:
         workspace.ignore(out)
         mirror = Mirror(workspace.catalog, out, thread)
         try:
-            for _ in _rounds(workspace, Path(path), once=once):
+            for _ in _rounds(workspace, locate(path), once=once):
                 mirror.catch_up()
         finally:
             mirror.close()
