@@ -13,6 +13,7 @@ from textual.screen import Screen
 
 from unspool.errors import UnspoolError
 from unspool.sources.source import STANDARD_INPUT
+from unspool.sources.url import DatabaseUrl
 from unspool.storage import platform, preferences
 from unspool_tui.drawing.themes import DARK_THEME, LIGHT_THEME
 from unspool_tui.launch import Launch
@@ -121,7 +122,7 @@ class UnspoolApp(App[int], inherit_bindings=False):
 
 def _remember(launch: Launch) -> None:
     for path in launch.paths:
-        if path.is_file() or path.is_dir():
+        if isinstance(path, DatabaseUrl) or path.is_file() or path.is_dir():
             preferences.remember_opened(path)
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from unspool.errors import UnspoolError
 from unspool.replay.step import fingerprint
 from unspool.replay.timeline import Timeline
+from unspool.sources.source import Location, locate
 from unspool.storage.fork_list import source_of
 from unspool.storage.pins import Mark
 from unspool.values.pointer import format_pointer
@@ -113,13 +114,13 @@ class InspectionControls(Control):
         self.show(picker)
 
     def _compare_with_typed(self, text: str) -> None:
-        path = os.path.expanduser(text.strip())
-        check_sources(Launch([Path(path)]))
+        path = locate(os.path.expanduser(text.strip()) or ".")
+        check_sources(Launch([path]))
         self.screen.call_later(self.screen.attempt, partial(self._compare_with_file, path, None))
 
-    def _compare_with_file(self, file: str | Path, thread: str | None) -> None:
-        path, session = Path(file), self.session
-        session.workspace.add(path)
+    def _compare_with_file(self, path: Location, thread: str | None) -> None:
+        session = self.session
+        session.workspace.add(path, thread=thread)
 
         def arrive() -> None:
             held = [
@@ -127,7 +128,9 @@ class InspectionControls(Control):
             ]
             named = [each for each in held if each.source_id == thread]
             if not held:
-                raise UnspoolError(f"{path}: it holds no thread that is not listed already")
+                cause = session.workspace.why_nothing_opened(path)
+                held_none = "it holds no thread that is not listed already"
+                raise UnspoolError(f"{path}: {cause or held_none}")
             self._compare_with((named or held)[0])
 
         self.wait_for("Reading", iter(session.workspace.work, False), arrive)
@@ -143,6 +146,8 @@ class InspectionControls(Control):
 
         def work() -> Iterator[object]:
             yield from iter(lambda: workspace.is_behind_on(other) and workspace.work(), False)
+            if workspace.is_behind_on(other):
+                raise UnspoolError(f"'{other.id}' cannot be read until its server is back")
             yield from comparison.compute()
 
         def show() -> None:

@@ -2,14 +2,13 @@
 
 from bisect import bisect_left
 from collections.abc import Sequence
-from pathlib import Path
 
 from textual import events
 from textual.message import Message
 
 from unspool.formats import FALLBACK_FORMAT
 from unspool.model.run_state import TERMINAL_STATUSES
-from unspool.sources.source import shown_path
+from unspool.sources.source import short_name
 from unspool.values.preview import counted, one_line
 from unspool.values.times import duration_text, to_unix
 from unspool_tui.actions import ACTIONS, key_label
@@ -39,6 +38,8 @@ class HeaderBar(_SessionBar):
         session, cursor = self.session, self.session.cursor
         if cursor is None:
             waiting = " · reading" if session.workspace.busy else " · waiting for a first record"
+            if notice := session.workspace.connection_notice(None):
+                waiting = f" · {notice}"
             name = clipped_start(session.log.name, max(8, width - len(waiting) - 1))
             return [([(f" {name}", "strong"), (waiting, "dim")], "bar")]
         facts = self._facts(cursor)
@@ -52,7 +53,7 @@ class HeaderBar(_SessionBar):
 
     def _names(self, cursor: Cursor, room: int) -> Line:
         timeline = cursor.timeline
-        file = shown_path(Path(Path(timeline.file).name))
+        file = short_name(timeline.file)
         name = timeline.id if len(timeline.id) <= _LONGEST_ID_SHOWN else thread_label(timeline)
         source: Line = [(file, "dim"), (" › ", "dim")] if len(file + name) + 3 <= room else []
         return fit([*source, (name, "strong")], max(room, 8))
@@ -85,6 +86,8 @@ class HeaderBar(_SessionBar):
             line += [(f"  ✗ {counted(errors, 'problem')} (!)", "error")]
         if progress is not None:
             line += [(f"  reading {progress:.0%}", "changed")]
+        elif notice := session.workspace.connection_notice(cursor.timeline):
+            line += [(f"  ○ {notice}", "warning")]
         elif link.state == "gone":
             ended = cursor.history.head.run.status in TERMINAL_STATUSES
             line += [

@@ -1,7 +1,6 @@
 """Everything about the step under the cursor."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
 from unspool.analysis.blame import cause_of
 from unspool.replay import kinds
@@ -52,7 +51,7 @@ class StepView(ThreadPage):
         yield from self._details(step, width)
         if step.file is not None and record_of(step) is not None:
             line = "" if step.line is None else f":{step.line}"
-            place = clipped_start(f"{shown_path(Path(step.file))}{line}", width - 7)
+            place = clipped_start(f"{shown_path(step.file)}{line}", width - 7)
             yield [("record ", "strong"), (place, "dim")]
             yield from at_most(json_lines(record_of(step), width), _RECORD_LINES)
 

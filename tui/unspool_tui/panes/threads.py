@@ -1,9 +1,9 @@
 """The tree of threads, sub-agents and forks."""
 
 import re
-from pathlib import Path
 
 from unspool.replay.timeline import Timeline
+from unspool.sources.source import short_name
 from unspool.values.preview import one_line
 from unspool_tui.drawing.lines import Line, spread
 from unspool_tui.panes.view import CursorView, Selected
@@ -31,7 +31,7 @@ def thread_label(timeline: Timeline) -> str:
         name = one_line(timeline.title, 80)
     elif origin is None and name.startswith(f"{timeline.source_id}@"):
         # Threads that share an id differ only in their files, so that part must not be cut off.
-        name = f"{Path(timeline.file).name} {timeline.source_id}"
+        name = f"{short_name(timeline.file)} {timeline.source_id}"
     if origin is None or origin.step is None:
         return name
     kind = _ORIGIN_WORDS.get(origin.kind, origin.kind)

@@ -225,6 +225,7 @@ class DebuggerScreen(MainScreen, inherit_bindings=False):
             workspace.changes,
             progress,
             len(session.problems),
+            workspace.connection_notice(cursor.timeline if cursor else None),
             time.time() // 15,
         )
         if cursor is None:

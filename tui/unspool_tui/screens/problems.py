@@ -2,10 +2,10 @@
 
 from functools import partial
 from itertools import groupby, islice
-from pathlib import Path
 
 from unspool.analysis.findings import findings_of
 from unspool.model.problem import Problem
+from unspool.sources.source import short_name
 from unspool_tui.drawing.lines import Line, wrap
 from unspool_tui.panes.view import Selected
 from unspool_tui.screens.lists import Choice, Picker, heading, viewer
@@ -32,7 +32,7 @@ def problems_dialog(session: Session, cursor: Cursor) -> Picker:
     for (severity, file), listed in groupby(
         problems[:_MOST_LISTED], lambda p: (p.severity, p.file)
     ):
-        choices.append(heading(f"{severity.capitalize()}s in {Path(file).name}"))
+        choices.append(heading(f"{severity.capitalize()}s in {short_name(file)}"))
         choices += [Choice(_problem_line(each), partial(go, each), each) for each in listed]
     findings = findings_of(cursor.history)[:_MOST_LISTED]
     choices += [heading(f"In what the agent did ({cursor.timeline.id})")] if findings else []

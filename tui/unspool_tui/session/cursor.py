@@ -11,6 +11,7 @@ from unspool.analysis.summaries import SummaryRefiner
 from unspool.replay.doc import Snapshot
 from unspool.replay.step import Step, find_again, read_step
 from unspool.replay.timeline import Timeline
+from unspool.sources.url import is_database_url
 from unspool.storage.pins import Mark, Pins
 from unspool.values.cache import LruCache
 from unspool.values.diff import Change, diff
@@ -45,8 +46,9 @@ class Cursor:
         self.search: Search | None = None
         self.filter: Search | None = None
         self.rows = Rows(history)
-        is_file = timeline.file != "-" and os.path.isfile(timeline.file)
-        self.pins = Pins(timeline.file if is_file else None, timeline.source_id)
+        file = timeline.file
+        has_name = is_database_url(file) or (file != "-" and os.path.isfile(file))
+        self.pins = Pins(file if has_name else None, timeline.source_id)
         self.marks: dict[int, Mark] = {}
         self.findings: dict[int, Finding] = {}
         self._ref = history.refs[self.step]

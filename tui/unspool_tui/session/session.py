@@ -60,7 +60,7 @@ class Session:
         self._recount_at = 0.0
         self._counted_for: object = None
         for path in launch.paths:
-            self.workspace.add(path)
+            self.workspace.add(path, thread=launch.thread)
         if launch.fork:
             self.show_file(*launch.fork)
         if launch.command:
@@ -188,7 +188,7 @@ class Session:
         self._recount_at = started + (time.monotonic() - started) * _RECOUNT_SPACING
 
     def _choose_thread(self) -> None:
-        idle = not self.workspace.busy
+        idle = not (self.workspace.busy or self.workspace.waiting)
         self._selector.update(idle=idle)
         if idle and not self.first_read_done:
             self.first_read_done = True
@@ -291,7 +291,7 @@ class ThreadSelector:
             timeline = self._thread_asked_for()
             if session.cursor is None or session.cursor.timeline is not timeline:
                 session.select(timeline, by_user=False)
-            if idle and not self._workspace.busy:
+            if idle and not (self._workspace.busy or self._workspace.is_behind_on(timeline)):
                 if launch.at is not None:
                     found, step = timeline.locate(launch.at)
                     session.select(found).move(step)
