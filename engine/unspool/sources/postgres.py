@@ -26,6 +26,7 @@ STATEMENT_SECONDS = 60
 # A server that says nothing for this long is taken to be gone.
 SILENCE_SECONDS = 65.0
 _CONNECT_SECONDS = 10
+_SECONDS_PER_WAIT = 0.1
 # What psycopg and libpq put before the cause of a failed connection.
 _PREAMBLE = re.compile(r"connection (?:failed|is bad): |FATAL: +")
 _NO_PRIVILEGE, _CANCELLED = "42501", "57014"
@@ -33,6 +34,10 @@ _NO_PRIVILEGE, _CANCELLED = "42501", "57014"
 
 class CannotConnect(SourceError):
     """Trying again will not help: the password is wrong, the URL is bad or psycopg is missing."""
+
+
+class CommitUnknown(SourceError):
+    """The connection failed while a write was being committed, which it may have been."""
 
 
 class Transaction:
@@ -101,16 +106,16 @@ class Postgres:
         self._is_running = False
         self._lock = threading.Lock()
 
-    def start(
-        self,
-        job: Callable[[Transaction], T],
-        wake: Callable[[], None] | None = None,
-        *,
-        writes: bool = False,
-    ) -> Job[T]:
-        """`wake` is called from the worker thread when the job is done."""
-        self._abandoned, self._is_running = None, True
-        return Job(lambda: self._run(job, writes), wake)
+    def start(self, job: Callable[[Transaction], T], wake: Callable[[], None] | None) -> Job[T]:
+        """Start a job that only reads. `wake` is called from the worker thread when it is done."""
+        return self._start(job, wake, writes=False)
+
+    def write(self, job: Callable[[Transaction], T]) -> T:
+        """Run a job that may write, and wait for it. It is never tried twice."""
+        started = self._start(job, None, writes=True)
+        while not started.done.wait(_SECONDS_PER_WAIT):
+            self.abandon_if_silent()
+        return started.result()
 
     def abandon_if_silent(self) -> None:
         """Call this while waiting for a job. No timeout of the server's helps once it has hung."""
@@ -134,6 +139,12 @@ class Postgres:
                     socket.socket(fileno=socket.dup(self._connection.fileno())) as copy,
                 ):
                     copy.shutdown(socket.SHUT_RDWR)
+
+    def _start(
+        self, job: Callable[[Transaction], T], wake: Callable[[], None] | None, *, writes: bool
+    ) -> Job[T]:
+        self._abandoned, self._is_running = None, True
+        return Job(lambda: self._run(job, writes), wake)
 
     def _run(self, job: Callable[[Transaction], T], writes: bool) -> T:
         try:
@@ -159,6 +170,7 @@ class Postgres:
         connection = self._connection
         self._transaction = transaction = Transaction(connection)
         mode = "READ WRITE" if writes else "ISOLATION LEVEL REPEATABLE READ READ ONLY"
+        is_committing = False
         try:
             transaction.asked_at = time.monotonic()
             # Nothing is set for the session, which a pooler may hand on to the user's own program.
@@ -166,6 +178,7 @@ class Postgres:
                 f"BEGIN {mode}; SET LOCAL statement_timeout = '{STATEMENT_SECONDS}s'"
             )
             result = job(transaction)
+            is_committing = writes
             transaction.rows("COMMIT")
             return result
         except Exception as error:
@@ -181,7 +194,7 @@ class Postgres:
                 failure = SourceError(self._abandoned)
             elif is_lost:
                 failure = _ConnectionLost(f"the connection was lost ({cause})")
-        raise failure
+        raise CommitUnknown(str(failure)) if is_committing and is_lost else failure
 
     def _drop_connection(self) -> None:
         self._disconnect()

@@ -23,10 +23,10 @@ from unspool.workspace.scheduler import collector_paused
 
 T = TypeVar("T")
 RECENT_THREADS = 200
-_POLL_SECONDS = 0.2
+_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.2, 5.0
 # Listing scans a whole table, so it is done rarely.
-_LISTING_SECONDS = 3.0
-# A poll or a listing is followed by a pause of at least this many times what it took.
+_LISTING_SECONDS, _LONGEST_LISTING_SECONDS = 3.0, 600.0
+# Within those bounds, the pause after a poll or a listing is this many times what it took.
 _POLL_SPACING, _LISTING_SPACING = 5, 100
 _LONGEST_RETRY_SECONDS = 5.0
 # Failed logins may lock an account.
@@ -100,7 +100,7 @@ class ServerFeed:
             self._names[name] = read or self._names.get(name, False)
 
     def list_threads(self, *, only_recent: bool) -> None:
-        limit = RECENT_THREADS if only_recent else None
+        limit = None if self._may_block and not only_recent else RECENT_THREADS
         if self._listed_up_to is not None and (limit is None or limit > self._listed_up_to):
             self._limit, self._must_list = limit, True
 
@@ -130,10 +130,9 @@ class ServerFeed:
 
     def load(self, timeline: Timeline) -> None:
         self.prioritise(timeline)
-        if self._may_block:
-            self.finish()
-            if self._wake is None and timeline not in self._catalog:
-                raise SourceError(f"{self.name}: the thread '{timeline.id}' has been deleted")
+        self.finish()
+        if self._wake is None and timeline not in self._catalog:
+            raise SourceError(f"{self.name}: the thread '{timeline.id}' has been deleted")
 
     def relatives(self, timeline: Timeline) -> Iterator[Timeline]:
         return self._catalog.relatives(timeline)
@@ -173,7 +172,7 @@ class ServerFeed:
         """Wait for all that has been asked for. Raises if that fails, unless it is followed."""
         self._is_paused &= self._wake is not None
         with collector_paused():
-            while self.busy or self.waiting:
+            while self._may_block and (self.busy or self.waiting):
                 self.work()
         if self.failure and self._wake is None:
             # The caller is told, so no later call need fail for the sake of this one's requests.
@@ -189,7 +188,10 @@ class ServerFeed:
     # Its state
 
     def is_behind_on(self, timeline: Timeline) -> bool:
-        return self._is_taking or timeline.source_id in self._wanted
+        return self._is_taking or self.is_yet_to_read(timeline)
+
+    def is_yet_to_read(self, timeline: Timeline) -> bool:
+        return timeline.source_id in self._wanted
 
     def is_live(self, timeline: Timeline) -> bool:
         return time.monotonic() - self._grew_at.get(timeline, float("-inf")) < _LIVE_SECONDS
@@ -201,7 +203,7 @@ class ServerFeed:
         if self._job and time.monotonic() - self._job.started_at > _SLOW_SECONDS:
             return "waiting for the server"
         if timeline:
-            return "reading" if timeline.source_id in self._wanted else None
+            return "reading" if self.is_yet_to_read(timeline) else None
         return "connecting" if self.waiting else None
 
     def report(self, message: str) -> None:
@@ -283,15 +285,22 @@ class ServerFeed:
 
     def _list(self) -> Work:
         started, limit = time.monotonic(), self._limit
-        found = yield from self._ask(partial(self._reader.recent, limit=limit and limit + 1))
+        try:
+            found = yield from self._ask(partial(self._reader.recent, limit=limit and limit + 1))
+        except SourceError:
+            # A table that is too large to list must not keep its open threads from being polled.
+            self._must_list = not self._opened
+            raise
+        finally:
+            self._put_off_listing(started)
         self.has_unlisted = limit is not None and len(found) > limit
         self._add(found[:limit])
         self._must_list, self._listed_up_to = self._limit != limit, limit
-        self._put_off_listing(started)
 
     def _put_off_listing(self, started: float) -> None:
         now = time.monotonic()
-        self._list_at = now + max(_LISTING_SECONDS, (now - started) * _LISTING_SPACING)
+        pause = min((now - started) * _LISTING_SPACING, _LONGEST_LISTING_SECONDS)
+        self._list_at = now + max(_LISTING_SECONDS, pause)
 
     def _add(self, listings: Iterable[Listing]) -> None:
         context = self._context
@@ -313,8 +322,7 @@ class ServerFeed:
         started, must_finish = time.monotonic(), self._must_finish
         has_news = yield from self._ask(partial(self._reader.fetch, threads=list(self._opened)))
         now = time.monotonic()
-        # What a failure or a long fetch held up says nothing of the cost of a usual poll.
-        pause = min((now - started) * _POLL_SPACING, _LONGEST_RETRY_SECONDS)
+        pause = min((now - started) * _POLL_SPACING, _LONGEST_POLL_SECONDS)
         self._poll_at = now + max(_POLL_SECONDS, pause)
         if has_news:
             steps = {each: each.history_so_far.last for each in self._context.timelines}

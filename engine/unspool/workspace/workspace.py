@@ -189,6 +189,11 @@ class Workspace:
     def is_behind_on(self, timeline: Timeline) -> bool:
         return self._servers.get(timeline.file, self._scheduler).is_behind_on(timeline)
 
+    def is_on_its_way(self, timeline: Timeline) -> bool:
+        """Whether the thread looks empty or short only because its server has yet to send it."""
+        server = self._servers.get(timeline.file)
+        return server is not None and server.is_yet_to_read(timeline)
+
     def progress(self) -> float | None:
         """From 0 to 1, while enough is left to read that it is worth showing."""
         return self._scheduler.progress()

@@ -1,36 +1,29 @@
 """Reading what the real PostgresSaver writes to a real server."""
 
+import json
 import os
 import signal
 import subprocess
 import sys
-from typing import TypedDict
 
+import msgpack
 import pytest
-from langchain_core.messages import HumanMessage
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
-from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command, Overwrite
 
 import unspool
 from formats.langgraph import bakery
 from formats.langgraph.bakery import DeltaShop, Shop, running, shop, take_order, thread
-from formats.langgraph.databases import as_json, blamed, everything, written_only
+from formats.langgraph.databases import as_json, blamed, everything, ext, written_only
+from formats.langgraph.postgres_graphs import Anything, Reversing, chat, one_node
 from formats.langgraph.postgres_server import PASSWORD, TABLES
 from support import UNSPOOL, json_rows, run_cli, wait_until
+from unspool.branching.fork import ForkRequest, plan_fork
+from unspool.formats.langgraph.postgres import PostgresReader
 from unspool.sources import postgres as postgres_source
 from unspool.sources.url import DatabaseUrl
 from unspool.workspace import server as server_feed
 from unspool.workspace.server import RECENT_THREADS
-
-
-def one_node(schema, node):
-    return StateGraph(schema).add_node("only", node).add_edge(START, "only")
-
-
-def chat(database, name="t", text="hello", **options):
-    with database.running(one_node(MessagesState, bakery.clerk), **options) as graph:
-        graph.invoke({"messages": [HumanMessage(text)]}, thread(name))
 
 
 def last_words(timeline):
@@ -77,10 +70,6 @@ def test_the_steps_are_those_of_the_same_run_in_sqlite(database, tmp_path):
     assert story(database.url) == story(tmp_path / "a.sqlite")
 
 
-class Anything(TypedDict, total=False):
-    value: object
-
-
 def test_a_channel_moves_between_inline_and_blob(database):
     values = [1, [1], "text", {"a": None}, None, b"\0", 1e22, 2.0, True]
     with database.running(one_node(Anything, lambda state: {})) as graph:
@@ -91,20 +80,42 @@ def test_a_channel_moves_between_inline_and_blob(database):
     assert repr(seen) == repr(values)
 
 
-class Reversing:
-    def encrypt(self, plaintext):
-        return "reversed", plaintext[::-1]
-
-    def decrypt(self, name, ciphertext):
-        return ciphertext[::-1]
-
-
 def test_an_encrypted_channel_is_opaque_and_the_frame_says_so(database):
     with database.running(shop(), serde=EncryptedSerializer(Reversing())) as graph:
         take_order(graph)
     frame = unspool.open(database.url).timeline().at("end")
     assert (frame.value("/total"), frame.value("/log/$opaque")) == (19, "encrypted (reversed)")
     assert frame.trust == "partial" and "'log' is encrypted" in frame.reason
+
+
+def insert_checkpoint(database, number, version, blobs, **fields):
+    body = {"channel_versions": dict.fromkeys(blobs, version), **fields}
+    database.execute(
+        "INSERT INTO checkpoints VALUES ('t', '', %s, %s, NULL, %s, %s)",
+        *(f"c{number}", f"c{number - 1}" if number else None, json.dumps(body), '{"step": 0}'),
+    )
+    for channel, blob in blobs.items():
+        row = (channel, str(version), *blob)
+        database.execute("INSERT INTO checkpoint_blobs VALUES ('t', '', %s, %s, %s, %s)", *row)
+
+
+def test_rows_as_langgraph_js_writes_them(database, tmp_path):
+    blobs = {"n": ("json", b"[2]"), "gone": ("empty", None), "branch:to:van": ("json", b"null")}
+    insert_checkpoint(database, 0, 1.25, blobs, v=4)
+    timeline = unspool.open(database.url).timeline()
+    assert timeline.at("end").state == {"n": [2]} and "next: van" in timeline.step("end").summary
+    plan = plan_fork(timeline, ForkRequest(to="langgraph", out=tmp_path / "fork.sqlite"))
+    assert "SqliteSaver.fromConnString" in plan.written.resume
+
+
+def test_an_old_checkpoint_has_its_sends_among_its_parents_writes(database):
+    for number in (0, 1):
+        insert_checkpoint(database, number, f"{number}.5", {"n": ("msgpack", b"\1")}, v=1)
+    database.execute(
+        "INSERT INTO checkpoint_writes VALUES ('t', '', 'c0', 'a', 0, '__pregel_tasks', %s, %s)",
+        *("msgpack", msgpack.packb(ext(1, "langgraph.types", "Send", ["van", "Mill Lane"]))),
+    )
+    assert "next: van" in unspool.open(database.url).timeline().step("end").summary
 
 
 def test_tables_without_task_path_in_a_schema_of_their_own(database):
@@ -274,7 +285,6 @@ def test_a_row_that_commits_late_is_not_missed(database, follow):
 
 def test_new_threads_appear_and_pruned_history_stays(database, follow, monkeypatch):
     monkeypatch.setattr(server_feed, "_LISTING_SECONDS", 0)
-    monkeypatch.setattr(server_feed, "_LISTING_SPACING", 0)
     followed = follow(DatabaseUrl(database.url))
     assert "no thread in them" in followed.workspace.why_nothing_opened(DatabaseUrl(database.url))
     chat(database)
@@ -289,6 +299,20 @@ def test_new_threads_appear_and_pruned_history_stays(database, follow, monkeypat
     # Pruning takes the parent from the checkpoint that it keeps, so the rest becomes a branch.
     (pruned,) = timeline.relatives()
     assert last_words(pruned) == ["hello"] and followed.log.problems == []
+
+
+def test_a_listing_that_fails_does_not_stop_an_open_thread(database, follow, monkeypatch):
+    monkeypatch.setattr(server_feed, "_LISTING_SECONDS", 0)
+    chat(database)
+    followed = follow(DatabaseUrl(database.url))
+    timeline = followed.log.timeline()
+    timeline.load()
+    monkeypatch.setattr(
+        PostgresReader, "recent", lambda _, transaction, limit: transaction.rows("SELECT 1 / 0")
+    )
+    assert "division by zero" in followed.until(followed.workspace.problems)[0].message
+    chat(database, text="again")
+    followed.until(lambda: last_words(timeline) == ["I heard: again"])
 
 
 def test_following_goes_on_after_the_server_restarts(database, follow):

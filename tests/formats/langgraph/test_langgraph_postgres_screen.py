@@ -1,20 +1,11 @@
 """The debugger on a real server, over a network that stalls and goes down."""
 
-from langchain_core.messages import HumanMessage
-from langgraph.graph import START, MessagesState, StateGraph
-
-from formats.langgraph import bakery
+from formats.langgraph.postgres_graphs import chat
 from piloting import User, debugger
 from unspool.sources.url import DatabaseUrl
 from unspool.workspace.server import RECENT_THREADS
 from unspool_tui.app import UnspoolApp
 from unspool_tui.launch import Launch
-
-
-def chat(database, name, text):
-    builder = StateGraph(MessagesState).add_node(bakery.clerk).add_edge(START, "clerk")
-    with database.running(builder) as graph:
-        graph.invoke({"messages": [HumanMessage(text)]}, bakery.thread(name))
 
 
 def launch(url, **options):
@@ -61,6 +52,8 @@ async def test_keys_work_while_the_server_is_silent_and_while_it_is_gone(databas
         await user.press("1", "down")
         await user.until(lambda: "other › step 0/0" in user.header)
         await user.sees("waiting for the server")
+        await user.press("f")
+        assert "has not come from its server yet" in user.screen
         await user.press("up", "2")
         assert relay.holding.is_set() and "t › step 3/5" in user.header
 

@@ -225,6 +225,11 @@ def _read_routing(
     parsed.info.sent_to = tuple(send["node"] for send in sends)
 
 
+def are_numbers(versions: JsonObject) -> bool:
+    """Whether channel versions are as LangGraph.js writes them. Python's savers write text."""
+    return any(type(version) in (int, float) for version in versions.values())
+
+
 def _is_deferred(trigger: Json) -> bool:
     """Whether this is the trigger of a deferred node that still waits for other nodes."""
     return type(trigger) is list and len(trigger) == 2 and trigger[1] is False

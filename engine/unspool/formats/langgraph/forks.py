@@ -24,6 +24,7 @@ from unspool.formats.langgraph.checkpoints import (
     CheckpointInfo,
     Namespace,
     Values,
+    are_numbers,
     branch_id,
     enclosing,
     read_body,
@@ -126,8 +127,10 @@ def _check_fits_file(mirror: Mirror, selection: "_Selection") -> None:
 
 def _check_fits_server(database: Database, selection: "_Selection") -> None:
     for checkpoint in selection.checkpoints():
-        if (encoding := database.checkpoint(checkpoint.row)[0].encoding) != "msgpack":
-            what = why_opaque(encoding) or "JSON, as those of LangGraph.js are"
+        encoding, data = database.checkpoint(checkpoint.row)[0]
+        packed = members(data).get("channel_versions") if encoding == "msgpack" else None
+        if packed is None or are_numbers(as_object(Decoder().unpack(packed).value, "a checkpoint")):
+            what = why_opaque(encoding) or "not in the form that Python's savers write now"
             raise Refusal(f"the checkpoints are {what}, so they can be forked only to a file")
 
 
@@ -244,11 +247,9 @@ def _edited(blob: Blob, metadata: bytes, cut: _Cut) -> bytes:
 
 
 def _is_from_javascript(blob: Blob) -> bool:
-    """Whether LangGraph.js saved it. Python's saver writes channel versions as text."""
     if blob.encoding != "json":
         return False
-    versions = lenient(loads(blob.data), "channel_versions", dict) or {}
-    return any(type(version) is int for version in versions.values())
+    return are_numbers(lenient(loads(blob.data), "channel_versions", dict) or {})
 
 
 def _how_to_resume_in_javascript(path: Path | str, thread: str, cut: _Cut) -> str:

@@ -20,6 +20,7 @@ from unspool.adapter.servers import ServerReader, Transaction
 from unspool.errors import SourceError
 from unspool.formats.langgraph import channels
 from unspool.formats.langgraph.blobs import as_member, pack_map
+from unspool.formats.langgraph.checkpoints import are_numbers
 from unspool.formats.langgraph.database import SCHEMA, Blob, CheckpointRow, Database, WriteRow
 from unspool.formats.langgraph.threads import LangGraphReader
 from unspool.values.codec import dumps, loads
@@ -292,7 +293,7 @@ class Mirror(Database):
         is_old = (lenient(fields, "v", int) or 1) < SENDS_IN_A_CHANNEL
         sends = self._sends(row) if is_old else None
         encodings = {blob.encoding for blob in (*blobs.values(), *(sends or ()))}
-        if encodings <= {"json"} and any(type(each) is int for each in versions.values()):
+        if encodings <= {"json"} and are_numbers(versions):
             return _as_javascript(fields, inline, blobs, sends), metadata
         values = {name: _packed(value) for name, value in inline.items()}
         values |= {name: as_member(name, blob) for name, blob in blobs.items()}
@@ -370,7 +371,7 @@ def _packed(value: Json) -> bytes:
 def _as_javascript(
     fields: JsonObject, inline: JsonObject, blobs: dict[str, Blob], sends: list[Blob] | None
 ) -> Blob:
-    """LangGraph.js numbers its versions, and writes every value as JSON."""
+    """LangGraph.js writes every value as JSON."""
     whole = {**fields, "channel_values": inline | {name: loads(blobs[name].data) for name in blobs}}
     if sends is not None:
         whole["pending_sends"] = [loads(each.data) for each in sends]
