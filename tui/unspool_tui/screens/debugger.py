@@ -43,6 +43,7 @@ _QUIET_POLL_SECONDS = 0.8
 # An event loop that comes back this quickly, a few times running, has nothing else to do.
 _IDLE_TURN_SECONDS = 30e-6
 _WORK_WITHOUT_A_THREAD = ("help", "palette", "theme", "quit", "back")
+_NEED_THE_STEPS = ("fork", "side_chat", "restore", "compare", "mark", "blame")
 _KEYS_WITHOUT_A_THREAD = {key for name in _WORK_WITHOUT_A_THREAD for key in ACTIONS[name].keys}
 _KEYS_THAT_MOVE = {
     key for each in ACTIONS.values() if hasattr(MovementControls, each.name) for key in each.keys
@@ -144,7 +145,15 @@ class DebuggerScreen(MainScreen, inherit_bindings=False):
 
     def action_do(self, name: str) -> None:
         self.session.notice = None
-        if self.session.cursor is not None or name in _WORK_WITHOUT_A_THREAD:
+        cursor = self.session.cursor
+        if (
+            cursor
+            and name in _NEED_THE_STEPS
+            and self.session.workspace.is_on_its_way(cursor.timeline)
+        ):
+            self.session.notify("This thread has not come from its server yet.", "warning")
+            self.redraw()
+        elif cursor is not None or name in _WORK_WITHOUT_A_THREAD:
             self.attempt(
                 next(getattr(each, name) for each in self._controls if hasattr(each, name))
             )
