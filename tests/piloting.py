@@ -23,6 +23,12 @@ class User:
         return "\n".join(self.lines)
 
     @property
+    def prose(self):
+        """The text inside the open dialog, with its wrapped lines joined."""
+        box = self.app.screen.box
+        return " ".join(" ".join(box.render_line(y).text for y in range(box.size.height)).split())
+
+    @property
     def header(self):
         return self.lines[0]
 

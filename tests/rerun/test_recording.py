@@ -64,14 +64,15 @@ def test_a_growing_history_is_stored_once(bench):
     bench.write_agent("""
         import datetime
         messages = []
-        for turn in range(60):
+        for turn in range(250):
             messages.append(user(f"{turn} " + "text " * 200))
             messages.append(complete([system(f"It is {datetime.datetime.now()}"), *messages]))
         print(len(json.dumps(messages)))
     """)
     distinct = int(bench.run().stdout)
     assert bench.log.stat().st_size < 2 * distinct
-    assert len(unspool.open(bench.log).timeline().at().messages) == 120
+    assert len(unspool.open(bench.log).timeline().at().messages) == 500
+    assert json.loads(bench.cli("request", bench.log).stdout) == bench.provider.seen[-1].body
 
 
 def test_no_key_is_stored_even_where_it_is_quoted(bench):

@@ -129,7 +129,7 @@ async def test_a_breakpoint_stops_an_unmodified_agent_before_its_tool_runs(bench
         await user.until(lambda: "paused" in user.header)
         assert len(bench.provider.seen) == 1
         await user.press("r")
-        assert "cannot reach a running agent's memory" in user.screen
+        assert "cannot reach a running agent's memory" in user.prose
         await user.press("escape", "P")
         await user.is_at(5)
         assert len(bench.provider.seen) == 2

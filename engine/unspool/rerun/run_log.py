@@ -12,7 +12,7 @@ from unspool.dialects import usage_in
 from unspool.dialects.openai import joined
 from unspool.dialects.requests import history_of, item_messages, system_prompt_of
 from unspool.formats.unspool_log.lines import VERSION
-from unspool.formats.unspool_log.pieces import Packer, as_ranges, is_inline
+from unspool.formats.unspool_log.pieces import Packer, is_inline
 from unspool.model.message import Message
 from unspool.recording.log_file import Line, LogFile
 from unspool.replay.fold import OWN_ACTOR
@@ -201,12 +201,12 @@ class RunLog:
         """Put the request on its line, and return that line's `wire` object."""
         request, thread = exchange.request, exchange.thread
         wire: JsonObject = self._numbered(line, self._changed_prompt(thread, request))["wire"]
-        wire |= {"api": exchange.api.name, "request": self._packed(request)}
+        wire |= {"api": exchange.api.name, "request": self._packed(request, thread)}
         wire["seconds"] = round(time.monotonic() - exchange.started, 3)
         wire |= exchange.facts | ({"retries": thread.failures} if thread.failures else {})
         return wire
 
-    def _packed(self, request: Digested) -> JsonObject:
+    def _packed(self, request: Digested, thread: Thread) -> JsonObject:
         packed: JsonObject = {}
         piece = self._packer.piece
         for name, value in request.body.items():
@@ -214,7 +214,7 @@ class RunLog:
             if name not in request.members:
                 pairs = zip(request.items, value, strict=True)
                 numbers = (piece(it.stored, partial(self._secrets.value, x)) for it, x in pairs)
-                packed[name] = as_ranges(numbers)
+                packed[name] = self._packer.history(list(numbers), thread.id)
             elif is_inline(value):
                 packed[name] = self._packer.member(masked())
             else:

@@ -6,7 +6,7 @@ docs/log-format.md describes the stored form. `Packer` writes it, and `PieceTabl
 import json
 import re
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar
 
 import orjson
@@ -26,7 +26,12 @@ _TEXT = "$text"
 _LIKE_TEXT = re.compile(r"\$+text")
 _SPELLINGS: dict[str, Callable[[Json], str]] = {"compact": dumps, "spaced": json.dumps}
 _PIECES_CACHED = 20_000
+_HISTORIES_CACHED = 200
+# Reading a request reads at most this many earlier ones.
+_LONGEST_CHAIN = 50
 _LINES_SEARCHED_FOR_A_PART = 8
+_LONGEST_HISTORY = 1_000_000
+_LOST = "a line that holds a part of it is damaged or missing"
 
 Place = TypeVar("Place")
 
@@ -59,6 +64,8 @@ class Packer:
         self._pieces: dict[int, int] = {}
         # Where each long text stands: a line's number, a pointer into it, and maybe a spelling.
         self._texts: dict[int, list[Json]] = {}
+        # By thread: its last request's line and pieces, and how many requests lead up to those.
+        self._histories: dict[str, tuple[int, list[int], int]] = {}
         self._recent: list[tuple[int, str, str]] = []
 
     def begin(self, line: JsonObject) -> JsonObject:
@@ -85,6 +92,14 @@ class Packer:
             pieces.append(self._sharing_texts(value(), ("wire", "pieces", len(pieces))))
             self._pieces[key] = len(self._pieces)
         return self._pieces[key]
+
+    def history(self, numbers: list[int], thread: str) -> list[list[int]]:
+        """A request's history, by what it shares with the last one of its thread."""
+        line, before, depth = self._histories.get(thread, (0, [], 0))
+        if depth == _LONGEST_CHAIN:
+            before, depth = [], 0
+        self._histories[thread] = (self._line, numbers, depth + 1)
+        return _ranges(numbers, line, before)
 
     def member(self, value: Json) -> Json:
         if is_inline(value):
@@ -127,16 +142,21 @@ class Packer:
         return None
 
 
-def as_ranges(numbers: Iterable[int]) -> list[list[int]]:
-    """Each run of consecutive numbers, as its first and its length."""
+def _ranges(numbers: Sequence[int], line: int, before: Sequence[int]) -> list[list[int]]:
+    """Runs of consecutive pieces, and stretches that line's history has too."""
+    places = {number: at for at, number in enumerate(before)}
     ranges: list[list[int]] = []
-    following = None
     for number in numbers:
-        if number == following:
-            ranges[-1][1] += 1
+        last = ranges[-1] if ranges else []
+        following = sum(last[-2:])
+        if len(last) == 3 and following < len(before) and before[following] == number:
+            last[-1] += 1
+        elif number in places:
+            ranges.append([line, places[number], 1])
+        elif len(last) == 2 and following == number:
+            last[-1] += 1
         else:
             ranges.append([number, 1])
-        following = number + 1
     return ranges
 
 
@@ -152,6 +172,7 @@ class PieceTable(Generic[Place]):
         self.starts: list[Sequence[int]] = []
         self._line_at = line_at
         self._cache = LruCache[int, tuple[Json]](_PIECES_CACHED)
+        self._histories = LruCache[int, list[int]](_HISTORIES_CACHED)
 
     def add(self, wire: JsonObject, place: Place) -> None:
         number, first = lenient(wire, "n", int), lenient(wire, "first", int)
@@ -171,9 +192,30 @@ class PieceTable(Generic[Place]):
             return self._piece(required(stored, "piece", int))
         if type(stored) is not list:
             return stored
-        if not all(type(each) is list and list(map(type, each)) == [int, int] for each in stored):
-            raise BadRecord("its list of pieces is damaged")
-        return [self._piece(at) for first, count in stored for at in range(first, first + count)]
+        return list(map(self._piece, self._numbers(stored, _LONGEST_CHAIN)))
+
+    def _numbers(self, ranges: Json, depth: int) -> list[int]:
+        numbers: list[int] = []
+        for each in ranges:
+            match each:
+                case [int(first), int(count)] if count <= _LONGEST_HISTORY:
+                    numbers += range(first, first + count)
+                case [int(line), int(start), int(count)] if depth:
+                    numbers += self._history(line, depth - 1)[start : start + count]
+                case _:
+                    raise BadRecord("its list of pieces is damaged")
+            if len(numbers) > _LONGEST_HISTORY:
+                raise BadRecord(f"it has more than the limit of {_LONGEST_HISTORY:,} messages")
+        return numbers
+
+    def _history(self, line: int, depth: int) -> list[int]:
+        if (known := self._histories.get(line)) is not None:
+            return known
+        request = lenient(lookup(self._line(line), ("wire",)), "request", dict) or {}
+        ranges = next((each for each in request.values() if type(each) is list), None)
+        if ranges is None:
+            raise BadRecord(_LOST)
+        return self._histories.put(line, self._numbers(ranges, depth))
 
     def _piece(self, number: int) -> Json:
         if (known := self._cache.get(number)) is not None:
@@ -182,7 +224,7 @@ class PieceTable(Generic[Place]):
         first, line = self.starts[at] if at >= 0 else (0, -1)
         stored = lookup(self._line(line), ("wire", "pieces", number - first))
         if stored is MISSING:
-            raise BadRecord("a line that holds a part of it is damaged or missing")
+            raise BadRecord(_LOST)
         try:
             return self._cache.put(number, (self._with_texts(stored),))[0]
         except RecursionError:
