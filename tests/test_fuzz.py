@@ -14,11 +14,12 @@ import unspool
 from histories import paths_in
 from support import FIXTURES
 from unspool.adapter.testing import no_format_bugs
-from unspool.analysis.blame import cause_of, changes_of
+from unspool.analysis.blame import changes_of
 from unspool.analysis.compare import Comparison
 from unspool.analysis.findings import findings_as_problems
 from unspool.analysis.query import parse_query
 from unspool.analysis.search import Search
+from unspool.analysis.why.causes import cause_of
 from unspool.branching.fork import ForkRequest, fork_targets, plan_fork
 from unspool.formats import FORMAT_NAMES
 from unspool_tui.cli import run
@@ -85,7 +86,7 @@ def use_everything(path, chance):
         Search(history, parse_query("-a -tool:x -actor:y -changed:/*")).run()
         assert Comparison(timeline, timeline).run().diverged_at() is None
         for change in changes_of(history, ()):
-            cause_of(history, change.step)
+            cause_of(timeline, change.step)
         for command in ("log", "messages", "status"):
             assert run([command, str(path), "--thread", timeline.id]) in (0, 2)
         with contextlib.suppress(unspool.UnspoolError):

@@ -10,6 +10,7 @@ from unspool.errors import UnspoolError
 from unspool.version import __version__
 
 if TYPE_CHECKING:
+    from unspool.api import blame, compare, fork, search, why
     from unspool.branching.chats import create_chat
     from unspool.dialects import to_provider
     from unspool.model.ahp import ChatSource, CreateChatParams
@@ -42,10 +43,15 @@ __all__ = [
     "TrackedPatch",
     "UnspoolError",
     "__version__",
+    "blame",
+    "compare",
     "create_chat",
+    "fork",
     "open",
+    "search",
     "to_provider",
     "tool",
+    "why",
 ]
 
 # Loaded on first use, so that an agent that only records imports only the recorder.
@@ -65,6 +71,7 @@ _MODULES = {
     "Timeline": "replay.timeline",
     "ToolCall": "model.message",
     "TrackedPatch": "model.tirea",
+    **dict.fromkeys(("blame", "compare", "fork", "search", "why"), "api"),
     "create_chat": "branching.chats",
     "open": "workspace.log",
     "to_provider": "dialects",

@@ -5,10 +5,10 @@ import pytest
 
 import unspool
 from support import FIXTURES, append_lines, call, header, put, say, write_lines
-from unspool.analysis.blame import cause_of
 from unspool.analysis.compare import Comparison, matching_pairs
 from unspool.analysis.findings import findings_of
 from unspool.analysis.summaries import SummaryRefiner
+from unspool.analysis.why.causes import cause_of
 from unspool.branching.edits import Edits
 from unspool.branching.fork import ForkRequest, plan_fork
 
@@ -102,7 +102,7 @@ def test_the_cause_of_a_write_is_the_result_as_the_fork_edited_it(opened):
     path = plan_fork(origin, ForkRequest(edits=Edits(message_texts={1: "110"}))).save()
     append_lines(path, [put("/total", 110, tool_call_id="c")])
     fork = unspool.open(path).timeline()
-    assert cause_of(fork.history, 4) == (3, True)
+    assert cause_of(fork, 4) == (3, True)
     assert fork.step(3).summary == "message 1 edited in the fork: 110"
 
 
@@ -209,15 +209,12 @@ def test_findings(opened):
 def test_a_cause_is_exact_only_where_the_log_links_it(opened):
     both = say("assistant", "", tool_calls=[{"id": name, "name": name} for name in "ab"])
     writes = [put("/x", 1, tool_call_id="a"), put("/y", 1, source="a"), put("/z", 1)]
-    history = opened(both, result("a"), result("b"), *writes).history
-    assert [tuple(cause_of(history, step)) for step in (4, 5, 6)] == [
-        (2, True),
-        (2, False),
-        (3, False),
-    ]
+    timeline = opened(both, result("a"), result("b", "it is 731"), *writes, put("/w", 731))
+    causes = [cause_of(timeline, step) for step in (4, 5, 6, 7)]
+    assert causes == [(2, True), (2, False), None, (3, False)]
 
 
 def test_a_message_that_a_restore_abandoned_is_no_cause(opened):
     restore = {"type": "restore", "to": 0, "state": {}, "messages": []}
-    history = opened(say("user", "abandoned"), put("/n", 1), restore, put("/n", 2)).history
-    assert (cause_of(history, 2).step, cause_of(history, 4)) == (1, None)
+    timeline = opened(say("user", "731 or 942"), put("/n", 731), restore, put("/n", 942))
+    assert (cause_of(timeline, 2).step, cause_of(timeline, 4)) == (1, None)

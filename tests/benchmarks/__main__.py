@@ -6,7 +6,7 @@ import platform
 import tempfile
 from pathlib import Path
 
-PARTS = ("engine", "screen", "proxy", "peers", "shapes")
+PARTS = ("engine", "screen", "proxy", "why", "peers", "shapes")
 
 
 def main():

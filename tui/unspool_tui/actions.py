@@ -32,7 +32,8 @@ GROUPS: dict[str, tuple[Action, ...]] = {
     ),
     "Find": (
         Action("blame", ("b",), "Blame: the steps that changed the selected value", "blame"),
-        Action("why", ("o",), "Go to the tool result or message behind this step"),
+        Action("why", ("W",), "Why: follow the selected value to its origin", "why"),
+        Action("go_to_cause", ("o",), "Go to the tool result or message behind this step"),
         Action("next_change", ("c",), "Next change of the selected value"),
         Action("previous_change", ("C",), "Previous change of the selected value"),
         Action("next_error", ("e",), "Next error or finding"),

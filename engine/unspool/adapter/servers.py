@@ -63,5 +63,5 @@ class OnServers(ABC):
 
 def server_reader_of(thread: ThreadView) -> ServerReader | None:
     """None for a thread that was read from a file."""
-    reader = timeline_of(thread).request_source
+    reader = timeline_of(thread).history_so_far.request_source
     return reader if isinstance(reader, ServerReader) else None

@@ -1,13 +1,12 @@
-"""The steps at which a value really changed, and what lay behind each."""
+"""The steps at which a value really changed, and the calls that the log links to them."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import islice, takewhile
 from typing import NamedTuple
 
 from unspool.analysis.tracking import Tracker
 from unspool.replay import kinds
-from unspool.replay.fold import OWN_ACTOR
 from unspool.replay.history import History
 from unspool.replay.index import Call, up_to
 from unspool.replay.step import describe
@@ -15,8 +14,7 @@ from unspool.values.equality import equal
 from unspool.values.pointer import lookup
 from unspool.values.types import MISSING, Json
 
-_CONVERSATION_KINDS = (kinds.MESSAGE, kinds.CALL, kinds.RESULT)
-# Only for these is the nearest earlier message a fair guess.
+CONVERSATION_KINDS = (kinds.MESSAGE, kinds.CALL, kinds.RESULT)
 _WRITING_KINDS = (kinds.PATCH, kinds.FAILED_PATCH, kinds.SNAPSHOT, kinds.CHECKPOINT)
 _STEPS_SEARCHED_FOR_A_CAUSE = 200
 _WRITES_TRIED = 500
@@ -28,13 +26,6 @@ class ValueChange(NamedTuple):
     step: int
     before: Json
     after: Json
-
-
-class Cause(NamedTuple):
-    """The message or tool result behind a write. If not `exact`, it is only the likeliest."""
-
-    step: int
-    exact: bool
 
 
 def writes_to(history: History, path: Sequence[str], first: int = 1) -> Iterator[ValueChange]:
@@ -124,27 +115,27 @@ def neighbour(steps: Sequence[int], step: int, direction: int) -> int | None:
     return steps[position] if 0 <= position < len(steps) else None
 
 
-def cause_of(history: History, step: int) -> Cause | None:
-    if history.kinds[step] in _CONVERSATION_KINDS:
-        return Cause(step, True)
-    if history.kinds[step] in (kinds.START, kinds.RESTORE):
+def linked_step(history: History, step: int) -> int | None:
+    """The result, or else the call, that the log names as the cause of a step's writes."""
+    if history.kinds[step] in (kinds.START, kinds.RESTORE, *CONVERSATION_KINDS):
         return None
-    about = describe(history, step)[1]
-    if about.call_id is not None and (linked := _step_of_call(history, about.call_id, step)):
-        return Cause(linked, about.inferred is None)
-    if history.kinds[step] not in _WRITING_KINDS or about.actor == OWN_ACTOR:
+    call_id = describe(history, step)[1].call_id
+    return None if call_id is None else _step_of_call(history, call_id, step)
+
+
+def result_of_the_writer(history: History, step: int) -> int | None:
+    """Among the results just before a write, that of the tool which made it."""
+    if history.kinds[step] not in _WRITING_KINDS:
         return None
-    oldest = max(0, step - _STEPS_SEARCHED_FOR_A_CAUSE)
+    about, oldest = describe(history, step)[1], max(0, step - _STEPS_SEARCHED_FOR_A_CAUSE)
     # What was said before a restore may have been abandoned by it.
     earlier = range(step - 1, max(oldest, history.kinds.rfind(kinds.RESTORE, oldest, step)), -1)
-    spoken = [at for at in earlier if history.kinds[at] in _CONVERSATION_KINDS]
+    spoken = (at for at in earlier if history.kinds[at] in CONVERSATION_KINDS)
+    results = takewhile(lambda at: history.kinds[at] == kinds.RESULT, spoken)
     names = {*about.tools, about.actor}
-    for at in spoken:
-        if history.kinds[at] != kinds.RESULT:
-            break
-        if not names.isdisjoint(describe(history, at)[1].tools):
-            return Cause(at, False)
-    return Cause(spoken[0], False) if spoken else None
+    return next(
+        (at for at in results if not names.isdisjoint(describe(history, at)[1].tools)), None
+    )
 
 
 def call_step(history: History, result: int) -> int | None:

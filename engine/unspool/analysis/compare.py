@@ -10,10 +10,13 @@ from itertools import accumulate, compress, count, zip_longest
 from operator import ne
 from typing import NamedTuple
 
+from unspool.analysis.amendments import amendments_of
+from unspool.analysis.scope import Scope
 from unspool.analysis.signatures import (
     StepSignature,
     signed_steps,
     start_signature,
+    state_signature,
     streamed_text,
     without_ids,
 )
@@ -27,6 +30,7 @@ from unspool.values.equality import equal, identical
 from unspool.values.types import JsonObject
 
 _STEPS_PER_SLICE = 32
+_EVERYTHING = Scope()
 # How much of the progress shown is given to finding the shared start.
 _SHARE_OF_THE_START = 0.2
 
@@ -76,7 +80,8 @@ class Rows:
 class Comparison:
     """Two threads, aligned step by step. Run `compute` to its end before reading `rows`."""
 
-    def __init__(self, left: Timeline, right: Timeline) -> None:
+    def __init__(self, left: Timeline, right: Timeline, scope: Scope = _EVERYTHING) -> None:
+        self.scope = scope
         self.left = left
         self.right = right
         self.rows = Rows()
@@ -91,20 +96,25 @@ class Comparison:
     def _compute_in_slices(self) -> Sliced[None]:
         histories = (self.left.history, self.right.history)
         shared = yield from as_part(last_shared_step(*histories), 0, _SHARE_OF_THE_START)
+        amended = (amendments_of(self.left, self.right), amendments_of(self.right, self.left))
+        shared = 0 if any(each.edit_steps for each in amended) else shared
         sides: list[list[StepSignature]] = []
         total = sum(history.last - shared for history in histories)
-        for done, history in zip((0, histories[0].last - shared), histories, strict=True):
+        starts = (0, histories[0].last - shared)
+        for done, history, amendments in zip(starts, histories, amended, strict=True):
             sides.append([])
-            for number, signed in enumerate(signed_steps(history, shared + 1)):
-                sides[-1].append(signed)
+            signatures = signed_steps(history, shared + 1, self.scope, amendments)
+            for number, signed in enumerate(signatures):
+                sides[-1] += [signed] if signed else []
                 if number % _STEPS_PER_SLICE == 0:
-                    signed_part = (done + signed.last - shared) / total
+                    signed_part = (done + (signed.last - shared if signed else number)) / total
                     yield min(1, _SHARE_OF_THE_START + (1 - _SHARE_OF_THE_START) * signed_part)
         self.rows = Rows(bytes(histories[0].kinds[: shared + 1]) if shared else b"")
         if not shared:
-            self.rows.own.append(
-                Row(*(StepSignature(0, 0, start_signature(h), 0) for h in histories))
+            first_steps = (
+                start_signature(h, self.scope, it) for h, it in zip(histories, amended, strict=True)
             )
+            self.rows.own.append(Row(*(StepSignature(0, 0, each, 0) for each in first_steps)))
         for number, row in enumerate(_rows(sides[0], sides[1], "signature")):
             self.rows.own.append(row)
             if number % _STEPS_PER_SLICE == 0:
@@ -142,8 +152,19 @@ class Comparison:
         return left, right
 
     def differences(self, left: int | str = "end", right: int | str = "end") -> list[Change]:
-        states = (snapshot_of(self.left.at(left)), snapshot_of(self.right.at(right)))
-        return list(diff(states[0].state.value, states[1].state.value))
+        if self.scope.ignores(()):
+            return []
+        frames = (self.left.at(left), self.right.at(right))
+        before, after = (self.scope.pruned((), snapshot_of(each).state.value) for each in frames)
+        return list(diff(before, after))
+
+    def end_alike(self) -> bool:
+        """Whether the final states differ in nothing but times and generated ids."""
+        histories = (self.left.history, self.right.history)
+        ends = (
+            state_signature(it, it.snapshot_at(it.last).state.value, self.scope) for it in histories
+        )
+        return len(set(ends)) == 1
 
     def totals(self) -> dict[str, JsonObject]:
         """Steps, turns, tokens and cost of each side, and the second minus the first."""

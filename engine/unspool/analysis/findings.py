@@ -1,8 +1,12 @@
 """What looks wrong in an agent's behaviour, as opposed to damage to its log."""
 
 from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from itertools import product
 from typing import Literal, NamedTuple
 
+from unspool.analysis.query import Query
+from unspool.analysis.search import Search
 from unspool.model.problem import Problem
 from unspool.replay.history import History
 from unspool.replay.index import Call, Index
@@ -40,8 +44,9 @@ def findings_of(history: History) -> list[Finding]:
     found = call_findings(history)
     for failure in history.index.failures:
         if failure.cause == "tool":
-            tools = describe(history, failure.step)[1].tools
-            text = f"tool error{f' from {tools[0]}' if tools else ''}: {failure.message}"
+            # Of several results in one step, the index does not say which has failed.
+            tools = " or ".join(dict.fromkeys(describe(history, failure.step)[1].tools))
+            text = f"tool error{f' from {tools}' if tools else ''}: {failure.message}"
             found.append(Finding(failure.step, "tool error", text))
         elif failure.cause == "run":
             found.append(Finding(failure.step, "run error", f"run error: {failure.message}"))
@@ -57,6 +62,19 @@ def findings_as_problems(timeline: Timeline) -> list[Problem]:
         for finding in findings_of(timeline.history)
         if shared is None or finding.step > shared
     ]
+
+
+def broken_rules(
+    name: str, timelines: Sequence[Timeline], never: Sequence[Query], expect: Sequence[Query]
+) -> Iterator[Problem]:
+    """Each step that a `never` query matches, and each `expect` query that no thread does."""
+    for query, timeline in product(never, timelines):
+        for step in Search(timeline.history, query).run():
+            text = f"never {query.source}, but: {timeline.step(step).summary}"
+            yield timeline.problem(step, text, "error")
+    for query in expect:
+        if not any(Search(each.history, query).run() for each in timelines):
+            yield Problem(name, None, f"expected {query.source}, but no step matches")
 
 
 def _distinct_calls(index: Index) -> list[Call]:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from unspool.errors import BadPointer, BadRecord, QueryError
@@ -12,8 +12,9 @@ from unspool.values.pointer import parse_pointer
 from unspool.values.preview import clip
 from unspool.values.types import Json
 
-FIELDS = ("kind", "actor", "tool", "changed", "sent")
+FIELDS = ("kind", "actor", "tool", "changed", "sent", "arg", "result", "re")
 KIND_NAMES = tuple(dict.fromkeys(kinds.NAMES[1:]))
+_MOST_REPEATS = 10_000
 _SPACE = re.compile(r"\s*")
 _WORD = re.compile(r"\S*")
 _FIELD = re.compile(r"(changed|[A-Za-z]++(?!://)):")
@@ -26,10 +27,23 @@ _QUOTED = re.compile(r""""((?:[^"\\]|\\.)*)"|'([^']*)'""", re.DOTALL)
 class Term:
     """One condition of a query.
 
-    `text` is its word or name; the other fields are for state terms.
+    `text` is its word or name; the other fields are for comparisons. The `operand` of a
+    `re:` term is its compiled pattern.
     """
 
-    field: Literal["text", "kind", "actor", "tool", "error", "changed", "compare", "sent"]
+    field: Literal[
+        "text",
+        "kind",
+        "actor",
+        "tool",
+        "error",
+        "changed",
+        "compare",
+        "sent",
+        "arg",
+        "result",
+        "re",
+    ]
     negated: bool = False
     text: str = ""
     path: tuple[str, ...] = ()
@@ -94,15 +108,47 @@ class _Parser:
         if name not in FIELDS:
             known = ", ".join(f"{field}:" for field in FIELDS)
             raise self._error(f"'{name}:' is not one of {known}; quote it to find the text", start)
+        if name in ("arg", "result"):
+            return self._exchange_term(name, negated)
         value_start, text = self._at, self._text()
         if self._at == value_start or (not text and name != "changed"):
             raise self._error(f"'{name}:' needs a value", value_start)
         if name == "changed":
             return Term("changed", negated, path=self._path(text, value_start))
+        if name == "re":
+            return Term("re", negated, text, operand=self._pattern(text, value_start))
         if name == "kind" and text.lower() not in KIND_NAMES:
             known = ", ".join(KIND_NAMES)
             raise self._error(f"'{clip(text, 30)}' is not a kind: use {known}", value_start)
         return Term(name, negated, text.lower() if name == "kind" else text)  # type: ignore[arg-type]
+
+    def _exchange_term(self, name: str, negated: bool) -> Term:
+        start = self._at
+        if self._source[start : start + 1] in ('"', "'"):
+            pointer = self._text()
+        elif bare := self._take(_BARE_POINTER):
+            pointer = bare[0]
+        elif _OPERATOR.match(self._source, start):
+            pointer = ""
+        else:
+            raise self._error(f"a pointer must follow {name}:, as in {name}:/amount > 100", start)
+        if not _OPERATOR.match(self._source, self._at):
+            raise self._error(f"one of {' '.join(_OPERATORS)} must follow the pointer", self._at)
+        return replace(self._comparison(pointer, negated, start), field=name)  # type: ignore[arg-type]
+
+    def _pattern(self, text: str, start: int) -> object:
+        import regex  # Unlike `re`, it can be stopped when a pattern backtracks without end.
+
+        has_capitals = any(map(str.isupper, re.sub(r"\\[pPN]\{.*?\}|\\.|\(\?P", "", text)))
+        if any(int(each) > _MOST_REPEATS for each in re.findall(r"\{(\d{1,50})", text)):
+            raise self._error(f"a repeat is more than the limit of {_MOST_REPEATS:,}", start)
+        try:
+            return regex.compile(text, regex.MULTILINE | (0 if has_capitals else regex.IGNORECASE))
+        except (regex.error, RecursionError, OverflowError) as error:
+            at = start + (self._source[start] in "\"'") + (getattr(error, "pos", None) or 0)
+            raise self._error(
+                f"bad pattern: {getattr(error, 'msg', 'it is too large')}", at
+            ) from None
 
     def _comparison(self, pointer: str, negated: bool, start: int) -> Term:
         path, operator = self._path(pointer, start), self._take(_OPERATOR)

@@ -4,29 +4,34 @@ import operator
 import re
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from glob import escape
 
 from unspool.analysis.blame import ValueChange, change_steps, writes_to
 from unspool.analysis.query import Query, Term
 from unspool.analysis.tracking import Tracker
-from unspool.errors import SourceError
+from unspool.errors import BadRecord, SourceError, UnspoolError
 from unspool.model.message import Message
 from unspool.replay import kinds
+from unspool.replay.doc import Splice
+from unspool.replay.effects import effects_at
 from unspool.replay.fold import Description
 from unspool.replay.history import History
 from unspool.replay.index import facts_at, up_to
 from unspool.replay.step import describe
 from unspool.sources.store import PLACE_BITS, PLACE_MASK
 from unspool.values.cache import LruCache
-from unspool.values.codec import dumps, parse_embedded, scalar_text
+from unspool.values.codec import dumps, loads, parse_embedded, scalar_text
 from unspool.values.equality import equal, leaves
-from unspool.values.pointer import lookup
+from unspool.values.pointer import WILDCARD, lookup
+from unspool.values.preview import clip
 from unspool.values.types import MISSING, Json
 
 _MESSAGES_REMEMBERED = 20_000
 _DELTAS_SEARCHED_BACK = 200
-_DESCRIBED = ("text", "actor", "tool", "sent")
+_SECONDS_FOR_A_PATTERN = 1
+_DESCRIBED = ("text", "actor", "tool", "sent", "re")
 
 
 class Search:
@@ -76,7 +81,7 @@ class Search:
             for count, (step, holds) in enumerate(self._judge(term, first, last)):
                 if holds:
                     found.add(step)
-                if term.field in ("changed", "compare") or count % 4096 == 0:
+                if term.field not in ("kind", "error") or count % 4096 == 0:
                     self._reached = step
                     yield
             if term.negated:
@@ -113,6 +118,11 @@ class Search:
         history = self.history
         if term.field in ("changed", "compare"):
             return judge_steps(history, term, first)
+        if term.field == "arg":
+            calls = history.index.calls[up_to(history.index.calls, first - 1) :]
+            return ((call.step, _holds_inside(call.arguments, term)) for call in calls)
+        if term.field == "result":
+            return _judge_results(history, term, first)
         if term.field == "error":
             return ((each.step, True) for each in history.index.failures if each.step >= first)
         codes = enumerate(history.kinds[first : last + 1], first)
@@ -126,6 +136,8 @@ class Search:
 
     def _holds(self, term: Term, about: Description, step: int) -> bool:
         wanted = term.text.casefold()
+        if term.field == "re":
+            return _matches(term, about, step)
         if term.field == "sent":
             return self._request_holds(wanted, step, whole=True)
         if term.field != "text":
@@ -177,20 +189,56 @@ class Search:
 
 
 def _texts(content: Sequence[Json]) -> Iterator[str]:
+    return map(str.casefold, _texts_as_written(content))
+
+
+def _texts_as_written(content: Sequence[Json]) -> Iterator[str]:
     for leaf in leaves(list(content), keys=True):
-        if type(leaf) is not str:
-            yield scalar_text(leaf).casefold()
-            continue
-        yield leaf.casefold()
+        yield leaf if type(leaf) is str else scalar_text(leaf)
         # Tools return JSON as text, where a word may be escaped a second time.
-        if "\\" in leaf and (inner := parse_embedded(leaf)) is not leaf:
-            yield from (each.casefold() for each in leaves(inner) if type(each) is str)
+        if type(leaf) is str and "\\" in leaf and (inner := parse_embedded(leaf)) is not leaf:
+            yield from (each for each in leaves(inner) if type(each) is str)
+
+
+def _matches(term: Term, about: Description, step: int) -> bool:
+    try:
+        texts = _texts_as_written(about.content)
+        return any(term.operand.search(text, timeout=_SECONDS_FOR_A_PATTERN) for text in texts)
+    except TimeoutError:
+        cause = f"takes more than {_SECONDS_FOR_A_PATTERN} s at step {step}; make it simpler"
+        raise UnspoolError(f"the pattern {clip(term.text, 60)} {cause}") from None
+
+
+# The query terms that look at calls: `arg:` and `result:`.
+
+
+def _judge_results(history: History, term: Term, first: int) -> Iterator[tuple[int, bool]]:
+    answers = history.index.answers[up_to(history.index.answers, first - 1) :]
+    for effects in effects_at(history, dict.fromkeys(each.step for each in answers)):
+        added = (it for edit in effects.messages if type(edit) is Splice for it in edit.inserted)
+        results = (each.content for each in added if each.role == "tool")
+        yield effects.step, any(_holds_inside(each, term) for each in results)
+
+
+def _holds_inside(value: Json, term: Term) -> bool:
+    """Text that spells JSON counts as JSON. To a model, 5 and 5.0 are the same."""
+    values = [value]
+    for token in term.path:
+        opened = (parse_embedded(each) if type(each) is str else each for each in values)
+        members = (
+            _members(it).values() if token == WILDCARD else [lookup(it, [token])] for it in opened
+        )
+        values = [member for each in members for member in each]
+    for at, each in enumerate(values):
+        if type(each) is str and type(term.operand) is not str:
+            with suppress(BadRecord):
+                values[at] = loads(each)
+    return any(holds(each, term, numbers_by_value=True) for each in values)
 
 
 # The query terms that look at the state: `changed:POINTER` and `POINTER OP JSON`.
 
 
-WILDCARD = "*"
 _ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _Values = dict[tuple[str, ...], Json]
 
@@ -256,13 +304,13 @@ def _members(value: Json) -> dict[str, Json]:
     return value if type(value) is dict else {}
 
 
-def holds(value: Json, term: Term) -> bool:
+def holds(value: Json, term: Term, *, numbers_by_value: bool = False) -> bool:
     """Whether a value meets a term's comparison. A missing value never does."""
     operand = term.operand
     if value is MISSING:
         return False
     if term.operator in ("=", "!="):
-        return equal(value, operand) == (term.operator == "=")
+        return equal(value, operand, numbers_by_value=numbers_by_value) == (term.operator == "=")
     if term.operator == "~":
         return _contains(value, operand)
     comparable = (str,) if type(operand) is str else (int, float)

@@ -1,14 +1,16 @@
 """What a step did, without the times and generated ids that differ between any two runs."""
 
 import re
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from unspool.model.detached import peek
-from unspool.model.message import Message
+from unspool.analysis.amendments import Amendments
+from unspool.analysis.scope import Scope
+from unspool.model.detached import evolve, peek
+from unspool.model.message import Message, ToolCall
 from unspool.replay import kinds
-from unspool.replay.doc import TextAppended
+from unspool.replay.doc import Splice
 from unspool.replay.effects import Effects, effects_of
 from unspool.replay.fold import OWN_ACTOR, Description
 from unspool.replay.history import History
@@ -59,28 +61,37 @@ def is_volatile(change: Change) -> bool:
     return _plain(change.before, (), key) == _plain(change.after, (), key)
 
 
-def same_but_for_noise(first: History, second: History) -> bool:
-    """Whether the final states differ in nothing but times and generated ids."""
-    left, right = (
-        _plain(each.snapshot_at(each.last).state.value, each.index.calls_by_id, "")
-        for each in (first, second)
-    )
-    return left == right
+def state_signature(history: History, state: Json, scope: Scope) -> int:
+    """Equal for states that differ in nothing but times, generated ids and what is ignored."""
+    kept = None if scope.ignores(()) else scope.pruned((), state)
+    return hash(_plain(kept, history.index.calls_by_id, ""))
 
 
-def start_signature(history: History) -> int:
+def call_signature(call: ToolCall) -> int:
+    # A model reads no clock, so a time that it asks for is part of what it did.
+    return hash((call.name, _plain([peek(call, "arguments")], (), "", clocks=False)))
+
+
+def text_signature(text: str) -> int:
+    return hash(_TIME_OR_ID.sub("<id>", text))
+
+
+def start_signature(history: History, scope: Scope, amendments: Amendments) -> int:
     start = history.snapshot_at(0)
-    messages = tuple(_message(each, ()) for each in start.messages.value)
-    return hash((_plain(start.state.value, (), ""), messages))
+    state = state_signature(history, amendments.start_state(start.state.value), scope)
+    return hash((state, tuple(_said(start.messages.value, (), scope))))
 
 
-def signed_steps(history: History, first: int) -> Iterator[StepSignature]:
+def signed_steps(
+    history: History, first: int, scope: Scope, amendments: Amendments
+) -> Iterator[StepSignature | None]:
+    """None for a step that counts for nothing."""
     call_ids = history.index.calls_by_id
     streamed: list[str] = []
     stream_start = 0
     for effects in effects_of(history, first, history.last):
         step, kind = effects.step, history.kinds[effects.step]
-        if kind == kinds.DELTA:
+        if kind == kinds.DELTA and "messages" in scope.parts:
             # Where a stream is cut into pieces is chance, so a run of them counts as one step.
             stream_start = stream_start or step
             streamed.append(streamed_text(history, step))
@@ -89,8 +100,8 @@ def signed_steps(history: History, first: int) -> Iterator[StepSignature]:
                     stream_start, step, hash(_plain("".join(streamed), call_ids, "")), kind
                 )
                 streamed, stream_start = [], 0
-        elif signed := _sign(history, effects, call_ids):
-            yield signed
+        elif (amended := amendments.applied(effects)) is not None:
+            yield _sign(history, amended, call_ids, scope)
 
 
 def streamed_text(history: History, step: int) -> str:
@@ -101,26 +112,49 @@ def without_ids(text: str) -> str:
     return _text(text, (), _GENERATED_ID)
 
 
-def _sign(history: History, effects: Effects, call_ids: Container[str]) -> StepSignature | None:
+def _sign(
+    history: History, effects: Effects, call_ids: Container[str], scope: Scope
+) -> StepSignature | None:
     step, kind = effects.step, history.kinds[effects.step]
+    edits = [edit for edit in effects.state if not scope.ignores(edit.path)]
     writes = sorted(
-        (_path(edit.path, call_ids, edit.op), _plain(edit.after, call_ids, _key(edit.path)))
-        for edit in effects.state
+        (
+            _path(edit.path, call_ids, edit.op),
+            _plain(scope.pruned(edit.path, edit.after), call_ids, _key(edit.path)),
+        )
+        for edit in edits
         if edit.op != "replace" or not is_volatile(Change(edit.path, edit.before, edit.after))
     )
-    said = [
-        (edit.text, "") if isinstance(edit, TextAppended) else _message(message, call_ids)
-        for edit in effects.messages
-        for message in (getattr(edit, "inserted", None) or [Message("custom")])
-    ]
+    said = []
+    for edit in effects.messages:
+        if isinstance(edit, Splice):
+            said += _said(edit.inserted or [Message("custom")], call_ids, scope)
+        elif "messages" in scope.parts:
+            said.append((edit.text, ""))
     failed = bool(facts_at(history.index.failures, step))
-    answered = tuple(_calls_ago(history, each) for each in facts_at(history.index.answers, step))
+    answers = facts_at(history.index.answers, step) if "messages" in scope.parts else ()
+    answered = tuple(_calls_ago(history, each) for each in answers)
     if writes or said:
         shape = (tuple(path for path, _ in writes), tuple(each[0] for each in said))
         return StepSignature(
             step, step, hash((tuple(writes), tuple(said), answered, failed)), hash(shape)
         )
+    # A write that changes nothing may be one of an ignored value, which the other run changed.
+    is_ignored = len(edits) < len(effects.state) or (scope.ignored and kind == kinds.PATCH)
+    if is_ignored or not scope.is_whole:
+        return None
     return _sign_by_words(effects, kind, describe(history, step)[1], failed=failed)
+
+
+def _said(
+    messages: Sequence[Message], call_ids: Container[str], scope: Scope
+) -> list[tuple[str, str]]:
+    if "messages" not in scope.parts:
+        calling = (each for each in messages if each.tool_calls and "calls" in scope.parts)
+        messages = [Message("assistant", "", each.tool_calls) for each in calling]
+    elif "calls" not in scope.parts:
+        messages = [evolve(it, tool_calls=()) for it in messages if it.content or not it.tool_calls]
+    return [_message(each, call_ids) for each in messages]
 
 
 def _calls_ago(history: History, answer: Answer) -> int | None:

@@ -106,6 +106,10 @@ class ForkPlan:
     def warnings(self) -> list[str]:
         return [*self.drafted.warnings, *self.written.losses]
 
+    def to_json(self) -> JsonObject:
+        row = {"path": str(self.path), "id": self.written.id, "origin": self.origin.brief()}
+        return row | {"resume": self.written.resume, "warnings": self.warnings}
+
     def save(self, *, remember: bool | None = None) -> Path:
         return finish(self.save_in_slices(remember=remember))
 

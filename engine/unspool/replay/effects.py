@@ -1,6 +1,6 @@
 """What each step did, in terms that no format owns. Forks, recordings and comparison use it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from unspool.replay import kinds
@@ -29,6 +29,17 @@ def effects_of(history: History, first: int, last: int) -> Iterator[Effects]:
     """The effects of steps `first` to `last`, both included."""
     doc = Doc(history.snapshot_at(first - 1))
     return (effects_on(history, doc, step) for step in range(first, last + 1))
+
+
+def effects_at(history: History, steps: Iterable[int]) -> Iterator[Effects]:
+    """The effects of these steps, which must rise."""
+    doc, reached = None, 0
+    for step in steps:
+        start, snapshot = history.nearest_snapshot(step - 1)
+        if doc is None or start > reached:
+            doc, reached = Doc(snapshot), start
+        history.replay(doc, reached, step - 1)
+        yield effects_on(history, doc, reached := step)
 
 
 def effects_on(history: History, doc: Doc, step: int) -> Effects:

@@ -32,6 +32,18 @@ class TimelineHost(Protocol):
         """The branches and subgraphs that share the thread's checkpoints."""
 
 
+class Family(Protocol):
+    """The threads that a timeline is listed with."""
+
+    def threads(self) -> list[Timeline]: ...
+
+    def parent_of(self, timeline: Timeline) -> Timeline | None: ...
+
+    def origin_of(self, timeline: Timeline) -> Timeline | None: ...
+
+    def children_of(self, timeline: Timeline) -> list[Timeline]: ...
+
+
 class Timeline:
     """One thread: its steps, and the frame after each. It grows while its source does.
 
@@ -65,6 +77,7 @@ class Timeline:
         self.history_so_far = history
         # Threads that share its checkpoints, where no parent or origin link says so.
         self.siblings: list[Timeline] = []
+        self.family: Family | None = None
         self._host = host
 
     @property
@@ -79,6 +92,15 @@ class Timeline:
 
     def relatives(self) -> Iterable[Timeline]:
         return self.siblings or (self._host.relatives(self) if self._host else ())
+
+    def parent_thread(self) -> Timeline | None:
+        return self.family.parent_of(self) if self.family else None
+
+    def origin_thread(self) -> Timeline | None:
+        return self.family.origin_of(self) if self.family else None
+
+    def children(self) -> list[Timeline]:
+        return self.family.children_of(self) if self.family else []
 
     @property
     def last_step(self) -> int:

@@ -11,11 +11,10 @@ from unspool.rerun.secrets import Secrets
 from unspool.rerun.volatile import Clock, Correspondence
 from unspool.values.codec import parse_embedded
 from unspool.values.diff import Change, diff
-from unspool.values.pointer import as_index
+from unspool.values.pointer import without
 from unspool.values.text_diff import differing_parts
 from unspool.values.types import MISSING, Json, JsonObject
 
-WILDCARD = "*"
 _CALLS_COMPARED_ON_A_MISS = 200
 
 
@@ -129,25 +128,3 @@ def _likeness(recorded: Digested, request: Digested) -> tuple[int, int]:
     )
     unlike = len(names) - len(set.intersection(*shapes))
     return -len(old ^ new) - unlike, -abs(len(recorded.items) - len(request.items))
-
-
-def without(value: Json, path: Sequence[str]) -> Json:
-    """A copy that lacks the member at `path`; an array's item becomes null, so that none shifts.
-
-    `*` stands for every key or index, and a pointer may lead into text that spells JSON.
-    """
-    token, rest = path[0], path[1:]
-    if type(value) is str and (inner := parse_embedded(value)) is not value:
-        value = inner
-    if type(value) is dict:
-        kept = {key: item for key, item in value.items() if rest or token not in (key, WILDCARD)}
-        named = (key for key in kept if token in (key, WILDCARD))
-        return kept | {key: without(kept[key], rest) for key in named}
-    if type(value) is list:
-        return [
-            (without(item, rest) if rest else None)
-            if token == WILDCARD or as_index(token) == at
-            else item
-            for at, item in enumerate(value)
-        ]
-    return value

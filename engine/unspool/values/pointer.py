@@ -1,12 +1,14 @@
 """RFC 6901 pointers."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from unspool.errors import BadPointer
+from unspool.values.codec import parse_embedded
 from unspool.values.preview import clip
 from unspool.values.types import MISSING, Json, Key
 
+WILDCARD = "*"
 _BAD_ESCAPE = re.compile("~(?![01])")
 _INDEX = re.compile(r"0|[1-9][0-9]{0,17}")
 
@@ -47,4 +49,32 @@ def lookup(value: Json, path: Iterable[Key]) -> Json:
             value = value[index]
         else:
             return MISSING
+    return value
+
+
+def matches_start(pattern: Sequence[str], path: Sequence[Key]) -> bool:
+    """Whether `path` is at or below `pattern`, in which `*` is any key."""
+    pairs = zip(pattern, path, strict=False)
+    return len(path) >= len(pattern) and all(token in (WILDCARD, str(key)) for token, key in pairs)
+
+
+def without(value: Json, path: Sequence[str]) -> Json:
+    """A copy that lacks the member at `path`; an array's item becomes null, so that none shifts.
+
+    `*` stands for every key or index, and a pointer may lead into text that spells JSON.
+    """
+    token, rest = path[0], path[1:]
+    if type(value) is str and (inner := parse_embedded(value)) is not value:
+        value = inner
+    if type(value) is dict:
+        kept = {key: item for key, item in value.items() if rest or token not in (key, WILDCARD)}
+        named = (key for key in kept if token in (key, WILDCARD))
+        return kept | {key: without(kept[key], rest) for key in named}
+    if type(value) is list:
+        return [
+            (without(item, rest) if rest else None)
+            if token == WILDCARD or as_index(token) == at
+            else item
+            for at, item in enumerate(value)
+        ]
     return value

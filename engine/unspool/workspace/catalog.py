@@ -49,7 +49,7 @@ class Catalog:
         return timeline in self._places
 
     def add(self, timeline: Timeline, place: Place) -> None:
-        self._places[timeline] = place
+        self._places[timeline], timeline.family = place, self
         self._by_source_id[timeline.source_id].append(timeline)
         holder = self.timelines.get(timeline.source_id)
         if holder is not None and self._places[holder] <= place:
@@ -89,6 +89,13 @@ class Catalog:
 
     def parent_of(self, timeline: Timeline) -> Timeline | None:
         return self._nearest(timeline, timeline.parent, None)
+
+    def threads(self) -> list[Timeline]:
+        return list(self.timelines.values())
+
+    def children_of(self, timeline: Timeline) -> list[Timeline]:
+        named = (each for each in self.threads() if each.parent == timeline.source_id)
+        return [each for each in named if self.parent_of(each) is timeline]
 
     def origin_of(self, timeline: Timeline) -> Timeline | None:
         origin = timeline.origin

@@ -22,7 +22,9 @@ _MODULES = {
     "request": "requests",
     **dict.fromkeys(("threads", "state", "messages", "status", "diff"), "reading"),
     **dict.fromkeys(("log", "record"), "watching"),
-    **dict.fromkeys(("blame", "compare", "check"), "inquiry"),
+    **dict.fromkeys(("blame", "why", "bisect"), "inquiry"),
+    "compare": "comparing",
+    "check": "checking",
     **dict.fromkeys(("fork", "restore"), "branching"),
     "listen": "listening",
 }
@@ -35,6 +37,7 @@ Examples:
   unspool run.jsonl --at checkpoint:paid    debug a file, a folder, or - for a pipe
   unspool state run.jsonl /cart --at 42     a value at a step
   unspool blame run.jsonl /cart/total       the steps that changed it
+  unspool why run.jsonl /cart/total         where it came from
   unspool fork run.jsonl --at 42 --set /cart/total=90
   ssh HOST tail -F run.jsonl | unspool -    follow a remote run
 

@@ -29,7 +29,7 @@ from unspool_tui.cli.output import (
     warn,
 )
 
-_QUERY_HELP = "Only steps that match: words, kind:, actor:, tool:, error, changed:/a/*, /a > 1."
+_QUERY_HELP = "Only steps that match: words, kind:, tool:, error, /a > 1, arg:/a > 1 and so on."
 
 
 class _Printer:

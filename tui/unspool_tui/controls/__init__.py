@@ -4,6 +4,14 @@ from unspool_tui.controls.continuing import BranchingControls
 from unspool_tui.controls.finding import SearchControls
 from unspool_tui.controls.inspecting import InspectionControls
 from unspool_tui.controls.moving import MovementControls
+from unspool_tui.controls.why import WhyControls
 from unspool_tui.controls.window import WindowControls
 
-CONTROLS = (MovementControls, SearchControls, InspectionControls, BranchingControls, WindowControls)
+CONTROLS = (
+    WhyControls,
+    MovementControls,
+    SearchControls,
+    InspectionControls,
+    BranchingControls,
+    WindowControls,
+)

@@ -3,14 +3,16 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
-from unspool.analysis.blame import call_step, cause_of, neighbour, never_had_value
+from unspool.analysis.blame import call_step, neighbour, never_had_value
 from unspool.analysis.query import Query, parse_query
 from unspool.analysis.search import Search
+from unspool.analysis.why.causes import cause_of
 from unspool.replay import kinds
 from unspool.values.pointer import format_pointer
 from unspool.values.preview import counted
 from unspool_tui import screens
 from unspool_tui.controls.base import Control
+from unspool_tui.controls.why import WhyControls
 from unspool_tui.session.tree import Path, matching_paths
 
 # Up to here a search runs to its end before it moves, so that it can say how many hits there are.
@@ -27,16 +29,22 @@ def _until(work: Iterator[object], enough: Callable[[], bool]) -> Iterator[None]
 class SearchControls(Control):
     def blame(self) -> None:
         blame = screens.blame.Blame(self.cursor, self.selected_path())
+
+        def why(step: int) -> None:
+            self.screen.attempt(
+                lambda: WhyControls(self.screen).why_in_state(tuple(blame.path), step)
+            )
+
         self.wait_for(
             "Blaming",
             blame.compute(),
-            lambda: self.show(screens.blame.BlameDialog(self.session, blame)),
+            lambda: self.show(screens.blame.BlameDialog(self.session, blame, why)),
             lambda: blame.progress,
         )
 
-    def why(self) -> None:
+    def go_to_cause(self) -> None:
         history, step = self.cursor.history, self.cursor.step
-        cause = cause_of(history, step)
+        cause = cause_of(self.cursor.timeline, step)
         target = call_step(history, step) if cause and cause.step == step else cause and cause.step
         if target is None:
             self.session.notify("The log shows no call or message behind this step.", "dim")

@@ -58,6 +58,8 @@ class MovementControls(Control):
             timeline, step = jumps.pop()
             if timeline in self.session.catalog:
                 self.session.select(timeline).move(step)
+                if reopen := self.session.left_dialogs.pop(len(jumps), None):
+                    reopen()
                 return
         self.session.notify("There is nowhere to jump back to.", "dim")
 

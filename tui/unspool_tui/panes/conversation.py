@@ -73,6 +73,10 @@ class ConversationView(CursorView):
     def selection(self) -> Selected | None:
         return self._rows[self.selected][1] if self._rows else None
 
+    def selected_message(self) -> Message | None:
+        """The message under the selection; on a call's result, that result."""
+        return chosen.message if (chosen := self.selection()) else None
+
     def selected_text(self) -> str | None:
         chosen = self.selection()
         return chosen.value if chosen and type(chosen.value) is str and chosen.value else None
@@ -122,7 +126,7 @@ class ConversationView(CursorView):
         self, number: int, message: Message, answers: dict[str, Message]
     ) -> Iterator[tuple[Line, Selected]]:
         width, label = self._width, f"{message.role} message {number - self._context}"
-        whole = Selected(label, message.content or message.to_json())
+        whole = Selected(label, message.content or message.to_json(), message=message)
         head: Line = [(message.role, ROLE_STYLES.get(message.role, "actor"))]
         head += [(f" {message.name}", "actor")] if message.name else []
         head += [(" ✗ error", "error")] if message.is_error else []
@@ -135,18 +139,22 @@ class ConversationView(CursorView):
             lines = at_most(content_lines(message.content, width, 2), _LINES_PER_TEXT, 2)
             yield from ((line, whole) for line in lines)
         for call in message.tool_calls:
-            yield from self._call_rows(call, answers.get(call.id))
+            yield from self._call_rows(message, call, answers.get(call.id))
 
-    def _call_rows(self, call: ToolCall, result: Message | None) -> Iterator[tuple[Line, Selected]]:
+    def _call_rows(
+        self, reply: Message, call: ToolCall, result: Message | None
+    ) -> Iterator[tuple[Line, Selected]]:
         width, arguments = self._width, peek(call, "arguments")
-        asked = Selected(f"Arguments of {call.name}", arguments)
+        asked = Selected(f"Arguments of {call.name}", arguments, message=reply)
         waiting: Line = [] if result else [("  no result yet", "warning")]
         yield [("  ▸ ", "key"), (call.name, "key"), (f" {call.id}", "dim"), *waiting], asked
         if arguments not in (None, {}):
             lines = at_most(json_lines(arguments, width, 4), _LINES_PER_VALUE, 4)
             yield from ((line, asked) for line in lines)
         if result is not None:
-            answer = Selected(f"Result of {call.name}", parse_embedded(result.content))
+            answer = Selected(
+                f"Result of {call.name}", parse_embedded(result.content), message=result
+            )
             mark = ("  ✗ ", "error") if result.is_error else ("  ◂ ", "number")
             role = "removed" if result.is_error else "text"
             body = content_lines(answer.value if result.content else "(empty)", width - 4, 0, role)

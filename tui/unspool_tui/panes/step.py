@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from unspool.analysis.blame import cause_of
+from unspool.analysis.why.causes import cause_of
 from unspool.replay import kinds
 from unspool.replay.index import facts_at
 from unspool.replay.step import Step, description_of, record_of
@@ -79,7 +79,7 @@ class StepView(ThreadPage):
             yield "inferred", step.inferred, "guess"
         if number in cursor.marks:
             yield "mark", cursor.marks[number].note or "(no note)", "accent"
-        cause = cause_of(cursor.history, number) if cursor.changes() else None
+        cause = cause_of(cursor.timeline, number) if cursor.changes() else None
         if cause and cause.step != number:
             text = f"step {cause.step} (o goes there): {cursor.read(cause.step).summary}"
             yield "because of" if cause.exact else "probable cause", text, "text"

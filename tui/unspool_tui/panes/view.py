@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
+from unspool.model.message import Message
 from unspool.values.types import Json
 from unspool_tui.drawing.lines import Line
 from unspool_tui.session.cursor import Cursor
@@ -18,6 +19,8 @@ class Selected(NamedTuple):
     label: str
     value: Json
     path: tuple[str, ...] | None = None
+    # The message that it is a part of.
+    message: Message | None = None
 
 
 class View:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
         prompt,
         rerun,
         restore,
+        why,
     )
 
 __all__ = [
@@ -30,6 +31,7 @@ __all__ = [
     "prompt",
     "rerun",
     "restore",
+    "why",
 ]
 
 

@@ -2,13 +2,14 @@
 
 import math
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
 from textual.app import ComposeResult
 
-from unspool.analysis.blame import call_step, cause_of, writes_to
+from unspool.analysis.blame import call_step, writes_to
+from unspool.analysis.why.causes import cause_of
 from unspool.values.diff import diff
 from unspool.values.equality import equal
 from unspool.values.pointer import format_pointer, lookup
@@ -114,7 +115,8 @@ class _BlameView(View):
 
 
 class BlameDialog(Dialog):
-    def __init__(self, session: Session, blame: Blame) -> None:
+    def __init__(self, session: Session, blame: Blame, why: Callable[[int], None]) -> None:
+        self._why = why
         self._session, self._blame = session, blame
         self._view = _BlameView(blame)
         super().__init__(self._view, self._chart)
@@ -131,6 +133,7 @@ class BlameDialog(Dialog):
         return [
             Key(("enter",), "go to the step", lambda: self._go(to_cause=False)),
             Key(("o",), "go to what caused it", lambda: self._go(to_cause=True)),
+            Key(("W",), "why", self._ask_why),
             Key(("b",), "", self.close),
         ]
 
@@ -145,7 +148,7 @@ class BlameDialog(Dialog):
         blame, cursor = self._blame, self._blame.cursor
         if not blame.entries or (number := blame.entries[self._view.selected].step) > cursor.last:
             return []
-        cause = cause_of(cursor.history, number)
+        cause = cause_of(cursor.timeline, number, tuple(blame.path))
         label = "behind it" if cause is None or cause.exact else "probably behind it"
         lines: list[Line] = [
             spread([("─ ", "rule"), (f"{label} ", "strong")], [], width, ("─", "rule"))
@@ -163,10 +166,14 @@ class BlameDialog(Dialog):
             lines += [[(" ", "text"), *change_line(change, width - 1)] for change in changes]
         return lines
 
+    def _ask_why(self) -> None:
+        self.close()
+        self._why(min(self._blame.entries[self._view.selected].step, self._blame.cursor.last))
+
     def _go(self, *, to_cause: bool) -> None:
         cursor = self._blame.cursor
         step = min(self._blame.entries[self._view.selected].step, cursor.last)
-        cause = cause_of(cursor.history, step) if to_cause else None
+        cause = cause_of(cursor.timeline, step, tuple(self._blame.path)) if to_cause else None
         self._session.jump(step)
         if cause is not None:
             self._session.jump(cause.step)

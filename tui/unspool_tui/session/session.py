@@ -46,6 +46,8 @@ class Session:
         self.cursors: dict[Timeline, Cursor] = {}
         self.breakpoints: dict[Cursor, Breakpoints] = {}
         self.jumps: list[tuple[Timeline, int]] = []
+        # By the place of a jump in that list: how to reopen the dialog that it was made from.
+        self.left_dialogs: dict[int, Callable[[], object]] = {}
         self.notice: Notice | None = None
         self.problems: list[Problem] = []
         self.agents = Agents(launch.agent_command)
@@ -101,8 +103,16 @@ class Session:
             cursor.step,
         ):
             self.jumps = [*self.jumps[-_JUMPS_KEPT:], (cursor.timeline, cursor.step)]
+            self.left_dialogs.pop(len(self.jumps) - 1, None)
         if cursor := self.select(timeline) if timeline else cursor:
             cursor.move(step)
+
+    def jump_from_dialog(self, step: int, timeline: Timeline, reopen: Callable[[], object]) -> None:
+        """Like `jump`, but Ctrl+O also brings the dialog back."""
+        if cursor := self.cursor:
+            self.jumps = [*self.jumps[-_JUMPS_KEPT:], (cursor.timeline, cursor.step)]
+            self.left_dialogs[len(self.jumps) - 1] = reopen
+        self.select(timeline).move(step)
 
     def show_file(self, path: Path, origin: Origin | None) -> None:
         """Open one more file, and go to its thread once that is read."""

@@ -1,0 +1,208 @@
+"""When two values are the same thing, and how much that proves."""
+
+import math
+import re
+from collections.abc import Iterator
+from decimal import Decimal
+from enum import IntEnum
+
+import orjson
+
+from unspool.analysis.why.hops import Path
+from unspool.values.codec import parse_embedded
+from unspool.values.types import Json
+
+# Not the digits of an id, a date, a version or a time of day.
+_NUMBER = re.compile(
+    r"(?<![\w.])(?<!\w[-/:#])(?<!\d,)-?(?:\d{1,3}(?:,\d{3})+|0|[1-9]\d*)(?:\.\d+)?"
+    r"(?![-/:.,]?\d)(?!-\w)(?:(?!\w)|(?=[A-Za-z]{1,3}\b))"
+)
+_ID = re.compile(
+    r"(?<![\w@./-])(?=[\w@./-]*[\d@_])(?=[\w@./-]*[A-Za-z-])\w[\w@./-]{2,80}(?<![./-])"
+)
+_ORDINARY_WORDS = frozenset(
+    [
+        "false",
+        "error",
+        "failed",
+        "failure",
+        "success",
+        "successful",
+        "pending",
+        "active",
+        "inactive",
+        "unknown",
+        "default",
+        "completed",
+        "complete",
+        "running",
+        "started",
+        "waiting",
+        "approved",
+        "rejected",
+        "cancelled",
+        "ready",
+        "empty",
+        "other",
+        "normal",
+        "assistant",
+        "system",
+        "function",
+        "string",
+        "message",
+    ]
+)
+_SHORTEST_TELLING_WORD = 5
+_LONGEST_NUMBER = 40
+_ITEMS_TESTED_TOGETHER = 256
+
+
+class Rarity(IntEnum):
+    """What it proves to find a value again."""
+
+    # Nothing, without a link in the log: 0, 1, true, "ok".
+    COMMON = 0
+    # Something, if it is under the same key or has only one possible source: 12, 100.
+    MODEST = 1
+    TELLING = 2
+
+
+def as_number(value: Json) -> float | int | None:
+    """A number, also one that is written as text."""
+    if type(value) is str and len(value) <= _LONGEST_NUMBER and _NUMBER.fullmatch(value.strip()):
+        return _parsed(value.strip())
+    is_number = type(value) in (int, float) and abs(value) < 10**_LONGEST_NUMBER
+    return value if is_number and math.isfinite(value) else None
+
+
+def _parsed(text: str) -> float | int:
+    return float(text.replace(",", "")) if "." in text else int(text.replace(",", ""))
+
+
+def decimal_of(number: float | int) -> Decimal:
+    """Without the noise that binary fractions leave after arithmetic."""
+    return Decimal(number if type(number) is int else f"{number:.14g}")
+
+
+def significant_digits(number: float | int) -> int:
+    return len("".join(map(str, decimal_of(number).as_tuple().digits)).strip("0"))
+
+
+def number_text(number: float | int) -> str:
+    return f"{decimal_of(number):f}"
+
+
+def rarity(value: Json) -> Rarity:
+    if (number := as_number(value)) is not None:
+        digits = significant_digits(number)
+        if number == int(number) and abs(number) <= 10:
+            return Rarity.COMMON
+        is_telling = digits >= 3 or (digits == 2 and abs(number) >= 100)
+        return Rarity.TELLING if is_telling else Rarity.MODEST
+    if type(value) is not str or value.strip().casefold() in _ORDINARY_WORDS:
+        return Rarity.COMMON
+    text = value.strip()
+    is_id = len(text) >= 3 and any(map(str.isdigit, text))
+    # A word of a script without spaces says more in fewer characters.
+    is_long = len(text.encode("utf-8", "replace")) >= _SHORTEST_TELLING_WORD
+    return Rarity.TELLING if is_id or is_long else Rarity.COMMON
+
+
+def numbers_in(text: str) -> Iterator[tuple[float | int, re.Match[str]]]:
+    found = (each for each in _NUMBER.finditer(text) if len(each[0]) <= _LONGEST_NUMBER)
+    return ((_parsed(each[0]), each) for each in found)
+
+
+def tokens_in(text: str) -> list[Json]:
+    """The numbers and ids in prose, in their order."""
+    numbers = [(found.start(), number) for number, found in numbers_in(text)]
+    taken = {start for start, _ in numbers}
+    ids = [(each.start(), each[0]) for each in _ID.finditer(text) if each.start() not in taken]
+    return list(dict.fromkeys(it for _, it in sorted([*numbers, *ids], key=lambda each: each[0])))
+
+
+def opened(value: Json) -> Json:
+    return parse_embedded(value) if type(value) is str else value
+
+
+class Wanted:
+    """Finds a value: as itself, as text or a float, in prose, and in text that spells JSON."""
+
+    def __init__(self, value: Json) -> None:
+        self.value, self.number, self.rarity = value, as_number(value), rarity(value)
+        self._decimal = None if self.number is None else decimal_of(self.number)
+        self._pattern = None
+        words: list[str] = []
+        if self.number is not None:
+            # 1,234.5 and 1234.5 have only their last group in common.
+            words = [number_text(abs(self.number)).partition(".")[0][-3:]]
+        elif type(value) is str and value.strip():
+            text = value.strip()
+            before = r"(?<![A-Za-z0-9_])(?<![A-Za-z0-9]-)" if text[0].isalnum() else ""
+            after = r"(?![A-Za-z0-9_]|-[A-Za-z0-9])" if text[-1].isalnum() else ""
+            self._pattern = re.compile(before + re.escape(text) + after, re.IGNORECASE)
+            words = re.findall(r"[a-z0-9]+", text.lower()[:200])
+        # Bytes that the lower-case JSON of anything that holds the value must have.
+        self.needle = max(words, key=len, default="").encode()
+
+    def is_same(self, leaf: Json) -> bool:
+        if self._decimal is not None:
+            return (number := as_number(leaf)) is not None and decimal_of(number) == self._decimal
+        return type(leaf) is type(self.value) and bool(leaf == self.value)
+
+    def span_in(self, text: str) -> tuple[int, int] | None:
+        if self._decimal is not None and self.needle.decode() in text:
+            same = (
+                found for number, found in numbers_in(text) if decimal_of(number) == self._decimal
+            )
+            return next((found.span() for found in same), None)
+        found = self._pattern.search(text) if self._pattern else None
+        return found.span() if found else None
+
+    def find(self, holder: Json) -> Iterator[tuple[Path, Json] | None]:
+        """Each leaf that is the value or holds it, with its path. None is a moment to pause."""
+        pending: list[tuple[Path, Json]] = [((), holder)]
+        while pending:
+            path, item = pending.pop()
+            if self.is_same(item):
+                yield path, item
+            elif type(item := opened(item)) in (dict, list):
+                members = list(item.items() if type(item) is dict else enumerate(item))
+                kept: list[tuple[Path, Json]] = []
+                for at in range(0, len(members), _ITEMS_TESTED_TOGETHER):
+                    some = members[at : at + _ITEMS_TESTED_TOGETHER]
+                    if len(members) < 16 or self._may_hold(some):
+                        kept += [((*path, str(key)), member) for key, member in some]
+                    if at:
+                        yield None
+                pending += reversed(kept)
+            elif type(item) is str and self.rarity and self.span_in(item):
+                yield path, item
+
+    def found_in(self, holder: Json) -> list[tuple[Path, Json]]:
+        return list(filter(None, self.find(holder)))
+
+    def _may_hold(self, value: Json) -> bool:
+        try:
+            return self.needle in orjson.dumps(value).lower()
+        except TypeError:
+            return True
+
+
+def leaves_of(holder: Json, most: int) -> list[tuple[Path, Json]]:
+    """The first leaves in their order, also those in text that spells JSON."""
+    found: list[tuple[Path, Json]] = []
+    pending: list[Iterator[tuple[Path, Json]]] = [iter([((), holder)])]
+    while pending and len(found) < most:
+        if (entry := next(pending[-1], None)) is None:
+            pending.pop()
+        elif type(item := opened(entry[1])) in (dict, list):
+            pending.append(_members(entry[0], item))
+        else:
+            found.append(entry)
+    return found
+
+
+def _members(path: Path, container: Json) -> Iterator[tuple[Path, Json]]:
+    members = container.items() if type(container) is dict else enumerate(container)
+    return (((*path, str(key)), member) for key, member in members)
