@@ -90,7 +90,8 @@ def test_a_broken_rule_names_its_step():
     ("limit", "status", "rows"), [(1000, 0, [117]), (-1, 0, [0]), (1e9, 1, [])]
 )
 def test_bisect_finds_the_first_bad_step_in_few_tries(limit, status, rows):
-    test = f"import json, sys; print('noise'); sys.exit(json.load(sys.stdin)['cart']['total'] > {limit})"
+    test = "import json, sys; print('noise'); "
+    test += f"sys.exit(json.load(sys.stdin)['cart']['total'] > {limit})"
     done = run_cli("bisect", ORDER, "--json", "--", sys.executable, "-S", "-c", test)
     assert (done.returncode, [row["step"] for row in json_rows(done)]) == (status, rows)
     assert done.stderr.count("noise") <= 11
@@ -137,7 +138,7 @@ def test_ids_and_times_are_folded_and_flagged(log):
         )
 
     same = run_cli("compare", run("1", 5), run("2", 5))
-    assert (same.returncode, "0 differences, and 2 that are only ids or times" in same.stdout) == (
+    assert (same.returncode, "0 differences, and 2 in ids or times alone" in same.stdout) == (
         0,
         True,
     )

@@ -138,7 +138,7 @@ def test_it_goes_into_a_sub_agent_and_out_again(opened):
         put("/price", 129.5, thread="t"),
     )
     places = [(hop.thread, hop.step) for hop in unspool.why(timeline, "/price")]
-    assert places == [("t", 4), ("t", 3), ("helper", 4), ("helper", 3)]
+    assert places == [("t", 4), ("t", 3), ("helper", 3)]
     outward = unspool.why(timeline.children()[0], argument="/hotel")
     assert [(hop.thread, hop.step) for hop in outward] == [
         ("helper", 2),
@@ -203,7 +203,7 @@ async def test_one_key_leads_from_the_demos_total_to_the_result_and_back():
         assert "+4980 = 2 × 2490" in user.screen
         await user.press("o")
         await user.choose("choose_shipping")
-        await user.sees("It comes from the result of choose_shipping")
+        await user.sees("in order-carriers")
         await user.press("escape")
         await user.is_at(302)
 

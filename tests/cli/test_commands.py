@@ -285,7 +285,7 @@ def test_compare_marks_the_differences_that_it_does_not_count(tmp_path):
         for n in (1, 2)
     )
     result = run_cli("compare", first, second)
-    assert result.returncode == 0 and "(only a time or a generated id)" in result.stdout
+    assert result.returncode == 0 and "1 in ids or times alone" in result.stdout
 
 
 def test_an_option_before_a_command_is_told_where_the_command_goes():

@@ -6,8 +6,8 @@ built-in formats, and may change.
 
 from unspool.adapter import chat
 from unspool.adapter.forks import Draft, Forks, Restoration, Restores, Written
-from unspool.adapter.format import CERTAIN, LIKELY, Access, Format, Listing, Lists
-from unspool.adapter.reader import Context, Reader
+from unspool.adapter.format import CERTAIN, LIKELY, Access, Format, Lists
+from unspool.adapter.reader import Context, Listing, Reader
 from unspool.adapter.threads import ThreadView, ThreadWriter
 from unspool.errors import BadRecord, Refusal
 from unspool.model.message import Message, ToolCall

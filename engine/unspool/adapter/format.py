@@ -4,10 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable
 from enum import Enum, auto
 from pathlib import Path
-from typing import NamedTuple
 
-from unspool.adapter.reader import Context, Reader
-from unspool.model.origin import Origin
+from unspool.adapter.reader import Context, Listing, Reader
 from unspool.replay.fold import Fold
 from unspool.sources.sample import Sample
 from unspool.values.types import Json
@@ -63,15 +61,6 @@ class Format(Fold):
     def usual_folders(self) -> Iterable[Path]:
         """Where the runtime keeps its logs, for the start screen to offer. Do not read them."""
         return ()
-
-
-class Listing(NamedTuple):
-    """What the start of a file says about its one thread."""
-
-    id: str
-    title: str | None = None
-    parent: str | None = None
-    origin: Origin | None = None
 
 
 class Lists(ABC):

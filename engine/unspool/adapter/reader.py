@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from unspool.adapter.threads import Ref, ThreadWriter
+from unspool.model.origin import Origin
 from unspool.model.problem import Severity
 from unspool.model.request import Request
 from unspool.slices import Work
@@ -13,7 +14,18 @@ from unspool.values.types import Json, Key
 if TYPE_CHECKING:
     from unspool.sources.sqlite import SqliteFile
 
-__all__ = ["Context", "Reader", "Ref", "Work"]
+__all__ = ["Context", "Listing", "Reader", "Ref", "Work"]
+
+
+class Listing(NamedTuple):
+    """What is known of a thread before it is read: from its file's start, or a database's list."""
+
+    id: str
+    title: str | None = None
+    parent: str | None = None
+    origin: Origin | None = None
+    # The time of its last activity, in RFC 3339.
+    updated_at: str | None = None
 
 
 class Context(Protocol):
@@ -35,6 +47,15 @@ class Context(Protocol):
 
         Damage earlier in the file makes a new thread uncertain, unless it is `self_contained`.
         """
+
+    def list_thread(self, listing: Listing) -> None:
+        """Show a thread of a large database that has not been read, or update what is shown."""
+
+    def unlist_thread(self, id: str) -> None:
+        """A thread that is only listed has gone."""
+
+    def wants(self, id: str) -> bool:
+        """Whether a listed thread is now to be read. `poll` is called anew when one becomes so."""
 
     def free_id(self, wanted: str) -> str:
         """`wanted`, or if a thread has that id, `wanted-2` and so on."""

@@ -7,8 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 from unspool.adapter.forks import Draft, Written
-from unspool.adapter.format import Listing
-from unspool.adapter.reader import Context, Reader, Work
+from unspool.adapter.reader import Context, Listing, Reader, Work
 from unspool.adapter.threads import ThreadView, timeline_of
 from unspool.sources.postgres import Transaction
 

@@ -63,6 +63,10 @@ class ThreadView:
     owner = _Info[str | None]()
     # The id of the thread that owns this one as a sub-agent.
     parent = _Info[str | None]()
+    # The id of the parent's tool call that started it.
+    parent_call = _Info[str | None]()
+    # The folder that the agent worked in.
+    project = _Info[str | None]()
     origin = _Info[Origin | None]()
     metadata = _Info[JsonObject]()
     # What the model is told without it being part of the conversation, as in a side chat.

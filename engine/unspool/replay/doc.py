@@ -1,6 +1,7 @@
 """The document that a format's records edit: state, messages, run and scratch."""
 
 from collections.abc import Sequence
+from operator import sub
 from typing import Any, Literal, NamedTuple
 
 from unspool.errors import BadRecord
@@ -14,6 +15,9 @@ from unspool.replay import kinds
 from unspool.values.editor import Editor, Frozen, UndoLog
 from unspool.values.preview import one_line, preview
 from unspool.values.types import MISSING, JsonObject
+
+if TYPE_CHECKING:
+    from unspool.model.files import FileEvent
 
 TextField = Literal["content", "thinking"]
 
@@ -70,6 +74,7 @@ class Doc:
         self.step = 0
         self.index = index
         self.message_journal: list[Splice | TextAppended] | None = None
+        self.file_journal: list[FileEvent] | None = None
         self._messages = Editor(start.messages, self.undo)
         self._run = [start.run]
         self.user_turns = user_turns
@@ -169,6 +174,10 @@ class Doc:
             tokens = after.total_tokens
             if tokens is not None and tokens != before.total_tokens:
                 self._add_fact(self.index.tokens, facts.TokenTotal(self.step, tokens))
+                added = map(sub, _spent(after), _spent(before))
+                self._add_fact(self.index.spending, facts.Spending(self.step, *added))
+        if self.index is not None and after.model != before.model and type(after.model) is str:
+            self._add_fact(self.index.models, facts.Label(self.step, after.model))
 
     def add_usage(
         self, usage: JsonObject | None, *, prompt: int | None = None, cost: float | None = None
@@ -209,7 +218,29 @@ class Doc:
     def mark_request(self) -> None:
         """This step is a model's answer, or its failure, and `Reader.request` has what was sent."""
         if self.index is not None:
-            self._add_fact(self.index.model_calls, facts.ModelCall(self.step))
+            self._flag(self.index.model_calls)
+
+    def mark_bookkeeping(self) -> None:
+        """This step is the runtime's own business, which the timeline folds away at first."""
+        if self.index is not None:
+            self._flag(self.index.bookkeeping)
+
+    def mark_compaction(self) -> None:
+        """Here the history that the model is sent was replaced by a shorter one."""
+        if self.index is not None:
+            self._flag(self.index.compactions)
+
+    @property
+    def wants_files(self) -> bool:
+        """False while an event would only mark its step, so that any cheap one will do."""
+        return self.file_journal is not None
+
+    def touch_file(self, event: "FileEvent") -> None:
+        """Tell what this step did to a file, or read in one. A relative path is in the project."""
+        if self.file_journal is not None:
+            self.file_journal.append(event)
+        if self.index is not None:
+            self._flag(self.index.file_events)
 
     def mark_rewind(self, target: int) -> None:
         """The thread went back to step `target`; the steps since are abandoned."""
@@ -267,6 +298,10 @@ class Doc:
             message = evolve(self._messages.value[position], **{field: "".join(pieces)})
             self._messages.set((position,), message)
 
+    def _flag(self, listed: list[facts.Flag]) -> None:
+        if not listed or listed[-1].step != self.step:
+            self._add_fact(listed, facts.Flag(self.step))
+
     def _add_fact(self, listed: list[Any], fact: object) -> None:
         listed.append(fact)
         self.undo.append((listed, -1, MISSING))
@@ -297,6 +332,13 @@ class Doc:
             self.mark_failed(error or message.content, "tool" if message.role == "tool" else "run")
         if message.role == "user" and self.user_turns:
             self.begin_turn()
+
+
+def _spent(run: RunState) -> tuple[int, int, int, int]:
+    count = (run.total_usage or {}).get
+    cached = (count("cache_read_input_tokens") or 0) + (count("cached_input_tokens") or 0)
+    written = count("cache_creation_input_tokens") or 0
+    return run.prompt_tokens or 0, cached, written, count("output_tokens") or 0
 
 
 def _identity(message: Message) -> tuple[object, ...]:

@@ -4,11 +4,14 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from unspool.model.request import Request
 from unspool.replay.doc import Doc
 from unspool.values.types import Json, JsonObject
+
+if TYPE_CHECKING:
+    from unspool.model.content import Block
 
 _TYPE_KEYS = ("type", "kind", "subtype", "entry_type", "event", "op")
 _HOLD_CHANGES = ("ops", "edits", "patch", "state", "snapshot", "changes", "replacement_history")
@@ -48,6 +51,8 @@ class Description:
     stream: str | None = None
     # How long the step's work took, where the log says: a model's answer, or a tool's run.
     seconds: float | None = None
+    # The step as a person should read it, in place of `content`. For a result, without its call.
+    blocks: Sequence["Block"] = ()
 
 
 class Interruption(NamedTuple):

@@ -50,8 +50,8 @@ class Answer(NamedTuple):
     call_id: str
 
 
-class ModelCall(NamedTuple):
-    """A step whose request to the model is in the log."""
+class Flag(NamedTuple):
+    """A step that is of some sort. The list that holds the flag says which."""
 
     step: int
 
@@ -65,7 +65,7 @@ class TurnEdge(NamedTuple):
 
 
 class Label(NamedTuple):
-    """A checkpoint's id, at its step."""
+    """A checkpoint's id, or a model's name, at its step."""
 
     step: int
     id: str
@@ -84,6 +84,16 @@ class TokenTotal(NamedTuple):
 
     step: int
     tokens: int
+
+
+class Spending(NamedTuple):
+    """The tokens that a step added to the totals. `prompt` has the two cached parts in it."""
+
+    step: int
+    prompt: int
+    cache_read: int
+    cache_written: int
+    output: int
 
 
 class Rewind(NamedTuple):
@@ -119,7 +129,13 @@ class Index:
     trust: list[TrustChange] = field(default_factory=list)
     tokens: list[TokenTotal] = field(default_factory=list)
     rewinds: list[Rewind] = field(default_factory=list)
-    model_calls: list[ModelCall] = field(default_factory=list)
+    # The steps whose request to the model is in the log.
+    model_calls: list[Flag] = field(default_factory=list)
+    bookkeeping: list[Flag] = field(default_factory=list)
+    compactions: list[Flag] = field(default_factory=list)
+    file_events: list[Flag] = field(default_factory=list)
+    spending: list[Spending] = field(default_factory=list)
+    models: list[Label] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         # By exact pointer only: indexing each prefix too would cost half as much again.

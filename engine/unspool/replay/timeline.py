@@ -61,6 +61,10 @@ class Timeline:
         self.format = history.fold.name
         self.title: str | None = None
         self.owner: str | None = None
+        # The folder that the agent worked in.
+        self.project: str | None = None
+        # For a sub-agent: the id of its parent's tool call that started it.
+        self.parent_call: str | None = None
         self.parent: str | None = None
         self.origin: Origin | None = None
         self.metadata: JsonObject = {}
@@ -74,6 +78,8 @@ class Timeline:
         self.start_summary = "start"
         # It is only listed so far; using `history` reads it.
         self.is_unread = False
+        # For such a thread, the time of its last activity, if its listing has that.
+        self.listed_time: str | None = None
         self.history_so_far = history
         # Threads that share its checkpoints, where no parent or origin link says so.
         self.siblings: list[Timeline] = []

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from unspool.adapter.files import stem_of
-from unspool.adapter.format import Format, Listing
-from unspool.adapter.reader import Reader
+from unspool.adapter.format import Format
+from unspool.adapter.reader import Listing, Reader
 from unspool.adapter.threads import ThreadWriter, timeline_of
 from unspool.errors import BadRecord, SourceError
 from unspool.model.problem import Problem, Severity
@@ -40,6 +40,7 @@ class ReadingContext:
         self.problems: defaultdict[str, list[Problem]] = defaultdict(list)
         # Listed from a file's first lines, and not yet opened by the reader.
         self.listed: dict[str, Timeline] = {}
+        self.wants_all = False
         # For threads yet to be opened: why their start may be missing, and how step 0 reads.
         self.early_damage: str | None = None
         self.start_summary = "start"
@@ -53,10 +54,20 @@ class ReadingContext:
         return "stdin" if self.file == "-" else stem_of(Path(self.file))
 
     def list_thread(self, listing: Listing) -> None:
-        """Show a thread whose file has not been read yet."""
-        self.listed[listing.id] = timeline = self._new_thread(listing.id)
+        if listing.id not in self.listed:
+            self.listed[listing.id] = self._new_thread(listing.id)
+            self.listed[listing.id].is_unread = True
+        timeline = self.listed[listing.id]
         timeline.title, timeline.parent = listing.title, listing.parent
-        timeline.origin, timeline.is_unread = listing.origin, True
+        timeline.origin, timeline.listed_time = listing.origin, listing.updated_at
+
+    def unlist_thread(self, id: str) -> None:
+        if id in self.listed:
+            self._catalog.remove(self.listed.pop(id))
+
+    def wants(self, id: str) -> bool:
+        listed = self.listed.get(id)
+        return self.wants_all or id in self.threads or not (listed is None or listed.is_unread)
 
     @property
     def timelines(self) -> list[Timeline]:
@@ -65,6 +76,7 @@ class ReadingContext:
     def open_thread(self, id: str, *, self_contained: bool = False) -> ThreadWriter:
         if id not in self.threads:
             timeline = self.listed.pop(id, None) or self._new_thread(id)
+            timeline.is_unread = False
             timeline.history_so_far.request_source = self.reader
             self.threads[id] = thread = ThreadWriter(timeline, self)
             if self.early_damage and not self_contained:
@@ -83,8 +95,9 @@ class ReadingContext:
         self._catalog.remove(timeline_of(thread))
 
     def drop_listed(self) -> None:
-        while self.listed:
-            self._catalog.remove(self.listed.popitem()[1])
+        """Forget the listed threads that were asked for, and that the reader did not find."""
+        for id in [id for id, timeline in self.listed.items() if not timeline.is_unread]:
+            self.unlist_thread(id)
 
     def record(self, ref: int) -> Json:
         return self.store.record(ref)

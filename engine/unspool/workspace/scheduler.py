@@ -68,18 +68,18 @@ class Scheduler:
     def prioritise(self, timeline: Timeline) -> None:
         """Read this thread ahead of the others."""
         self._first = group = self._group_of(timeline)
-        if group is not None and group.is_unread:
-            self._start_reading(group)
+        if group is not None:
+            self._ask_for(group, timeline)
 
     def start_reading_all(self) -> None:
         for group in self.groups.values():
-            if group.is_unread:
+            if group.is_unread or group.context.listed:
                 self._start_reading(group)
 
     def load(self, timeline: Timeline) -> None:
         """Read a listed thread now, and to its end."""
         group, _ = self.feeds[timeline.file]
-        self._start_reading(group)
+        self._ask_for(group, timeline)
         with collector_paused():
             while group in self._reads:
                 self._advance(group)
@@ -175,11 +175,20 @@ class Scheduler:
         except NewRun as new_run:
             self._start_again(group, f"a new run: {new_run.rotation.value}", new_run.appended)
 
+    def _ask_for(self, group: Group, timeline: Timeline) -> None:
+        if group.is_unread:
+            self._start_reading(group)
+        elif timeline.is_unread:
+            timeline.is_unread = False
+            self.feeds[timeline.file][1].source.read_again()
+            self.refresh(timeline.file)
+
     def _start_reading(self, group: Group) -> None:
-        group.is_unread = False
+        group.is_unread, group.context.wants_all = False, True
         for timeline in group.timelines:
             timeline.is_unread = False
         for feed in group.feeds:
+            feed.source.read_again()
             self.refresh(feed.source.name)
 
     def _list_without_reading(self, group: Group, feed: Feed, detected: Detected) -> None:

@@ -6,7 +6,8 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
-from unspool.adapter.format import Format, Listing
+from unspool.adapter.format import Format
+from unspool.adapter.reader import Listing
 from unspool.adapter.servers import OnServers
 from unspool.errors import SourceError, ThreadChoiceError
 from unspool.model.problem import Problem

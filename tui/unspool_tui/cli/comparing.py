@@ -108,7 +108,7 @@ def _say_comparison(comparison: "Comparison", row: JsonObject) -> None:
     _say_what_differs(row)
     changes = comparison.differences()
     real = [each for each in changes if not is_noise(comparison, each)]
-    noise = f", and {len(changes) - len(real):,} that are only ids or times" * (real != changes)
+    noise = f", and {len(changes) - len(real):,} in ids or times alone" * (real != changes)
     if "state" in comparison.scope.parts:
         print_text(f"\nThe final states have {counted(len(real), 'difference')}{noise}.")
     for change in real[:_DIFFERENCES_SHOWN]:

@@ -136,6 +136,7 @@ def bisect(
     It gets each tried state as JSON on standard input, and status 0 means good.
     """
     from unspool.analysis.bisecting import first_bad_step
+    from unspool.analysis.summaries import SummaryRefiner
 
     def is_good(frame: Frame, state: bytes) -> bool:
         try:
@@ -153,7 +154,9 @@ def bisect(
         return NOTHING_MATCHED
     if not frame_at(timeline, str(step)).step:
         warn("every state that was tried is bad; the command may fail for another reason")
-    print_json({"step": step}) if as_json else print_line(step_line(timeline.step(step)))
+    print_json({"step": step}) if as_json else print_line(
+        step_line(SummaryRefiner(timeline.history).refine(timeline.step(step)))
+    )
     return 0
 
 
