@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from operator import sub
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from unspool.errors import BadRecord
 from unspool.model.detached import evolve, peek
