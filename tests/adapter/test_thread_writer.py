@@ -110,7 +110,7 @@ def test_one_record_gives_several_steps_with_stable_addresses(spans, tmp_path, a
     timeline = unspool.open(log).timeline()
     assert starts(timeline) == [1, 2, 3, 4]
     history = timeline.history
-    assert history.store.address(history.refs[4]) == (str(log), 2, "/spans/1")
+    assert history.store.place(history.refs[4]) == (str(log), 2)
 
 
 def test_kept_records_beyond_the_memory_budget_are_spooled(spans, tmp_path, monkeypatch):

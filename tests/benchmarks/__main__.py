@@ -6,7 +6,7 @@ import platform
 import tempfile
 from pathlib import Path
 
-PARTS = ("engine", "screen", "proxy", "why", "peers", "shapes")
+PARTS = ("engine", "screen", "proxy", "why", "opening", "peers", "shapes")
 
 
 def main():
@@ -19,7 +19,8 @@ def main():
     if unknown := set(given.parts) - set(PARTS):
         parser.error(f"no such part: {', '.join(unknown)}")
     with tempfile.TemporaryDirectory(prefix="unspool-benchmark-") as scratch:
-        os.environ["HOME"] = os.environ["XDG_DATA_HOME"] = scratch
+        for name in ("HOME", "XDG_DATA_HOME", "XDG_CACHE_HOME", "XDG_CONFIG_HOME"):
+            os.environ[name] = scratch
         # An installed package has its bytecode; without it every start would compile.
         os.environ["PYTHONPYCACHEPREFIX"] = str(Path(scratch, "bytecode"))
         os.environ.pop("PYTHONDONTWRITEBYTECODE", None)

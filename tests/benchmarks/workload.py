@@ -24,6 +24,23 @@ def lines(steps, seed, first=0):
         yield _line({"type": "patch", "time": time, "source": f"tool{step % 17}", "ops": ops})
 
 
+def nested_lines(steps, seed):
+    """The second main workload: the keys are objects, a counter runs, and the items are long."""
+    chance = random.Random(seed)
+    cells = {f"k{number}": {"v": 0, "label": chance.choice(_WORDS)} for number in range(KEYS)}
+    state = {"cells": cells, "counter": 0, "list": []}
+    yield _line({"unspool": 1, "type": "thread", "id": "long", "state": state})
+    for step in range(steps):
+        ops = [_replacement(chance) | {"path": f"/cells/k{chance.randrange(KEYS)}/v"}]
+        ops.append({"op": "replace", "path": "/counter", "value": step})
+        if step % APPEND_EVERY == 0:
+            words = [RARE_WORD] * (step % 50_000 == 25_000) + chance.choices(_WORDS, k=40)
+            message = {"role": "assistant", "content": " ".join(words), "meta": {"n": step}}
+            ops.append({"op": "add", "path": "/list/-", "value": message})
+        time = round(1777885200 + step * 0.05, 2)
+        yield _line({"type": "patch", "time": time, "source": f"tool{step % 17}", "ops": ops})
+
+
 def _replacement(chance):
     kind = chance.random()
     value = chance.randrange(10**6) if kind < 0.5 else " ".join(chance.choices(_WORDS, k=5))
@@ -34,9 +51,9 @@ def _line(record):
     return json.dumps(record, separators=(",", ":")) + "\n"
 
 
-def main_log(folder, steps, seed):
-    path = folder / f"main-{steps}-{seed}.jsonl"
+def main_log(folder, steps, seed, *, nested=False):
+    path = folder / f"{'nested' if nested else 'main'}-{steps}-{seed}.jsonl"
     if not path.exists():
         with path.open("w") as file:
-            file.writelines(lines(steps, seed))
+            file.writelines((nested_lines if nested else lines)(steps, seed))
     return path

@@ -25,13 +25,14 @@ from unspool.model.message import ROLES
 from unspool.model.run_state import STATUSES
 from unspool.replay import faults, history, kinds
 from unspool.replay.doc import Doc
-from unspool.replay.hints import HintCodec
+from unspool.replay.saving import packing_for
 from unspool.replay.step import describe
 from unspool.replay.timeline import Frame, Timeline
-from unspool.sources.store import Address
+from unspool.storage import cache
 from unspool.values import editor
 from unspool.values.diff import diff
 from unspool.values.types import Json
+from unspool.workspace import feed
 from unspool.workspace.registry import format_named
 
 __all__ = ["FormatContract"]
@@ -137,22 +138,20 @@ class FormatContract:
                     assert steps.fold.fold(doc, *given) == steps.kinds[step], step
                     assert repr(given) == before, f"folding step {step} changed its record or hint"
 
-    def test_hints_can_be_stored_as_json(self, folder: Path) -> None:
-        codec = HintCodec(self._format.hint_types)
+    def test_hints_can_be_stored(self, folder: Path) -> None:
+        packing = packing_for(self._format)
         for timeline in _timelines(folder):
             for hint in timeline.history.hints.values():
-                stored = json.dumps(codec.encode(hint))
-                assert repr(codec.decode(json.loads(stored))) == repr(hint)
+                assert repr(packing.unpack(packing.pack(hint))) == repr(hint)
 
-    def test_addresses_do_not_depend_on_what_else_was_read(self, folder: Path) -> None:
-        def addresses(*paths: Path) -> list[list[Address]]:
-            with unspool.open(*paths) as log:
-                own = [t.history for t in log.timelines.values() if t.file.startswith(str(folder))]
-                return [list(map(each.store.address, each.refs[1:])) for each in own]
-
-        other = folder.with_name("other.jsonl")
-        other.write_text('{"step": 1}\n')
-        assert addresses(other, folder) == addresses(folder)
+    def test_an_index_on_disk_changes_nothing(self, folder: Path, tmp_path: Path) -> None:
+        expected = _all_frames(folder)
+        with (
+            patch.object(feed, "_SMALLEST_INDEXED", 0),
+            patch.object(cache, "cache_folder", lambda: tmp_path / "index"),
+        ):
+            for _ in ("writing it", "reading it"):
+                assert _all_frames(folder) == expected
 
     def test_a_reader_that_saves_goes_on_from_there(self, folder: Path) -> None:
         expected, make_reader = _all_frames(folder), self._format.reader

@@ -268,7 +268,7 @@ class ThreadWriter(ThreadView):
         self._kept: int | None = None
         self._waiting: list[Entry] = []
         # The order key of each step from 1 on, as far as `insert` has needed them.
-        self._keys: list[Any] = []
+        self.order_keys: list[Any] = []
         self._late: list[tuple[Any, Entry]] = []
         # The greatest key among the late steps.
         self._last_key: Any = None
@@ -314,7 +314,7 @@ class ThreadWriter(ThreadView):
 
     def insert(self, key: Any, ref: Ref, record: Json, hint: Any = None) -> None:
         """Add a step in the order of `key`, after any with an equal key."""
-        keys = self._keys
+        keys = self.order_keys
         # A step that was appended stays behind the one before it.
         keys += [keys[-1] if keys else key] * (self.last - len(self._late) - len(keys))
         if self._late or (keys and key < keys[-1]):
@@ -350,7 +350,7 @@ class ThreadWriter(ThreadView):
             doubts.append(self._folded.first_doubt_after(step) if step < kept else None)
             if doubt := next(filter(None, doubts), None):
                 self._folded.doubt_next_step(doubt)
-            del self._waiting[step - self._kept :], self._keys[step:]
+            del self._waiting[step - self._kept :], self.order_keys[step:]
 
     def branch(self, step: int, id: str) -> "ThreadWriter":
         """A new thread that has this one's steps up to `step`, and this one as its origin."""
@@ -362,7 +362,7 @@ class ThreadWriter(ThreadView):
     def rebase(self, source: ThreadView, step: int) -> None:
         """Have just the steps of `source` up to `step`, under the same numbers."""
         history = source._history
-        self._kept, self._waiting, self._keys, self._late = None, [], [], []
+        self._kept, self._waiting, self.order_keys, self._late = None, [], [], []
         self.append = self._folded.add
         self._folded.copy_from(history, step)
 
@@ -409,7 +409,9 @@ class ThreadWriter(ThreadView):
         entry = entry._replace(doubt=self._folded.take_doubt())
         if self._late:
             # It goes behind every step so far, whichever of them has the greatest key.
-            self._last_key = max(self._last_key, self._keys[-1]) if self._keys else self._last_key
+            self._last_key = (
+                max(self._last_key, self.order_keys[-1]) if self.order_keys else self._last_key
+            )
             self._late.append((self._last_key, entry))
         elif self._kept is None:
             self._folded.add_entry(entry)
@@ -435,11 +437,11 @@ class ThreadWriter(ThreadView):
         if not self._late:
             return
         late, self._late = self._late, []
-        first = bisect_right(self._keys, min(key for key, _ in late))
+        first = bisect_right(self.order_keys, min(key for key, _ in late))
         self._take_back(first)
         assert self._kept is not None
         at = first - self._kept
-        known = zip(self._keys[first:], self._waiting[at:], strict=True)
+        known = zip(self.order_keys[first:], self._waiting[at:], strict=True)
         merged = sorted([*known, *late], key=itemgetter(0))
-        self._keys[first:] = [key for key, _ in merged]
+        self.order_keys[first:] = [key for key, _ in merged]
         self._waiting[at:] = [entry for _, entry in merged]

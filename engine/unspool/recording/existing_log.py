@@ -1,23 +1,28 @@
 """What a recorder must know about a log that already has content."""
 
 import contextlib
-import re
+import json
+import os
+from collections.abc import Collection, Iterator
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from unspool.errors import BadRecord, Refusal, SourceError
+from unspool.errors import BadPointer, BadRecord, Refusal, SourceError
 from unspool.replay import kinds
 from unspool.sources.open_file import SQLITE_HEADER, is_database
 from unspool.values.codec import dumps, loads
-from unspool.values.fields import lenient
+from unspool.values.equality import equal
+from unspool.values.fields import lenient, required
+from unspool.values.limits import MEBIBYTE
+from unspool.values.pointer import lookup, parse_pointer
 from unspool.values.types import Json
 
 if TYPE_CHECKING:
     from unspool.replay.timeline import Frame
 
-_HEADER = re.compile(rb'"type"\s*:\s*"thread"')
+_TAIL_BYTES = 1 << 16
 _OUR_LINE_START = b'{"unspool":1,'
-_NAMED_THREAD = re.compile(rb'"thread"\s*:\s*"([^"]*)"')
 
 
 def _parsed(line: bytes) -> Json:
@@ -76,11 +81,9 @@ class ThreadList:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._ids: set[str] = set()
-        self._named: set[bytes] = set()
-        self._offset = 0
 
     def forget(self) -> None:
-        self._ids, self._named, self._offset = set(), set(), 0
+        self._ids = set()
 
     def add(self, thread: str) -> None:
         self._ids.add(thread)
@@ -88,32 +91,73 @@ class ThreadList:
     def __contains__(self, thread: str) -> bool:
         if thread not in self._ids and self._path.is_file():
             with contextlib.suppress(OSError):
-                is_regular = self._take_new_headers()
-                has_lines = dumps(thread)[1:-1].encode() in self._named
-                if not is_regular or (has_lines and thread not in self._ids):
-                    found = _threads_by_reading(self._path)
-                    self._ids.update(name for name, has_content in found.items() if has_content)
+                found = self._search(thread)
+                if found or (found is None and _threads_by_reading(self._path).get(thread)):
+                    self._ids.add(thread)
         return thread in self._ids
 
-    def _take_new_headers(self) -> bool:
-        """Add the threads begun since the last look.
-
-        False if headers cannot be found line by line.
-        """
-        is_regular = True
+    def _search(self, thread: str) -> bool | None:
+        """Whether the thread has a header, by its bytes alone; None if only reading can tell."""
         with self._path.open("rb") as file:
-            file.seek(self._offset)
-            for line in file:
-                is_first = not self._offset
-                self._offset += len(line) if line.endswith(b"\n") else 0
-                self._named.update(_NAMED_THREAD.findall(line))
-                if is_first or _HEADER.search(line):
-                    record = _parsed(line)
-                    if lenient(record, "type", str) == "thread":
-                        self._ids.add(lenient(record, "id", str) or self._path.stem)
-                    elif is_first or record is None:
-                        is_regular = False
-        return is_regular
+            first = _parsed(file.readline())
+        if lenient(first, "type", str) != "thread":
+            return None if self._path.stat().st_size else False
+        needles = {dumps(thread).encode(), json.dumps(thread).encode()}
+        # A header with no id is that of the file's stem.
+        needles |= {b'"unspool"'} if thread == self._path.stem else set()
+        has_lines = False
+        for line in _lines_with(self._path, needles):
+            record = _parsed(line)
+            if lenient(record, "type", str) == "thread":
+                if (lenient(record, "id", str) or self._path.stem) == thread:
+                    return True
+            elif record is None or lenient(record, "thread", str) == thread:
+                has_lines = True
+        return None if has_lines else False
+
+
+def _lines_with(path: Path, needles: Collection[bytes]) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        while chunk := file.read(MEBIBYTE):
+            rest = file.readline()
+            for data in (chunk, chunk[chunk.rfind(b"\n") + 1 :] + rest):
+                for needle in needles:
+                    at = data.find(needle)
+                    while at >= 0 and ((end := data.find(b"\n", at)) >= 0 or data is not chunk):
+                        end = len(data) if end < 0 else end
+                        yield data[data.rfind(b"\n", 0, at) + 1 : end]
+                        at = data.find(needle, end)
+
+
+def surely_ends_otherwise(path: Path, thread: str, state: Json) -> bool:
+    """Whether the thread's last lines show that it does not end in `state`, without a replay."""
+    try:
+        with path.open("rb") as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
+            lines = file.read().split(b"\n")[1:]
+        for record in map(_parsed, filter(None, reversed(lines))):
+            if lenient(record, "type", str) in ("message", "event", "checkpoint"):
+                continue
+            owner = lenient(record, "thread", str)
+            if owner is not None and owner != thread:
+                continue
+            last = (lenient(record, "ops", list) or [None])[-1]
+            if lenient(last, "op", str) not in ("add", "replace") or record.get("type") != "patch":
+                return False
+            tokens = parse_pointer(required(last, "path", str))
+            is_append = tokens[-1:] == ("-",) and type(lookup(state, tokens[:-1])) is list
+            found = lookup(state, (*tokens[:-1], -1) if is_append else tokens)
+            return not equal(found, last.get("value")) and (
+                owner is not None or _has_one_thread(path)
+            )
+    except (OSError, BadRecord, BadPointer):
+        return False
+    return False
+
+
+def _has_one_thread(path: Path) -> bool:
+    headers = (_parsed(line) for line in _lines_with(path, [b'"thread"']))
+    return len(list(islice(headers, 2))) == 1
 
 
 def end_of_log(path: Path, thread: str | None) -> "tuple[Frame, bool]":

@@ -11,14 +11,20 @@ import orjson
 
 from unspool.errors import PatchError, UnspoolError
 from unspool.model.tirea import TrackedPatch, replay_patches
-from unspool.recording.existing_log import ThreadList, end_of_log, start_of_run
+from unspool.recording.existing_log import (
+    ThreadList,
+    end_of_log,
+    start_of_run,
+    surely_ends_otherwise,
+)
 from unspool.recording.log_file import Line, LogFile, warn
 from unspool.recording.masking import Mask
 from unspool.recording.plain import plain
+from unspool.recording.small_edits import APPEND_TEXT, small_edits
 from unspool.replay.fold import OWN_ACTOR
 from unspool.storage import platform
 from unspool.values.codec import dumps, loads
-from unspool.values.diff import diff, diff_ops
+from unspool.values.diff import diff
 from unspool.values.editor import Editor, Frozen
 from unspool.values.equality import equal
 from unspool.values.fields import without_nulls
@@ -38,7 +44,7 @@ _STRICT_JSON = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 # Past this many patches with no call of `state`, remembering them would be a leak.
 _PATCHES_REMEMBERED = 10_000
 _TRUNCATED = "the log was truncated"
-_CHANGE_THE_STATE = ("patch", "snapshot", "restore")
+_CHANGE_THE_STATE = ("patch", "step", "snapshot", "restore")
 
 
 class _Recorded(NamedTuple):
@@ -91,7 +97,10 @@ class RecordedThread:
         if self.thread not in self.threads:
             self._write_header(state=start)
             return
-        end = None if state is None else self._end()
+        is_new_run = surely_ends_otherwise(self.file.path, self.thread, start)
+        end = (
+            None if state is None or (is_new_run and not self._others_in_process()) else self._end()
+        )
         goes_on = end is not None and end.trust == "exact" and equal(end.state, start)
         if state is not None and not goes_on and (others := self._others_in_process()):
             for other in others:
@@ -179,8 +188,11 @@ class RecordedThread:
                 return
             if (old := self._state()) is MISSING:
                 self._commit(_Recorded(new, line=self._line("snapshot", source, {"state": new})))
-            elif ops := diff_ops(old, new):
-                line = self._line("patch", source, {"ops": ops, "tool_call_id": call_id})
+            elif ops := small_edits(old, new):
+                keys: JsonObject = {"ops": ops, "tool_call_id": call_id}
+                if is_step := any(op["op"] == APPEND_TEXT for op in ops):
+                    keys |= {"edits": keys.pop("ops"), "copied": {"kind": "patch"}}
+                line = self._line("step" if is_step else "patch", source, keys)
                 self._commit(_Recorded(new, line=line))
             else:
                 self._recorded = _Recorded(new)

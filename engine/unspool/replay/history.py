@@ -5,7 +5,7 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import contextmanager
 from operator import eq
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from unspool.errors import PatchError
 from unspool.replay import kinds
@@ -20,12 +20,17 @@ from unspool.values.equality import common_prefix
 from unspool.values.limits import MEBIBYTE
 from unspool.values.types import Json
 
+if TYPE_CHECKING:
+    from unspool.replay.keyframes import PackedKeyframe
+
 NO_RECORD = 2**64 - 1
 _STEPS_BETWEEN_CHECKS = 20
 # Large records make replay slow long before the usual number of steps has passed.
 _BYTES_BETWEEN_KEYFRAMES = MEBIBYTE
 # A keyframe must wait until the log has paid for the memory that it keeps alive.
 _RETAINED_BYTES_PER_STEP = 400
+_KEYFRAMES_NEVER_PACKED = 32
+_SMALLEST_KEYFRAME_PACKED = 16_384
 _CACHED_SNAPSHOTS = 24
 # A request this close behind the last one is taken for stepping backwards.
 _STEPPING_DISTANCE = 3
@@ -41,6 +46,20 @@ class Entry(NamedTuple):
     hint: Any = None
     # Why a record before it may be missing.
     doubt: str | None = None
+
+
+class Saved(NamedTuple):
+    """All of a history but its records."""
+
+    refs: "array[int]"
+    kinds: bytearray
+    hints: dict[int, Any]
+    facts: Index
+    doubt: str | None
+    doubts: dict[int, str]
+    keyframe_steps: list[int]
+    keyframes: "list[Snapshot | PackedKeyframe]"
+    head: Snapshot
 
 
 class History:
@@ -62,7 +81,11 @@ class History:
         self.replayed_records = 0
         self._fold_record = fold.fold
         self._keyframe_steps = [0]
-        self._keyframes = [EMPTY]
+        self._keyframes: list[Snapshot | PackedKeyframe] = [EMPTY]
+        # The keyframe that was last unpacked, with what that gave.
+        self._unpacked: tuple[object, Snapshot] = (None, EMPTY)
+        # How many more bytes of records it takes to pay for packing a keyframe.
+        self._packing_debt = 0
         self._cache = LruCache[int, Snapshot](_CACHED_SNAPSHOTS)
         self._last_sought = 0
         self._doubt: str | None = None
@@ -190,6 +213,24 @@ class History:
         self.revision += 1
         self._resume_from(snapshot)
 
+    def save(self) -> Saved:
+        head = self.head.freeze(keep_growing=True)
+        doubts, keyframes = (self._doubt, self._doubts), (self._keyframe_steps, self._keyframes)
+        return Saved(self.refs, self.kinds, self.hints, self.index, *doubts, *keyframes, head)
+
+    def restore(self, saved: Saved) -> None:
+        self.refs, self.kinds, self.hints, self.index = saved[:4]
+        self._doubt, self._doubts = saved.doubt, saved.doubts
+        self._keyframe_steps, self._keyframes = saved.keyframe_steps, saved.keyframes
+        self._cache.clear()
+        self._unpacked = (None, EMPTY)
+        self.revision += 1
+        self._resume_from(saved.head)
+
+    def clear(self) -> None:
+        start = (array("Q", [NO_RECORD]), bytearray([kinds.START]))
+        self.restore(Saved(*start, {}, Index(), None, {}, [0], [EMPTY], EMPTY))
+
     # Reading
 
     def snapshot_at(self, step: int) -> Snapshot:
@@ -217,9 +258,19 @@ class History:
     def nearest_snapshot(self, step: int) -> tuple[int, Snapshot]:
         """The latest step at or before `step` that replay can start from."""
         position = bisect_right(self._keyframe_steps, step) - 1
-        at, snapshot = self._keyframe_steps[position], self._keyframes[position]
+        at, keyframe = self._keyframe_steps[position], self._keyframes[position]
         cached = max((each for each in self._cache if at <= each <= step), default=None)
-        return (at, snapshot) if cached is None else (cached, self._cache.peek(cached))
+        if cached is not None:
+            return cached, self._cache.peek(cached)
+        if isinstance(keyframe, Snapshot):
+            return at, keyframe
+        if self._unpacked[0] is not keyframe:
+            try:
+                self._unpacked = (keyframe, keyframe.unpack())
+            except ValueError:  # The index that held it has been damaged since it was opened.
+                del self._keyframe_steps[position], self._keyframes[position]
+                return self.nearest_snapshot(step)
+        return at, self._unpacked[1]
 
     def replay(self, doc: Doc, after: int, to: int) -> None:
         """Take `doc` from step `after` to step `to`."""
@@ -289,8 +340,26 @@ class History:
         if step - previous < interval and read < _BYTES_BETWEEN_KEYFRAMES:
             return
         if self.head.retained_bytes <= max(step - previous, 100) * _RETAINED_BYTES_PER_STEP + read:
+            is_large = self.head.state.retained_bytes >= _SMALLEST_KEYFRAME_PACKED
+            snapshot = self.head.freeze(keep_growing=True)
             self._keyframe_steps.append(step)
-            self._keyframes.append(self.head.freeze(keep_growing=True))
+            is_worth_it = is_large and len(self._keyframes) >= _KEYFRAMES_NEVER_PACKED
+            self._keyframes.append(self._packed(snapshot, read) if is_worth_it else snapshot)
+
+    def _packed(self, snapshot: Snapshot, read: int) -> "Snapshot | PackedKeyframe":
+        """Packing may take no longer than reading did, so a huge state is seldom packed."""
+        from unspool.replay.keyframes import pack_keyframe
+
+        self._packing_debt = max(0, self._packing_debt - read)
+        if self._packing_debt:
+            return snapshot
+        try:
+            packed = pack_keyframe(snapshot)
+        except ValueError:  # It is nested too deeply.
+            self._packing_debt = _BYTES_BETWEEN_KEYFRAMES * 64
+            return snapshot
+        self._packing_debt = packed.size
+        return packed if packed.size <= 2 * read else snapshot
 
 
 def shared_steps(history: History, earlier_refs: "array[int]") -> int:

@@ -80,6 +80,9 @@ class Timeline:
         self.is_unread = False
         # For such a thread, the time of its last activity, if its listing has that.
         self.listed_time: str | None = None
+        # See `workspace.summaries`: the latest summary, and the revision and step that it is of.
+        self.summary: Summary | None = None
+        self.summarised_at: tuple[int, int] | None = None
         self.history_so_far = history
         # Threads that share its checkpoints, where no parent or origin link says so.
         self.siblings: list[Timeline] = []
@@ -160,6 +163,7 @@ class Timeline:
 
 if TYPE_CHECKING:
     from unspool.model.checkpoint import Checkpoint
+    from unspool.model.summary import Summary
     from unspool.model.tirea import Thread
 
 # How far to look for a step with a time, in logs where only some have one.

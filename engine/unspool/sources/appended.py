@@ -7,11 +7,14 @@ from collections import deque
 from enum import Enum
 from pathlib import Path
 
+from xxhash import xxh3_128
+
 from unspool.errors import SourceError
 from unspool.sources.decoding import CHUNK_BYTES, COMPRESSED_ENDINGS, Decoder
 from unspool.sources.folder import files_in
 from unspool.sources.framing import is_whole_record
 from unspool.sources.open_file import OpenFile, identity_of
+from unspool.values.types import JsonObject
 
 # Bytes already read are recognised by checksums of the start and by the last few, verbatim. The
 # long checksum is tried only when the file has been touched without growing, or replaced.
@@ -37,6 +40,8 @@ class AppendedFile:
         self._rotated: deque[tuple[OpenFile, int]] = deque(maxlen=_ROTATED_FILES_KNOWN)
         self.offset, self._start_sums = 0, [0, 0]
         self._start = self._end = self._earlier_start = b""
+        # Of all the bytes read, for an index to be checked against.
+        self.hashed = xxh3_128()
         self._paused = False
         # The file's time when it was last read to its end, with no successor in sight.
         self._written_at = self.file.status().st_mtime_ns
@@ -68,8 +73,17 @@ class AppendedFile:
                 self._start_sums[which] = zlib.crc32(start, self._start_sums[which])
         self._start += fresh[: _CHECKED_END - len(self._start)]
         self.offset += len(fresh)
+        self.hashed.update(fresh)
         self._end = data[-_CHECKED_END:]
         return fresh
+
+    def position(self) -> JsonObject:
+        ends = {"start": self._start, "end": self._end, "start_sums": self._start_sums}
+        return {"offset": self.offset, "hash": self.hashed.digest(), **ends}
+
+    def go_on_from(self, position: JsonObject, hashed: xxh3_128) -> None:
+        self.offset, self._start_sums = position["offset"], position["start_sums"]
+        self._start, self._end, self.hashed = position["start"], position["end"], hashed
 
     def look_for_successor(self) -> None:
         """Hold on to each file that takes the name, so that none is lost while we are behind."""
@@ -157,7 +171,7 @@ class AppendedFile:
         return zlib.crc32(start) == self._start_sums[thorough]
 
     def _rewind(self) -> None:
-        self._earlier_start = self._start
+        self._earlier_start, self.hashed = self._start, xxh3_128()
         self.offset, self._start_sums = 0, [0, 0]
         self._start = self._end = b""
         self._paused = False

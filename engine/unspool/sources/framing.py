@@ -56,11 +56,15 @@ class Framer(ABC):
 class LineFramer(Framer):
     """Records end at line feeds, and at nothing else."""
 
-    def __init__(self) -> None:
-        self._pending = bytearray()
-        self._line = 1
-        self._offset = 0
+    def __init__(self, line: int = 1, offset: int = 0, pending: bytes = b"") -> None:
+        self._pending = bytearray(pending)
+        self._line = line
+        self._offset = offset
         self._skipping = False
+
+    def position(self) -> tuple[int, int, bytes] | None:
+        """The arguments for a framer that goes on from here."""
+        return None if self._skipping else (self._line, self._offset, bytes(self._pending))
 
     def push(self, data: bytes) -> Batch | None:
         if self._skipping:

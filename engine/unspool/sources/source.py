@@ -33,8 +33,11 @@ from unspool.sources.url import (
 )
 from unspool.sources.writers import has_writer
 from unspool.values import limits
+from unspool.values.types import JsonObject
 
 if TYPE_CHECKING:
+    from xxhash import xxh3_128
+
     from unspool.sources.sqlite import SqliteFile
 
 STANDARD_INPUT = Path("-")
@@ -185,6 +188,28 @@ class FileSource(Source):
         # Keep it open between reads, so that it can be drained after a rotation.
         self.hold = False
         self._stream = RecordStream()
+        # What was read cannot be gone on from: the file was rotated, or ended in a torn record.
+        self._is_broken = False
+
+    def position(self) -> JsonObject | None:
+        """How far it has been read, for `go_on_from`; None if it cannot be taken up again."""
+        if self._is_broken or not self.appended or (stream := self._stream.position()) is None:
+            return None
+        return self.appended.position() | {"stream": stream}
+
+    def go_on_from(self, position: JsonObject, hashed: "xxh3_128") -> OpenFile:
+        """`hashed` has taken the file's bytes up to there. Returns the file."""
+        self.rewind()
+        self.appended = AppendedFile(self.path)
+        self.appended.go_on_from(position, hashed)
+        self._stream.go_on_from(position["stream"])
+        self.bytes_read = self.appended.offset
+        return self.appended.file
+
+    def rewind(self) -> None:
+        self.close()
+        self.appended, self._stream, self._is_broken = None, RecordStream(), False
+        self.bytes_read, self.unfinished_line = 0, None
 
     def read(self, *, follow: bool) -> Iterator[Event]:
         appended = self.appended = self.appended or AppendedFile(self.path)
@@ -215,6 +240,7 @@ class FileSource(Source):
 
     def _records(self, batches: Iterable[Batch], home: OpenFile | None) -> Iterator[Event]:
         for batch in batches:
+            self._is_broken |= batch.torn
             yield Records(batch, home, max(self.size, self.bytes_read) <= SMALL_FILE_BYTES)
 
     def _rotate(self, appended: AppendedFile, rotation: Rotation) -> Iterator[Event]:
@@ -222,7 +248,7 @@ class FileSource(Source):
             # Steps may follow a record that is torn here, so it is damage like any other.
             batch.torn = False
             yield from self._records([batch], None)
-        self._stream, self.size = RecordStream(), 0
+        self._stream, self.size, self._is_broken = RecordStream(), 0, True
         yield rotation
         if skipped := appended.skipped_file():
             yield Gap(f"{skipped.name} seems to have been written and rotated between two looks")

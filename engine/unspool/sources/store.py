@@ -3,10 +3,11 @@
 import marshal
 import weakref
 import zlib
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
+
+import orjson
 
 from unspool.errors import SourceError, describe_os_error
 from unspool.sources.framing import Batch
@@ -14,7 +15,7 @@ from unspool.sources.open_file import OpenFile
 from unspool.values.cache import LruCache
 from unspool.values.codec import loads, quick_parser
 from unspool.values.limits import MEBIBYTE
-from unspool.values.pointer import format_pointer, lookup
+from unspool.values.pointer import lookup
 from unspool.values.types import Json, KeyPath
 
 # A ref is a block's number, then this many bits for the record's place in the block.
@@ -32,17 +33,12 @@ _MEASURED_EVERY = 7
 # Parsed values take about this many times the bytes of their text.
 _PARSED_OVERHEAD = 4
 
+_SAVED_FIELDS = (
+    *("file", "first_line", "lines", "position", "size", "data"),
+    *("offset", "checksum", "places", "kept"),
+)
+
 Parser = Callable[[bytes], Json]
-
-
-class Address(NamedTuple):
-    """Where a record is, in terms that hold in any process, as a ref does not."""
-
-    source: str
-    # Its line; or where records are not a line each, as in an array, its number from 1.
-    position: int | None
-    # Inside the record at that position, as a JSON pointer.
-    pointer: str = ""
 
 
 @dataclass(slots=True)
@@ -58,28 +54,64 @@ class _Block:
     offset: int = 0
     checksum: int = 0
     parse: Parser = loads
-    # The number of its first record in its file, where records are not a line each.
-    first_number: int = 0
     # For a block of kept records: the file and line of each, and the records, unless spooled.
     # A part of another record stands as a tuple of that one's ref and the path inside it.
     places: list[tuple[str, int | None]] = field(default_factory=list)
     kept: list[Json] = field(default_factory=list)
 
 
-class RecordStore:
-    """Rereads large appended files in place; holds everything else in memory or a spool file."""
+class SharedSpace:
+    """What the stores of one workspace have between them: a memory budget, a spool and caches."""
 
     def __init__(self) -> None:
+        self.in_memory = 0
+        self.spool: IO[bytes] | None = None
+        # By a store's key and a block's number: its lines.
+        self.lines = LruCache[tuple[object, int], list[Any]](_CACHE_BYTES)
+        # By that key and a ref: the parsed records whose parts were read last.
+        self.wholes = LruCache[tuple[object, int], Json](_CACHED_WHOLES)
+
+
+class RecordStore:
+    """The records of one reader.
+
+    It rereads large appended files in place, and holds everything else in memory or a spool file.
+    """
+
+    def __init__(self, space: SharedSpace | None = None) -> None:
+        self._space = space or SharedSpace()
+        self._in_memory = 0
+        self.clear()
+
+    def clear(self) -> None:
+        self._hold(-self._in_memory)
+        self._key = object()
         self._blocks: list[_Block] = []
         self._position = 0
-        self._in_memory = 0
-        self._spool: IO[bytes] | None = None
         self._keeping = -1
-        self._numbered: Counter[str] = Counter()
         self._line_counts: dict[str, int] = {}
-        self._cache = LruCache[int, list[Any]](_CACHE_BYTES)
-        # The parsed records whose parts were read last.
-        self._wholes = LruCache[int, Json](_CACHED_WHOLES)
+
+    def save(self) -> Json:
+        """None if records are in the spool, which lasts no longer than this process."""
+        if any(not (it.home or it.kept or it.data is not None) for it in self._blocks):
+            return None
+        blocks = [
+            [*(getattr(block, name) for name in _SAVED_FIELDS), block.parse is orjson.loads]
+            for block in self._blocks
+        ]
+        return [blocks, self._position, self._keeping, self._line_counts]
+
+    def restore(self, saved: Json, homes: Mapping[str, OpenFile]) -> None:
+        """`homes` are the files that hold the blocks, by name."""
+        self.clear()
+        blocks, self._position, self._keeping, self._line_counts = saved
+        for *values, is_quick in blocks:
+            block = _Block(**dict(zip(_SAVED_FIELDS, values, strict=True)))
+            block.parse = orjson.loads if is_quick else loads
+            if block.data is None and not block.kept:
+                block.home = homes[block.file]
+            self._hold(0 if block.home else block.size)
+            self._blocks.append(block)
 
     def add(
         self, batch: Batch, file: str, home: OpenFile | None = None, *, small: bool = True
@@ -88,12 +120,9 @@ class RecordStore:
         data = batch.data
         block = _Block(file, batch.first_line, batch.lines, self._position, len(data))
         block.parse = quick_parser(data)
-        if batch.lines:
-            block.first_number = self._numbered[file] + 1
-            self._numbered[file] += len(batch.lines)
-        if small and self._in_memory + len(data) <= _MEMORY_BYTES:
+        if small and self._space.in_memory + len(data) <= _MEMORY_BYTES:
             block.data = data
-            self._in_memory += len(data)
+            self._hold(len(data))
         elif home is not None and batch.offset is not None:
             block.home, block.offset, block.checksum = home, batch.offset, zlib.crc32(data)
         else:
@@ -160,18 +189,6 @@ class RecordStore:
             return block.places[index]
         return block.file, block.lines[index] if block.lines else block.first_line + index
 
-    def address(self, ref: int) -> Address:
-        block, index = self._blocks[ref >> PLACE_BITS], ref & PLACE_MASK
-        kept = (block.kept or self._lines(ref >> PLACE_BITS))[index] if block.places else None
-        if type(kept) is tuple:
-            whole = self.address(kept[0])
-            return whole._replace(pointer=whole.pointer + format_pointer(kept[1]))
-        return (
-            Address(block.file, block.first_number + index)
-            if block.lines
-            else Address(*self.place(ref))
-        )
-
     def first_line_stored_with(self, ref: int) -> int:
         """A line at or before those of all the records in this one's block."""
         return self._blocks[ref >> PLACE_BITS].first_line
@@ -194,32 +211,39 @@ class RecordStore:
     def _close_kept(self, block: _Block) -> None:
         """Count a full block of kept records against the budget, or move it to the spool."""
         self._keeping, cost = -1, block.size * _PARSED_OVERHEAD
-        if self._in_memory + cost > _MEMORY_BYTES and (data := _marshalled(block.kept)):
+        if self._space.in_memory + cost > _MEMORY_BYTES and (data := _marshalled(block.kept)):
             block.offset, block.size, block.kept = self._write_spool(data), len(data), []
         else:
-            self._in_memory += cost
+            self._hold(cost)
+
+    def _hold(self, size: int) -> None:
+        self._in_memory += size
+        self._space.in_memory += size
 
     def _resolve(self, ref: int, path: KeyPath) -> Json:
-        whole = self._wholes.get(ref)
-        return lookup(self._wholes.put(ref, self.record(ref)) if whole is None else whole, path)
+        whole = self._space.wholes.get(key := (self._key, ref))
+        return lookup(
+            self._space.wholes.put(key, self.record(ref)) if whole is None else whole, path
+        )
 
     def _lines(self, number: int) -> list[Any]:
         """A block's lines, or its spooled kept records."""
-        lines = self._cache.get(number)
+        lines = self._space.lines.get(key := (self._key, number))
         if lines is None:
             block = self._blocks[number]
             data = self._read(block)
             lines = marshal.loads(data) if block.places else data.split(b"\n")
-            self._cache.put(number, lines, block.size)
+            self._space.lines.put(key, lines, block.size)
         return lines
 
     def _read(self, block: _Block) -> bytes:
         if block.data is not None:
             return block.data
         if block.home is None:
-            assert self._spool is not None
-            self._spool.seek(block.offset)
-            return self._spool.read(block.size)
+            spool = self._space.spool
+            assert spool is not None
+            spool.seek(block.offset)
+            return spool.read(block.size)
         was_held = block.home.held
         try:
             data = block.home.read(block.offset, block.size)
@@ -236,12 +260,13 @@ class RecordStore:
     def _write_spool(self, data: bytes) -> int:
         import tempfile
 
+        space = self._space
         try:
-            if self._spool is None:
-                self._spool = tempfile.TemporaryFile(prefix="unspool-")  # noqa: SIM115
-                weakref.finalize(self, self._spool.close)
-            offset = self._spool.seek(0, 2)
-            self._spool.write(data)
+            if space.spool is None:
+                space.spool = tempfile.TemporaryFile(prefix="unspool-")  # noqa: SIM115
+                weakref.finalize(space, space.spool.close)
+            offset = space.spool.seek(0, 2)
+            space.spool.write(data)
         except OSError as error:
             cause = describe_os_error(error)
             raise SourceError(f"cannot write to the temporary folder: {cause}") from None

@@ -44,6 +44,17 @@ class RecordStream:
             yield from self._frame(held, final=True)
             yield from self.pause(final=True)
 
+    def position(self) -> tuple[int, int, bytes] | None:
+        """None unless the source is UTF-8 with a record on each line."""
+        if self._decoder.verbatim and isinstance(self._framer, LineFramer):
+            return self._framer.position()
+        return None
+
+    def go_on_from(self, position: tuple[int, int, bytes]) -> None:
+        self._framer = LineFramer(*position)
+        # What follows is not a file's start, so it is no mark of an encoding or of an archive.
+        list(self._decoder.push(b"{}"))
+
     @property
     def unfinished_line(self) -> int | None:
         return self._framer.unfinished_line if self._framer else None

@@ -41,6 +41,8 @@ class ReadingContext:
         # Listed from a file's first lines, and not yet opened by the reader.
         self.listed: dict[str, Timeline] = {}
         self.wants_all = False
+        # What was read then depends on more than the sources.
+        self.has_read_other_files = False
         # For threads yet to be opened: why their start may be missing, and how step 0 reads.
         self.early_damage: str | None = None
         self.start_summary = "start"
@@ -94,6 +96,18 @@ class ReadingContext:
         del self.threads[thread.id]
         self._catalog.remove(timeline_of(thread))
 
+    def clear(self) -> None:
+        """Forget all that was read. The threads stay listed, to be filled again."""
+        for id, thread in self.threads.items():
+            self.listed[id] = timeline = timeline_of(thread)
+            timeline.history_so_far.clear()
+            timeline.history_so_far.request_source = None
+        self.threads.clear()
+        self.problems.clear()
+        self.store.close()
+        self.store.clear()
+        self.early_damage = None
+
     def drop_listed(self) -> None:
         """Forget the listed threads that were asked for, and that the reader did not find."""
         for id in [id for id, timeline in self.listed.items() if not timeline.is_unread]:
@@ -118,6 +132,7 @@ class ReadingContext:
         self.problems[self.file].append(Problem(self.file, line, message, severity))
 
     def records_in(self, path: Path, size: int | None = None) -> Iterator[tuple[int, Json]]:
+        self.has_read_other_files = True
         if not path.is_file():
             raise SourceError("no such file")
         file, stream, offset = OpenFile(path), RecordStream(), 0

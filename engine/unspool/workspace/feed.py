@@ -1,19 +1,23 @@
 """Taking what sources read to the reader of their format."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 from unspool.adapter.format import Format, SpansFiles
 from unspool.errors import DatabaseLocked, SourceError, UnreadableLine
 from unspool.model.origin import Origin
 from unspool.model.problem import Problem
-from unspool.replay.faults import explain_fault, report_bug
+from unspool.replay.faults import explain_fault, is_bug, report_bug
 from unspool.replay.timeline import Timeline
 from unspool.slices import Sliced, Work
 from unspool.sources.appended import AppendedFile, Rotation
 from unspool.sources.sample import growing_samples
 from unspool.sources.source import FileSource, Gap, Records, Source, Transaction, Version
+from unspool.sources.store import SMALL_FILE_BYTES
 from unspool.workspace.catalog import Place
 from unspool.workspace.context import TORN, Dispatcher, ReadingContext
+
+_SMALLEST_INDEXED = SMALL_FILE_BYTES
 
 
 class NewRun(Exception):
@@ -59,12 +63,18 @@ class Group:
         self.context = context
         self.feeds: list[Feed] = []
         # Only listed so far: nobody has needed its steps.
-        self.is_unread = False
+        self.is_unread = self.was_listed = False
         # For a fork whose format has no place for its origin.
         self.origin: Origin | None = None
         self._dispatcher = Dispatcher(format, context)
         self._reader = self._dispatcher.reader
+        # For one that was read only for a moment: what was then found wrong. None until it is.
+        self.earlier_problems: list[Problem] | None = None
+        # The user has asked for one of its threads, so it stays read.
+        self.is_wanted = False
         self._last_seen: object = None
+        # How much of the sources the index on disk covers. None until it has been looked for.
+        self._indexed_bytes: int | None = None
 
     @property
     def timelines(self) -> list[Timeline]:
@@ -76,6 +86,8 @@ class Group:
 
     def read(self, *, follow: bool) -> Work:
         """Read until no source is stale. One that fails does not stop the others."""
+        if self._indexed_bytes is None:
+            yield from self._take_up_index(follow=follow)
         while stale := [feed for feed in self.feeds if feed.stale]:
             files = {each: s for each in self.feeds if isinstance(s := each.source, FileSource)}
             if any(feed.stale and source.appended is None for feed, source in files.items()):
@@ -92,6 +104,69 @@ class Group:
                     feed.failure = yield from self._guarded(feed, self._read(feed, follow))
             failure = yield from self._guarded(stale[-1], self._finish())
             stale[-1].failure = failure or stale[-1].failure
+            yield from self._guarded(stale[-1], self._write_index())
+
+    def clear(self) -> None:
+        """Forget all that was read of its files, so that they are read from their starts."""
+        self.close_reader()
+        self.context.clear()
+        self._dispatcher = Dispatcher(self.format, self.context)
+        self._reader, self._indexed_bytes = self._dispatcher.reader, None
+        for feed in self.feeds:
+            assert isinstance(feed.source, FileSource)
+            feed.source.rewind()
+            feed.stale, feed.failure = True, None
+
+    def _indexable(self) -> list[Feed]:
+        """Its feeds in the order of their names, if they are files that are worth an index."""
+        files = [feed for feed in self.feeds if isinstance(feed.source, FileSource)]
+        is_large = (
+            sum(max(it.source.size, it.source.bytes_read) for it in files) > _SMALLEST_INDEXED
+        )
+        if not is_large or len(files) < len(self.feeds) or self.origin is not None:
+            return []
+        from unspool.storage.cache import size_limit
+
+        return sorted(files, key=lambda feed: feed.source.name) if size_limit() else []
+
+    def _take_up_index(self, *, follow: bool) -> Work:
+        self._indexed_bytes = 0
+        if not (feeds := self._indexable()):
+            return
+        sources = [feed.source for feed in feeds if isinstance(feed.source, FileSource)]
+        if follow and len(feeds) == 1:
+            # The screen has something to show while the index is checked.
+            self.enter(feeds[0])
+            with suppress(SourceError):
+                first = next(sources[0].read(follow=True), None)
+                if isinstance(first, Records):
+                    self._dispatcher.dispatch(*first)
+            yield None
+        from unspool.workspace import disk_index
+
+        if (found := (yield from disk_index.find_index(self.format, sources))) is None:
+            return
+        self.clear()
+        try:
+            disk_index.put_in_place(found, sources, [feed.place for feed in feeds], self.context)
+            self._reader.resume(found.table["reader"])
+        except Exception as error:
+            if is_bug(error):
+                report_bug(error, f"the {self.format.name} format's `resume`")
+            self.clear()
+        self._indexed_bytes = sum(source.bytes_read for source in sources)
+
+    def _write_index(self) -> Work:
+        """Once a tenth of the sources is new: until then, reading that takes less than writing."""
+        read, indexed = sum(feed.source.bytes_read for feed in self.feeds), self._indexed_bytes or 0
+        if read <= indexed * 1.1 or not (feeds := self._indexable()):
+            return
+        self._indexed_bytes = read
+        if not (any(feed.failure for feed in feeds) or self.context.start_summary != "start"):
+            from unspool.workspace.disk_index import write_index
+
+            sources = [feed.source for feed in feeds if isinstance(feed.source, FileSource)]
+            yield from write_index(self.format, sources, self.context, self._reader)
 
     def take_news(self) -> bool:
         """Whether anything has been read since the last call. Most polls find nothing."""
@@ -104,6 +179,8 @@ class Group:
         return news
 
     def problems(self) -> list[Problem]:
+        if self.is_unread:
+            return list(self.earlier_problems or ())
         reported = [problem for listed in self.context.problems.values() for problem in listed]
         return reported + [problem for feed in self.feeds for problem in feed.problems()]
 

@@ -6,12 +6,13 @@ from contextlib import contextmanager
 
 from unspool.adapter.format import Access, Format, Lists
 from unspool.errors import BadRecord, SourceError
+from unspool.model.problem import Problem
 from unspool.replay.timeline import Timeline
 from unspool.slices import Work, advance
 from unspool.sources.appended import AppendedFile
 from unspool.sources.open_file import OpenFile
 from unspool.sources.source import DocumentSource, FileSource, Source, SqliteSource, signature_of
-from unspool.sources.store import RecordStore
+from unspool.sources.store import RecordStore, SharedSpace
 from unspool.values.limits import MEBIBYTE
 from unspool.workspace.catalog import Catalog, Place
 from unspool.workspace.context import ReadingContext
@@ -43,7 +44,7 @@ class Scheduler:
     """Reads each group a slice at a time, the one that the user is looking at first."""
 
     def __init__(self, catalog: Catalog, forced: Format | None, *, follow: bool) -> None:
-        self.store = RecordStore()
+        self.space = SharedSpace()
         self.groups: dict[Hashable, Group] = {}
         # By the name of the source.
         self.feeds: dict[str, tuple[Group, Feed]] = {}
@@ -73,6 +74,7 @@ class Scheduler:
 
     def start_reading_all(self) -> None:
         for group in self.groups.values():
+            group.is_wanted = True
             if group.is_unread or group.context.listed:
                 self._start_reading(group)
 
@@ -83,6 +85,23 @@ class Scheduler:
         with collector_paused():
             while group in self._reads:
                 self._advance(group)
+
+    def read_for_a_moment(self, group: Group) -> Work:
+        """Read all of a group's threads. Afterwards, `put_away` frees what that took."""
+        if group.is_unread or group.context.listed:
+            self._start_reading(group)
+        while group in self._reads:
+            self._advance(group)
+            yield None
+
+    def put_away(self, group: Group, problems: list[Problem]) -> None:
+        """Leave the threads of a large folder's file only listed again, unless one is in use."""
+        if group.is_wanted or not group.was_listed or group in self._reads:
+            return
+        group.clear()
+        group.is_unread, group.earlier_problems = True, problems
+        for timeline in group.timelines:
+            timeline.is_unread = True
 
     def relatives(self, timeline: Timeline) -> Iterator[Timeline]:
         return self._catalog.relatives(timeline)
@@ -119,7 +138,7 @@ class Scheduler:
         key = (format.name, spans_of(format).group(detected.sample))
         is_new = key not in self.groups
         if is_new:
-            context = ReadingContext(format, self.store, self._catalog, self)
+            context = ReadingContext(format, RecordStore(self.space), self._catalog, self)
             self.groups[key] = Group(format, context)
         group = self.groups[key]
         group.feeds.append(feed)
@@ -142,6 +161,8 @@ class Scheduler:
             source.appended.look_for_successor()
             if new_size is not None and not source.hold:
                 source.hold = len(list(self.held_files())) < 2 * _FILES_HELD_OPEN
+        if group.is_unread and new_size is not None:
+            group.earlier_problems = None
         if not group.is_unread:
             self._reads.setdefault(group, group.read(follow=self._follow))
 
@@ -161,7 +182,7 @@ class Scheduler:
         self._reads.clear()
         for group in self.groups.values():
             group.close()
-        self.store.close()
+            group.context.store.close()
 
     def _group_of(self, timeline: Timeline) -> Group | None:
         group, _ = self.feeds.get(timeline.file, (None, None))
@@ -176,6 +197,7 @@ class Scheduler:
             self._start_again(group, f"a new run: {new_run.rotation.value}", new_run.appended)
 
     def _ask_for(self, group: Group, timeline: Timeline) -> None:
+        group.is_wanted = True
         if group.is_unread:
             self._start_reading(group)
         elif timeline.is_unread:
@@ -201,7 +223,7 @@ class Scheduler:
             warn_of_bug(error, f"the {format.name} format's listing")
             return
         if listing is not None:
-            group.is_unread = True
+            group.is_unread = group.was_listed = True
             group.enter(feed)
             group.context.list_thread(listing)
 

@@ -10,6 +10,7 @@ from unspool.model.origin import Origin
 from unspool.model.problem import Problem
 from unspool.replay.timeline import Timeline
 from unspool.sources.source import Location, PipeSource, Signature, is_pipe
+from unspool.sources.store import RecordStore
 from unspool.sources.url import DatabaseUrl
 from unspool.storage.folders import real
 from unspool.workspace.catalog import Catalog
@@ -19,6 +20,8 @@ from unspool.workspace.registry import format_named, load_plug_ins_if_any
 from unspool.workspace.scheduler import Scheduler, collector_paused
 
 if TYPE_CHECKING:
+    from unspool.storage.prices import Prices
+    from unspool.workspace.feed import Group
     from unspool.workspace.follower import Follower
     from unspool.workspace.server import ServerFeed
 
@@ -79,7 +82,7 @@ class Workspace:
         from unspool.workspace.server import ServerFeed
 
         if url not in self._servers:
-            store = self._scheduler.store
+            store = RecordStore(self._scheduler.space)
             self._servers[str(url)] = added = ServerFeed(
                 url, self._forced, store, self.catalog, self._wake, may_block=self._may_block
             )
@@ -164,6 +167,45 @@ class Workspace:
         for server in self._servers.values() if everything else ():
             server.start_reading_all()
             server.finish()
+
+    def visit(
+        self, prices: "Prices", *, only_to_summarise: bool = False
+    ) -> Iterator[Timeline | None]:
+        """Each thread of the files, once it has been read; None is a moment to pause.
+
+        A file that was only listed is read for its visit, summarised, and put away again, so that
+        a large folder takes little memory. With `only_to_summarise`, one whose summaries are in
+        the cache is not read, and its threads are not given.
+        """
+        from unspool.workspace.summaries import SummaryCache, summary_of
+
+        scheduler, cache = self._scheduler, SummaryCache(prices)
+        for group in sorted(scheduler.groups.values(), key=self._age):
+            is_known = group.is_unread and group.earlier_problems is not None
+            if (
+                only_to_summarise
+                and group.is_unread
+                and (is_known or (yield from cache.recall(group)))
+            ):
+                continue
+            was_unread = group.is_unread
+            yield from (None for _ in scheduler.read_for_a_moment(group))
+            for timeline in group.timelines:
+                summary_of(timeline, prices)
+                yield timeline
+            if was_unread:
+                problems = [
+                    *group.problems(),
+                    *(it for each in group.timelines for it in each.damage()),
+                ]
+                if not is_known:
+                    cache.keep(group, problems)
+                scheduler.put_away(group, problems)
+        cache.close()
+
+    def _age(self, group: "Group") -> int:
+        signature = self._discovery.signatures.get(group.feeds[0].source.path)
+        return -signature.modified_ns if signature else 0
 
     def find(self, thread: str) -> None:
         """Ask each server for the thread with this id or prefix, and wait. Raises `SourceError`."""

@@ -18,8 +18,6 @@ from formats.swink.swink_files import (
 )
 from support import FIXTURES, as_lines, canonical, json_rows, run_cli
 from unspool.adapter import ThreadView
-from unspool.formats.swink import FORMAT
-from unspool.replay.hints import HintCodec
 
 
 def opened(path):
@@ -367,4 +365,4 @@ def test_the_hint_of_a_moved_cache_hint_holds_only_the_messages_that_changed(tmp
     timeline = opened(tmp_path)
     assert [message.native for message in timeline.at("end").messages] == messages
     hint = ThreadView(timeline).hint(timeline.last_step)
-    assert json.dumps(HintCodec(FORMAT.hint_types).encode(hint)).count('"role"') == 2
+    assert json.dumps(hint, default=str).count('"role"') == 2

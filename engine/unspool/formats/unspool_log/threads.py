@@ -254,7 +254,7 @@ class SharedThread:
             self._since[writer], self._unseen[writer] = self._clock, set()
             self._record_writes(writer, [()] if kind != "event" else [])
             return None
-        paths = list(_paths_written(line, state)) if kind == "patch" else []
+        paths = list(_paths_written(line, state)) if kind in ("patch", "step") else []
         found = next((path for path in paths if self._was_written_by_another(writer, path)), None)
         self._record_writes(writer, paths)
         return found
@@ -281,7 +281,7 @@ def _as_rows(times: Mapping[Path, Mapping[Writer, int]]) -> list[Json]:
 
 
 def _paths_written(line: JsonObject, state: Json) -> Iterator[Path]:
-    for op in lenient(line, "ops", list) or ():
+    for op in lenient(line, "ops", list) or lenient(line, "edits", list) or ():
         name = lenient(op, "op", str)
         if name not in (None, "test"):
             yield _path_written(state, op.get("path"), shifts=name != "replace")
