@@ -1,18 +1,25 @@
 """For a built-in format that is kept on a database server, with too many threads to read them all.
 
-Nothing here is particular to PostgreSQL except `Transaction`, so a file could be read this way too.
+Nothing here is particular to PostgreSQL, so a large database file could be read this way too.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any, Protocol
 
 from unspool.adapter.forks import Draft, Written
 from unspool.adapter.format import Listing
 from unspool.adapter.reader import Context, Reader, Work
 from unspool.adapter.threads import ThreadView, timeline_of
-from unspool.sources.postgres import Transaction
 
-__all__ = ["OnServers", "ServerReader", "Transaction", "server_reader_of"]
+
+class Transaction(Protocol):
+    """One committed version of a database. A statement's values are sent apart from its text."""
+
+    def rows(self, statement: str, *values: object) -> list[Any]: ...
+
+    def repeat(self, statement: str, rows: Iterable[Sequence[object]]) -> None:
+        """Run a statement once for each row of values."""
 
 
 class ServerReader(Reader, ABC):

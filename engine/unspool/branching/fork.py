@@ -23,7 +23,9 @@ from unspool.replay.step import fingerprint
 from unspool.replay.timeline import Frame, Timeline, snapshot_of
 from unspool.replay.turns import Turn, turns_of
 from unspool.slices import Sliced, finish
-from unspool.storage.folders import make_private_folder, real
+from unspool.sources.source import Location
+from unspool.sources.url import is_database_url
+from unspool.storage.folders import identity_of, make_private_folder
 from unspool.storage.fork_list import forks_folder, remember_fork, remember_source
 from unspool.storage.safe_write import create_file, refusing_os_errors
 from unspool.values.types import JsonObject
@@ -86,11 +88,11 @@ class ForkDraft:
 
 
 @dataclass(frozen=True)
-class ForkPlan:
-    """A fork's bytes and path, ready to be saved."""
+class PlannedFork:
+    """A fork's content, and the file or database that it is for."""
 
     drafted: ForkDraft
-    path: Path
+    path: Location
     written: Written
 
     @property
@@ -110,6 +112,13 @@ class ForkPlan:
         row = {"path": str(self.path), "id": self.written.id, "origin": self.origin.brief()}
         return row | {"resume": self.written.resume, "warnings": self.warnings}
 
+
+@dataclass(frozen=True)
+class ForkPlan(PlannedFork):
+    """A fork that is ready to be saved as a file."""
+
+    path: Path
+
     def save(self, *, remember: bool | None = None) -> Path:
         return finish(self.save_in_slices(remember=remember))
 
@@ -124,8 +133,7 @@ class ForkPlan:
                 make_private_folder(self.path.parent)
         create_file(self.path, written.data)
         remember = request.out is None if remember is None else remember
-        if self.is_log and self.origin.path is not None:
-            source = Path(self.origin.path)
+        if self.is_log and (source := self.origin.path) is not None:
             if remember:
                 remember_fork(source, self.path, self.origin)
             # The fork is safe by now; without this note it only has no default to compare with.
@@ -196,7 +204,8 @@ def draft_fork(source: Timeline, request: ForkRequest, threads: Collection[Timel
 
 def origin_at(frame: Frame, kind: str = FORK) -> Origin:
     source = frame.timeline
-    path = str(real(source.file)) if os.path.isfile(source.file) and source.file != "-" else None
+    has_name = is_database_url(source.file) or (source.file != "-" and os.path.isfile(source.file))
+    path = identity_of(source.file) if has_name else None
     return Origin(source.source_id, frame.step, kind, path, fingerprint(source.history, frame.step))
 
 

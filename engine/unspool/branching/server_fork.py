@@ -3,12 +3,10 @@
 from dataclasses import dataclass
 from functools import partial
 
-from unspool.adapter.forks import Written
 from unspool.adapter.servers import OnServers
-from unspool.branching.fork import ForkDraft
+from unspool.branching.fork import ForkDraft, PlannedFork
 from unspool.branching.preview import check_reads_back
 from unspool.errors import Refusal, UnspoolError
-from unspool.model.origin import Origin
 from unspool.replay.faults import explain_fault
 from unspool.slices import finish
 from unspool.sources.postgres import CommitUnknown, Postgres
@@ -17,21 +15,11 @@ from unspool.workspace.registry import format_named
 
 
 @dataclass(frozen=True)
-class ServerForkPlan:
+class ServerForkPlan(PlannedFork):
     """A fork that has been checked, and the database for it. Only `save` connects to that."""
 
-    drafted: ForkDraft
     path: DatabaseUrl
-    written: Written
     format: OnServers
-
-    @property
-    def origin(self) -> Origin:
-        return self.drafted.draft.origin
-
-    @property
-    def warnings(self) -> list[str]:
-        return [*self.drafted.warnings, *self.written.losses]
 
     def save(self) -> None:
         """Add the thread in one transaction. Ask the user first."""

@@ -4,6 +4,7 @@ A job is a function of one transaction, which sees one committed version of the 
 read-only unless it was started as a write. psycopg is imported by the first job.
 """
 
+import logging
 import os
 import re
 import socket
@@ -41,7 +42,7 @@ class CommitUnknown(SourceError):
 
 
 class Transaction:
-    """Runs statements, whose values are always sent apart from their text."""
+    """Implements `adapter.servers.Transaction`."""
 
     def __init__(self, connection: "Connection[Any]") -> None:
         self._connection = connection
@@ -55,13 +56,17 @@ class Transaction:
         return cursor.fetchall() if cursor.description else []
 
     def repeat(self, statement: str, rows: Iterable[Sequence[object]]) -> None:
-        """Run a statement once for each row of values."""
-
         def timed(row: Sequence[object]) -> Sequence[object]:
             self.asked_at = time.monotonic()
             return row
 
-        self._connection.cursor().executemany(statement, map(timed, rows))
+        # psycopg also logs a failure here, which Python prints if the logger has no handler.
+        logger, quiet = logging.getLogger("psycopg"), logging.NullHandler()
+        logger.addHandler(quiet)
+        try:
+            self._connection.cursor().executemany(statement, map(timed, rows))
+        finally:
+            logger.removeHandler(quiet)
         self.asked_at = None
 
 

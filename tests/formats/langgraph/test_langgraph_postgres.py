@@ -1,10 +1,12 @@
 """Reading what the real PostgresSaver writes to a real server."""
 
+import io
 import json
 import os
 import signal
 import subprocess
 import sys
+from contextlib import redirect_stderr, redirect_stdout
 
 import msgpack
 import pytest
@@ -24,6 +26,16 @@ from unspool.sources import postgres as postgres_source
 from unspool.sources.url import DatabaseUrl
 from unspool.workspace import server as server_feed
 from unspool.workspace.server import RECENT_THREADS
+from unspool_tui import cli
+
+
+def run_command(*arguments, **options):
+    """In this process where that is harmless, since a new one spends most of its time importing."""
+    if options or "-f" in arguments or "record" in arguments:
+        return run_cli(*arguments, **options)
+    with redirect_stdout(io.StringIO()) as out, redirect_stderr(io.StringIO()) as errors:
+        status = cli.run(list(arguments))
+    return subprocess.CompletedProcess(arguments, status, out.getvalue(), errors.getvalue())
 
 
 def last_words(timeline):
@@ -145,14 +157,15 @@ def test_every_reading_command(database, tmp_path):
         ("/boxes", "diff", url),
         ("next: fill", "log", url, "--thread", "order~packing"),
         ("courier", "blame", url, "/total"),
+        ("Three loaves", "why", url, "/messages/0/content"),
         ("0 errors", "check", url, "--thread", "order"),
         ("same steps", "compare", url, url),
         ("2 threads", "record", url, "--once", "--out", tmp_path / "copy.jsonl"),
     ]:
-        result = run_cli(*command)
+        result = run_command(*command)
         assert (result.returncode, expected in result.stdout) == (0, True), result
         said += [result.stdout, result.stderr]
-    said += [run_cli("blame", url, "/nothing").stderr, (tmp_path / "copy.jsonl").read_text()]
+    said += [run_command("blame", url, "/nothing").stderr, (tmp_path / "copy.jsonl").read_text()]
     assert database.shown in said[-2] and "s3cret" not in "".join(said)
 
 
@@ -186,15 +199,17 @@ def test_threads_are_listed_newest_first_and_read_only_when_used(database):
 def test_the_table_of_threads_has_the_recent_ones_and_json_has_all(database):
     chat(database, "old")
     database.copy_thread("old", RECENT_THREADS + 5)
-    table = run_cli("threads", database.url)
+    table = run_command("threads", database.url)
     assert len(table.stdout.splitlines()) == 1 + RECENT_THREADS and "old " not in table.stdout
     assert "older threads are left out" in table.stderr
-    rows = json_rows(run_cli("threads", database.url, "--json"))
+    rows = json_rows(run_command("threads", database.url, "--json"))
     assert (len(rows), rows[-1]["id"]) == (RECENT_THREADS + 6, "old")
     assert {row["steps"] for row in rows} == {5}
-    assert "choose one with --thread" in run_cli("state", database.url).stderr
+    assert "choose one with --thread" in run_command("state", database.url).stderr
     # Its recent namesakes alone must not settle a prefix.
-    assert "several threads start with" in run_cli("state", database.url, "--thread", "co").stderr
+    assert (
+        "several threads start with" in run_command("state", database.url, "--thread", "co").stderr
+    )
 
 
 def work_to_open(database, monkeypatch):
@@ -354,7 +369,7 @@ def test_log_follows_a_thread_that_is_yet_to_be_written(database):
 
 
 def refusal(*arguments, **options):
-    result = run_cli(*arguments, "--debug", **options)
+    result = run_command(*arguments, "--debug", **options)
     assert (result.returncode, result.stdout, result.stderr.count("\n")) == (2, "", 1), result
     assert "s3cret" not in result.stderr
     return result.stderr

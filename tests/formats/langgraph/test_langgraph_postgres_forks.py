@@ -12,11 +12,14 @@ from formats.langgraph import bakery
 from formats.langgraph.bakery import DeltaShop, Order, Shop, running, shop, take_order, thread
 from formats.langgraph.databases import as_json, blamed, fixture_copy, written_only
 from formats.langgraph.postgres_graphs import Anything, Reversing, chat, one_node
+from formats.langgraph.postgres_server import PASSWORD
+from support import header, json_rows, run_cli, write_lines
 from unspool.branching.edits import Edits
 from unspool.branching.fork import ForkRequest, draft_fork, plan_fork
 from unspool.branching.server_fork import plan_server_fork
 from unspool.errors import Refusal
 from unspool.sources.url import DatabaseUrl
+from unspool.workspace.server import RECENT_THREADS
 
 both_schemas = pytest.mark.parametrize("schema", [Shop, DeltaShop])
 
@@ -155,6 +158,50 @@ def test_a_local_fork_needs_no_connection(database, relay, tmp_path):
     relay.go_down()
     plan_fork(timeline, request("end", (), out=tmp_path / "fork.sqlite")).save()
     assert unspool.open(tmp_path / "fork.sqlite").timeline().last_step == timeline.last_step
+
+
+def test_the_command_writes_to_a_database_only_when_confirmed(database, tmp_path):
+    chat(database)
+    before, writer = database.rows(), database.server.url(database.name, "admin:s3cret")
+    command = ("fork", database.url, "--message", "two", "--id", "second", "--out")
+    refused = [
+        ("pass --yes", run_cli(*command, writer)),
+        ("the fork would be", run_cli(*command, writer, "--yes", "--dry-run")),
+        ("permission denied", run_cli(*command, database.url, "--yes")),
+        (
+            "only a LangGraph",
+            run_cli("fork", write_lines(tmp_path / "a", [header()]), "--out", writer),
+        ),
+    ]
+    for cause, result in refused:
+        assert cause in result.stderr.splitlines()[-1] and "s3cret" not in result.stderr, result
+    assert refused[2][1].stderr.count("\n") == 1 and database.rows() == before
+    result = run_cli(*command, writer, "--yes", "--json")
+    (row,) = json_rows(result)
+    assert (row["path"], row["id"]) == (database.admin_url, "second")
+    assert "s3cret" not in result.stdout + repr(database.rows())
+    log = unspool.open(database.url)
+    assert log.timeline("second").at().messages[-1].content == "two"
+    with pytest.raises(unspool.UnspoolError, match="a file is needed") as refusal:
+        unspool.fork(log.timeline("t"), out=writer)
+    assert "s3cret" not in str(refusal.value)
+
+
+def test_a_local_fork_is_listed_under_its_thread_however_old(database, private_home, monkeypatch):
+    chat(database)
+    database.copy_thread("t", RECENT_THREADS + 1)
+    (row,) = json_rows(run_cli("fork", database.url, "--thread", "t", "--set", "/n=1", "--json"))
+    assert row["path"].endswith(".sqlite")
+    stored = [each.read_bytes() for each in private_home.rglob("*") if each.is_file()]
+    assert sum(database.shown.encode() in each for each in stored) == 3
+    assert b"s3cret" not in b"".join(stored)
+    catalog = (log := unspool.open(database.url)).workspace.catalog
+    (fork,) = (each for each in catalog.timelines.values() if each.file == row["path"])
+    assert catalog.origin_of(fork) is log.timeline("t")
+    assert log.timeline("t").file == database.shown
+    monkeypatch.setenv("PGPASSWORD", PASSWORD)
+    (compared,) = json_rows(run_cli("compare", row["path"], "--json"))
+    assert [each["path"] for each in compared["differences"]] == ["/n"]
 
 
 def test_a_fork_that_fails_leaves_no_row(database, relay):

@@ -89,6 +89,21 @@ async def test_a_comparison_waits_for_a_thread_without_holding_the_keys(database
         await user.sees("elsewhere")
 
 
+async def test_a_fork_is_made_and_compared_while_the_server_is_silent(database, relay):
+    chat(database, "t", "hello")
+    async with debugger(launch=launch(database.url_at(relay.folder))) as user:
+        await user.is_at(5)
+        relay.flowing.clear()
+        await user.until(relay.holding.is_set)
+        await user.press("left", "left", "f", "ctrl+s")
+        await user.sees("SqliteSaver")
+        await user.press("escape")
+        await user.sees("fork@3")
+        await user.press("=")
+        await user.sees("Compare")
+        assert relay.holding.is_set()
+
+
 async def test_quitting_does_not_wait_for_a_connection(database, relay):
     relay.flowing.clear()
     app = UnspoolApp(launch(database.url_at(relay.folder)))

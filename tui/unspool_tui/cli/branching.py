@@ -13,7 +13,8 @@ import click
 from unspool.adapter import Forks
 from unspool.errors import BadRecord, Refusal, describe_os_error
 from unspool.sources.decoding import decode_whole
-from unspool.sources.source import require_path
+from unspool.sources.source import locate, require_path
+from unspool.sources.url import DatabaseUrl, is_database_url
 from unspool.storage import platform
 from unspool.values.codec import loads
 from unspool.values.fields import without_nulls
@@ -21,7 +22,7 @@ from unspool.values.types import Json, JsonObject
 from unspool.workspace.registry import format_named
 from unspool_tui.cli.options import (
     FORMAT,
-    NEW_PATH,
+    NEW_PATH_OR_URL,
     Command,
     at_option,
     example,
@@ -41,7 +42,7 @@ from unspool_tui.cli.output import (
 
 if TYPE_CHECKING:
     from unspool.branching.edits import Edits
-    from unspool.branching.fork import ForkPlan
+    from unspool.branching.fork import ForkDraft, ForkPlan, PlannedFork
     from unspool.branching.restore import RestorePlan, UndoPlan
 
 _SECONDS_FOR_AN_AGENT_TO_ANSWER = 30
@@ -111,6 +112,7 @@ def _read_ops(file: str) -> list[Json]:
         "fork run.jsonl --at 7 --side-chat --ask --message 'Why this total?'",
         "fork threads/ --at turn:2 --message 'Try the replica' --to tirea",
         "fork run.jsonl --at 42 --exec 'python agent.py --resume {}'",
+        "fork postgresql:///agents --thread order --at 14 --out postgresql:///agents --id retry",
     )
 )
 @source_options
@@ -122,8 +124,12 @@ def _read_ops(file: str) -> list[Json]:
     "--arguments", multiple=True, metavar="JSON", help="The step's call's, or POINTER=JSON."
 )
 @click.option("--call", metavar="ID", help="Which of several calls: its id, or its tool.")
-@click.option("--to", type=FORMAT, metavar="FORMAT", help="unspool by default.")
-@click.option("--out", type=NEW_PATH, help="A new file, or a folder for one.")
+@click.option(
+    "--to", type=FORMAT, metavar="FORMAT", help="unspool by default; for a database's URL, its own."
+)
+@click.option(
+    "--out", type=NEW_PATH_OR_URL, help="A new file, a folder for one, or a database's URL."
+)
 @click.option("--id", "new_id", metavar="ID", help="The new thread's id.")
 @click.option(
     "--pending",
@@ -146,17 +152,20 @@ def fork(
     Without --out it is kept in unspool's data folder, and listed under its origin from then on.
     """
     from unspool.branching import launch
-    from unspool.branching.fork import DEFAULT_FORMAT, ForkRequest, plan_fork
+    from unspool.branching.fork import DEFAULT_FORMAT, ForkRequest, draft_fork
     from unspool.branching.step_edits import with_step_edits
 
     words = launch.split_command(given["command"]) if given["command"] is not None else None
+    out = given["out"]
+    if isinstance(out, DatabaseUrl) and (words or given["ask"]):
+        raise Refusal("--exec and --ask need a fork that is a file, and --out names a database")
     selection = {"text": given["selection"], "responsePartId": given["selection_part"]}
     request = ForkRequest(
         given["at"],
         given["before"],
         _edits(given),
         given["to"] or DEFAULT_FORMAT,
-        given["out"],
+        None if isinstance(out, DatabaseUrl) else out,
         given["new_id"],
         given["pending"],
         given["side_chat"],
@@ -164,31 +173,31 @@ def fork(
         given["working_directory"] or None,
     )
     log, timeline = open_thread(path, thread, format_name)
+    if given["to"] is None and _keeps_format(path, out, request.side_chat):
+        request = replace(request, to=timeline.format)
     if given["result"] or given["arguments"]:
         if request.before:
             raise Refusal("--before cuts off the step that --result or --arguments would edit")
         at_step = (timeline.at(request.at), given["result"], given["arguments"], given["call"])
         request = replace(request, edits=with_step_edits(request.edits, *at_step))
-    plan = plan_fork(timeline, request, log.timelines.values())
+    # Not `log.timelines`, which would have a server list all its threads.
+    drafted = draft_fork(timeline, request, log.workspace.catalog.timelines.values())
+    if isinstance(out, DatabaseUrl):
+        return _fork_to_server(drafted, out, given, as_json=as_json)
+    plan = drafted.plan()
     for warning in plan.warnings:
         warn(warning)
     own = format_named(timeline.format)
     if (
         words
         and given["to"] is None
-        and own.name != DEFAULT_FORMAT
+        and own.name != request.to
         and isinstance(own, Forks)
         and own.resumes
     ):
         warn(f"the command is given an unspool log; for a {own.name} agent, use --to {own.name}")
-    if given["dry_run"] and as_json:
-        print_json(_fork_row(plan) | {"preview": plan.drafted.preview(), "written": False})
-        return 0
     if given["dry_run"]:
-        print_remarks(
-            [*plan.drafted.preview(), f"Nothing was written; the fork would be {plan.path}"]
-        )
-        return 0
+        return _report_dry_run(plan, as_json=as_json)
     if given["ask"]:
         return _save_and_ask(plan, yes=given["yes"], as_json=as_json)
     _tidy_up_if_terminated()
@@ -197,6 +206,33 @@ def fork(
     if words is None:
         return 0
     return _run_agent(launch.arguments_for(words, plan.path), path, plan, as_json=as_json)
+
+
+def _keeps_format(source: str, out: Path | DatabaseUrl | None, side_chat: bool) -> bool:
+    """Whether a fork with no --to is in its thread's format: one to or from a database is."""
+    if isinstance(out, DatabaseUrl):
+        return True
+    return is_database_url(source) and not side_chat and not (out and out.suffix == ".jsonl")
+
+
+def _fork_to_server(
+    drafted: "ForkDraft", url: DatabaseUrl, given: dict[str, Any], *, as_json: bool
+) -> int:
+    from unspool.branching.server_fork import plan_server_fork
+
+    plan = plan_server_fork(drafted, url)
+    for warning in plan.warnings:
+        warn(warning)
+    if given["dry_run"]:
+        return _report_dry_run(plan, as_json=as_json)
+    if not given["yes"] and has_keyboard():
+        cut = f"Fork '{plan.origin.thread}' at step {plan.origin.step}:"
+        print_remarks([cut, *(f"  {line}" for line in drafted.preview())])
+    question = f"Add the thread '{drafted.draft.id}' to {url}?"
+    confirm(question, yes=given["yes"], refusal=f"nothing was written to {url}")
+    plan.save()
+    _report_fork(plan, as_json=as_json)
+    return 0
 
 
 def _save_and_ask(plan: "ForkPlan", *, yes: bool, as_json: bool) -> int:
@@ -216,19 +252,23 @@ def _save_and_ask(plan: "ForkPlan", *, yes: bool, as_json: bool) -> int:
         print_remarks([f"Side chat '{plan.written.id}': {plan.path}"])
     answer = answer_side_chat(plan.path, plan.written.id, provider, as_json=as_json)
     if as_json:
-        print_json(_fork_row(plan) | {"answer": answer})
+        print_json(plan.to_json() | {"answer": answer})
     return 0
 
 
-def _fork_row(plan: "ForkPlan") -> JsonObject:
-    row = {"path": str(plan.path), "id": plan.written.id, "origin": plan.origin.brief()}
-    return row | {"resume": plan.written.resume, "warnings": plan.warnings}
+def _report_dry_run(plan: "PlannedFork", *, as_json: bool) -> int:
+    preview = plan.drafted.preview()
+    if as_json:
+        print_json(plan.to_json() | {"preview": preview, "written": False})
+    else:
+        print_remarks([*preview, f"Nothing was written; the fork would be {plan.path}"])
+    return 0
 
 
-def _report_fork(plan: "ForkPlan", *, as_json: bool) -> None:
+def _report_fork(plan: "PlannedFork", *, as_json: bool) -> None:
     origin = plan.origin
     if as_json:
-        print_json(_fork_row(plan))
+        print_json(plan.to_json())
         return
     what = "Side chat" if origin.kind == "sideChat" else "Fork"
     print_line(
@@ -252,7 +292,7 @@ def _run_agent(arguments: list[str], source: str, plan: "ForkPlan", *, as_json: 
         if status:
             raise Refusal(f"{arguments[0]} ended with status {status}; the fork is {plan.path}")
         return 0
-    paths = [Path(source)] if Path(source).exists() else []
+    paths = [locate(source)] if is_database_url(source) or Path(source).exists() else []
     fork = (plan.path, plan.origin) if plan.is_log else None
     return debug(Launch(paths, fork=fork, command=arguments))
 
@@ -279,7 +319,7 @@ def restore(
     if given["undo"]:
         if given["at"] is not None or not edits.is_empty:
             raise click.UsageError("--undo takes neither --at nor edits", context)
-        if thread is None and not Path(path).is_dir():
+        if thread is None and not (is_database_url(path) or Path(path).is_dir()):
             undoing = plan_undo_of_file(Path(path))
         else:
             undoing = plan_undo(*open_thread(path, thread, format_name))
