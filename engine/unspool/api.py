@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 
 from unspool.analysis.blame import changes_of
 from unspool.analysis.differences import comparison_row
@@ -87,6 +86,7 @@ def fork(
     from unspool.branching.edits import Edits
     from unspool.branching.fork import ForkRequest, plan_fork
     from unspool.branching.step_edits import with_step_edits
+    from unspool.sources.source import require_path
 
     if pending not in ("keep", "move", "stand-in"):
         raise Refusal(f"pending is keep, move or stand-in, not {pending!r}")
@@ -99,7 +99,7 @@ def fork(
         for each in (result, arguments)
     ]
     changes = with_step_edits(changes, timeline.at(at), given[0], given[1], call)
-    place = None if out is None else Path(out)
+    place = None if out is None else require_path(out)
     request = ForkRequest(at, before, changes, to, place, id, pending)  # type: ignore[arg-type]
     plan = plan_fork(timeline, request, timeline.family.threads() if timeline.family else ())
     plan.save()

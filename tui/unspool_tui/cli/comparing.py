@@ -82,9 +82,9 @@ def _origin_of(log: Log, timeline: Timeline) -> Timeline:
     if source is None:
         raise UnspoolError(f"{timeline.file}: no origin of '{timeline.id}' is known; name OTHER")
     log, wanted = open_log(source), timeline.origin.thread if timeline.origin else None
-    matches = (
-        each for each in log.workspace.catalog.timelines.values() if each.source_id == wanted
-    )
+    # Its forks are opened with it, and may have the same id.
+    own = (each for each in log.workspace.catalog.timelines.values() if each.file == str(source))
+    matches = (each for each in own if each.source_id == wanted)
     return next(matches, None) or log.timeline(wanted)
 
 

@@ -5,7 +5,6 @@ import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any, get_args
 
 from unspool.branching import launch
@@ -24,6 +23,7 @@ from unspool.errors import Refusal
 from unspool.replay.timeline import Frame, snapshot_of
 from unspool.rerun.side_chat import Provider, confirmation, find_provider
 from unspool.slices import Sliced, as_part
+from unspool.sources.source import require_path
 from unspool.values.fields import without_nulls
 from unspool_tui.drawing.lines import Line, wrap
 from unspool_tui.screens.dialog import Dialog
@@ -193,7 +193,7 @@ class ForkDialog(EditForm):
             raise Refusal(f"directories are URIs with spaces between: {error}") from None
 
     def _take_place(self, text: str) -> None:
-        self._change(out=Path(os.path.expanduser(text)) if text.strip() else None)
+        self._change(out=require_path(os.path.expanduser(text)) if text.strip() else None)
 
     def _take_command(self, text: str) -> None:
         if text.strip():

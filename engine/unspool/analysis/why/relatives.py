@@ -75,7 +75,8 @@ def in_parent(place: Place, wanted: Wanted, *, same_place: bool = False) -> Slic
 def origin_thread(timeline: Timeline) -> Timeline | None:
     """The thread that this one was forked from, while that is still as it was."""
     origin, found = timeline.origin, timeline.origin_thread()
-    if found is None and (source := source_of(Path(timeline.file))) is not None:
+    # A server is not opened from here, since the screen would have to wait for it.
+    if found is None and isinstance(source := source_of(Path(timeline.file)), Path):
         try:
             log, wanted = open_log(source), origin.thread if origin else None
             same = (each for each in log.timelines.values() if each.source_id == wanted)
