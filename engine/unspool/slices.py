@@ -3,7 +3,9 @@
 It yields how much is done, from 0 to 1, or None where that is not known. Closing it cancels it.
 """
 
+import gc
 from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager
 from typing import TypeAlias, TypeVar
 
 T = TypeVar("T")
@@ -51,3 +53,17 @@ def on_worker_thread(call: Callable[[], T]) -> Sliced[T]:
         while not wait([future], _SECONDS_PER_SLICE).done:
             yield None
     return future.result()
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Turn the garbage collector off: indexing makes no cycles, and each full collection would
+    walk every keyframe.
+    """
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()

@@ -29,7 +29,7 @@ from unspool.analysis.query import parse_query
 from unspool.analysis.search import Search
 from unspool.branching.edits import Edits
 from unspool.branching.fork import ForkRequest, plan_fork
-from unspool.workspace.scheduler import collector_paused
+from unspool.slices import collector_paused
 from unspool.workspace.workspace import Workspace
 
 

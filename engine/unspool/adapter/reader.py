@@ -1,5 +1,6 @@
 """A reader routes the records of one source, or one group of files, to their threads."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
@@ -82,6 +83,17 @@ class Context(Protocol):
         """The records in the first `size` bytes of some other file.
 
         Lines that do not parse come as `BadRecord` instances. Raises `SourceError`.
+        """
+
+
+class TakesRuns(ABC):
+    """A reader with a quicker way through the commonest records of a long log."""
+
+    @abstractmethod
+    def take_runs(self, records: Sequence[Json], first_ref: Ref) -> Iterator[int]:
+        """Take what it can of consecutive records, and give the position of each of the others.
+
+        `record` is called for that one before the next is asked for.
         """
 
 

@@ -312,6 +312,10 @@ class ThreadWriter(ThreadView):
         with self._folded.starting(self._folded.refs[0] if ref is None else ref) as doc:
             yield doc
 
+    def append_patches(self, first_ref: Ref, patches: Sequence[Json], start: int) -> int:
+        """`append` for many records whose fold only applies a patch. See `History.add_patches`."""
+        return self._folded.add_patches(first_ref, patches, start) if self._kept is None else start
+
     def insert(self, key: Any, ref: Ref, record: Json, hint: Any = None) -> None:
         """Add a step in the order of `key`, after any with an equal key."""
         keys = self.order_keys

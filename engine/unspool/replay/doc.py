@@ -282,12 +282,14 @@ class Doc:
         editors = (self.state, self.scratch, self._messages)
         return self._streamed_bytes + sum(editor.retained_bytes for editor in editors)
 
-    def freeze(self, *, keep_growing: bool = False) -> Snapshot:
+    def freeze(self, *, keep_growing: bool = False, lend_state: bool = False) -> Snapshot:
+        """With `lend_state`, the snapshot's state holds only until the next edit."""
         self._join_streams()
         self.undo.clear()
         self._streamed_bytes = 0
-        editors = (self.state, self._messages, self.scratch)
-        state, messages, scratch = (each.freeze(keep_growing=keep_growing) for each in editors)
+        state = (self.state.view if lend_state else self.state.freeze)(keep_growing=keep_growing)
+        editors = (self._messages, self.scratch)
+        messages, scratch = (each.freeze(keep_growing=keep_growing) for each in editors)
         return Snapshot(state, messages, scratch, self.run)
 
     def _join_streams(self) -> None:

@@ -2,7 +2,7 @@
 
 from array import array
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from operator import eq
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -13,6 +13,8 @@ from unspool.replay.doc import EMPTY, Doc, Snapshot
 from unspool.replay.faults import explain_fault, is_bug
 from unspool.replay.fold import Fold, Interruption, RequestSource
 from unspool.replay.index import Index, TrustChange, up_to
+from unspool.replay.plain_patches import PlainPatches
+from unspool.slices import collector_paused
 from unspool.sources.store import RecordStore
 from unspool.values.cache import LruCache
 from unspool.values.editor import Write, roll_back
@@ -142,6 +144,26 @@ class History:
         if step >= self._next_check:
             self._after_step()
 
+    def add_patches(self, first_ref: int, patches: Sequence[Json], start: int) -> int:
+        """Add steps for consecutive records that are each nothing but an RFC 6902 patch.
+
+        It goes from `patches[start]`, whose ref is `first_ref + start`, up to the first that needs
+        `add`, and returns the position of that.
+        """
+        while self._doubt is None and start < len(patches):
+            step = len(self.refs)
+            due = max(self._next_check, self._keyframe_steps[-1] + self.fold.keyframe_interval)
+            run = patches[start : start + max(1, due - step + 1)]
+            count = self._plain.apply(run, step)
+            self.refs.extend(range(first_ref + start, first_ref + start + count))
+            self.kinds += bytes([kinds.PATCH]) * count
+            self.head.step, start = self.last, start + count
+            if count and self.last >= self._next_check:
+                self._after_step()
+            if count < len(run):
+                break
+        return start
+
     def add_damage(self, ref: int, cause: str) -> None:
         """Append a step for a record that could not be read."""
         self._add_interruption(ref, Interruption(kinds.DAMAGED, cause))
@@ -239,6 +261,11 @@ class History:
         self._last_sought = step
         if (known := self._cache.get(step)) is not None:
             return known
+        # Replay frees as much as it makes, but meanwhile it would set off several collections.
+        with collector_paused():
+            return self._seek(step, stepping_back=stepping_back)
+
+    def _seek(self, step: int, *, stepping_back: bool) -> Snapshot:
         at, start = self.nearest_snapshot(step)
         doc = Doc(start)
         while True:
@@ -293,6 +320,7 @@ class History:
         self.head = Doc(snapshot, self.index, user_turns=self.fold.turns_start_at_user_messages)
         self._writes: list[Write] = []
         self.head.state.writes = self._writes
+        self._plain = PlainPatches(self.head.state, self.index)
         # Putting this off at each revision would leave a thread that is often revised no keyframes.
         self._next_check = 0
 
@@ -340,26 +368,35 @@ class History:
         if step - previous < interval and read < _BYTES_BETWEEN_KEYFRAMES:
             return
         if self.head.retained_bytes <= max(step - previous, 100) * _RETAINED_BYTES_PER_STEP + read:
-            is_large = self.head.state.retained_bytes >= _SMALLEST_KEYFRAME_PACKED
-            snapshot = self.head.freeze(keep_growing=True)
+            self._keyframes.append(self._new_keyframe(read))
             self._keyframe_steps.append(step)
-            is_worth_it = is_large and len(self._keyframes) >= _KEYFRAMES_NEVER_PACKED
-            self._keyframes.append(self._packed(snapshot, read) if is_worth_it else snapshot)
 
-    def _packed(self, snapshot: Snapshot, read: int) -> "Snapshot | PackedKeyframe":
+    def _new_keyframe(self, read: int) -> "Snapshot | PackedKeyframe":
+        state = self.head.state
+        is_large = state.retained_bytes >= _SMALLEST_KEYFRAME_PACKED
+        if not is_large or len(self._keyframes) < _KEYFRAMES_NEVER_PACKED:
+            return self.head.freeze(keep_growing=True)
+        # Bytes need no protection from later edits, which then need not copy what they change.
+        # Only the growing arrays are shared, and a plain patch never writes inside one.
+        is_plain = self._plain.has_applied(self._keyframe_steps[-1] + 1, self.last)
+        lends = is_plain and not state.owns_a_growing_array
+        packed = self._packed(self.head.freeze(keep_growing=True, lend_state=lends), read)
+        return packed or self.head.freeze(keep_growing=True)
+
+    def _packed(self, snapshot: Snapshot, read: int) -> "PackedKeyframe | None":
         """Packing may take no longer than reading did, so a huge state is seldom packed."""
         from unspool.replay.keyframes import pack_keyframe
 
         self._packing_debt = max(0, self._packing_debt - read)
         if self._packing_debt:
-            return snapshot
+            return None
         try:
             packed = pack_keyframe(snapshot)
         except ValueError:  # It is nested too deeply.
             self._packing_debt = _BYTES_BETWEEN_KEYFRAMES * 64
-            return snapshot
+            return None
         self._packing_debt = packed.size
-        return packed if packed.size <= 2 * read else snapshot
+        return packed if packed.size <= 2 * read else None
 
 
 def shared_steps(history: History, earlier_refs: "array[int]") -> int:

@@ -70,6 +70,8 @@ class Editor:
         self.writes: list[Write] | None = None
         self.journal: list[Edit] | None = None
         self.retained_bytes = 0
+        # Counts the times that it has stopped owning containers.
+        self.releases = 0
         self._copied = [start.copied]
         self._growing: dict[int, tuple[KeyPath, list[Json]]] = {}
         self._shared_sizes: dict[int, tuple[Json, int]] = {}
@@ -176,6 +178,19 @@ class Editor:
 
         That saves a copy of each such array per snapshot; `Editor(frozen)` trims them again.
         """
+        frozen = self.view(keep_growing=keep_growing)
+        self.owned.clear()
+        self._shared_sizes.clear()
+        self.retained_bytes = self._longest_text = 0
+        self.releases += 1
+        return frozen
+
+    @property
+    def owns_a_growing_array(self) -> bool:
+        return not self.owned.keys().isdisjoint(self._growing)
+
+    def view(self, *, keep_growing: bool) -> Frozen:
+        """What `freeze` would give, but later edits will change it, except in growing arrays."""
         self._growing = {
             key: (path, items)
             for key, (path, items) in self._growing.items()
@@ -183,9 +198,6 @@ class Editor:
         }
         lengths = [(path, len(items)) for path, items in self._growing.values()]
         lengths.sort(key=lambda entry: len(entry[0]))
-        self.owned.clear()
-        self._shared_sizes.clear()
-        self.retained_bytes = self._longest_text = 0
         return Frozen(self.box[0], tuple(lengths), self._copied[0])
 
     def own(self, container: Json, key: Key) -> Json:
@@ -238,6 +250,7 @@ class Editor:
     def _give_up(self, value: Json) -> int:
         """Stop owning anything inside `value`. Returns its size, with shared parts counted anew."""
         sizes = self._shared_sizes
+        self.releases += 1
 
         def size(item: Json) -> int:
             if type(item) in (dict, list):

@@ -34,7 +34,7 @@ def apply_patch(editor: Editor, ops: Json) -> None:
             name = op["op"]
             if quick and (name == "replace" or name == "add"):
                 pointer = op["path"]
-                parents, last = _split_cache.get(pointer) or _split(pointer)
+                parents, last = _split_cache.get(pointer) or split_pointer(pointer)
                 value = op["value"]
                 node = editor.box[0]
                 if last == "-":
@@ -67,7 +67,10 @@ def _array_under_objects(node: Json, path: KeyPath) -> bool:
     return type(node) is list
 
 
-def _split(pointer: str) -> tuple[KeyPath, str]:
+def split_pointer(pointer: str) -> tuple[KeyPath, str]:
+    """A pointer's parents and its last token."""
+    if known := _split_cache.get(pointer):
+        return known
     if len(_split_cache) >= _SPLIT_CACHE_SIZE:
         _split_cache.clear()
     tokens = parse_pointer(pointer)

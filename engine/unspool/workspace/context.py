@@ -6,7 +6,7 @@ from pathlib import Path
 
 from unspool.adapter.files import stem_of
 from unspool.adapter.format import Format
-from unspool.adapter.reader import Listing, Reader
+from unspool.adapter.reader import Listing, Reader, TakesRuns
 from unspool.adapter.threads import ThreadWriter, timeline_of
 from unspool.errors import BadRecord, SourceError
 from unspool.model.problem import Problem, Severity
@@ -17,7 +17,7 @@ from unspool.sources.decoding import CHUNK_BYTES
 from unspool.sources.framing import Batch
 from unspool.sources.open_file import OpenFile
 from unspool.sources.salvage import behind_prefix, salvage
-from unspool.sources.store import RecordStore
+from unspool.sources.store import Parser, RecordStore
 from unspool.sources.stream import RecordStream
 from unspool.values.codec import loads
 from unspool.values.types import Json, Key
@@ -180,6 +180,13 @@ class Dispatcher:
         lines = batch.data.split(b"\n")
         store.count_lines(file, store.place(first + len(lines) - 1)[1] or 0)
         take = self.reader.record
+        if isinstance(self.reader, TakesRuns) and (records := _all_parsed(lines, parse)):
+            for at in self.reader.take_runs(records, first):
+                try:
+                    take(records[at], first + at)
+                except Exception as error:
+                    self._refused(error, lines[at], first + at)
+            return
         for ref, line in enumerate(lines, first):
             try:
                 record = parse(line)
@@ -255,6 +262,13 @@ class Dispatcher:
         if not self.context.threads:
             self.context.early_damage = f"line {line} is damaged and may be this thread's"
         self.reader.damaged(data.decode(errors="backslashreplace"), line, cause)
+
+
+def _all_parsed(lines: list[bytes], parse: Parser) -> list[Json] | None:
+    try:
+        return list(map(parse, lines))
+    except ValueError:
+        return None
 
 
 def _record_behind_prefix(line: bytes) -> Json:

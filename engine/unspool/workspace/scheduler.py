@@ -1,14 +1,12 @@
 """The sources that are known to be logs, and whose turn it is to be read."""
 
-import gc
 from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
 
 from unspool.adapter.format import Access, Format, Lists
 from unspool.errors import BadRecord, SourceError
 from unspool.model.problem import Problem
 from unspool.replay.timeline import Timeline
-from unspool.slices import Work, advance
+from unspool.slices import Work, advance, collector_paused
 from unspool.sources.appended import AppendedFile
 from unspool.sources.open_file import OpenFile
 from unspool.sources.source import DocumentSource, FileSource, Source, SqliteSource, signature_of
@@ -24,20 +22,6 @@ from unspool.workspace.registry import warn_of_bug
 _EAGER_FILES = 64
 _EAGER_BYTES = 16 * MEBIBYTE
 _FILES_HELD_OPEN = 128
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """Turn the garbage collector off: indexing makes no cycles, and each full collection would
-    walk every keyframe.
-    """
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
 
 
 class Scheduler:

@@ -13,14 +13,13 @@ from unspool.errors import SourceError, ThreadChoiceError
 from unspool.model.problem import Problem
 from unspool.replay.faults import explain_fault
 from unspool.replay.timeline import Timeline
-from unspool.slices import Sliced, Work, advance
+from unspool.slices import Sliced, Work, advance, collector_paused
 from unspool.sources.postgres import CannotConnect, Job, Postgres, Transaction
 from unspool.sources.store import RecordStore
 from unspool.sources.url import DatabaseUrl
 from unspool.workspace.catalog import Catalog, Place
 from unspool.workspace.context import ReadingContext
 from unspool.workspace.registry import all_formats
-from unspool.workspace.scheduler import collector_paused
 
 T = TypeVar("T")
 RECENT_THREADS = 200

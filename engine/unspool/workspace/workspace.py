@@ -9,6 +9,7 @@ from unspool.errors import SourceError
 from unspool.model.origin import Origin
 from unspool.model.problem import Problem
 from unspool.replay.timeline import Timeline
+from unspool.slices import collector_paused
 from unspool.sources.source import Location, PipeSource, Signature, is_pipe
 from unspool.sources.store import RecordStore
 from unspool.sources.url import DatabaseUrl
@@ -17,7 +18,7 @@ from unspool.workspace.catalog import Catalog
 from unspool.workspace.detection import NotALog
 from unspool.workspace.discovery import Discovery
 from unspool.workspace.registry import format_named, load_plug_ins_if_any
-from unspool.workspace.scheduler import Scheduler, collector_paused
+from unspool.workspace.scheduler import Scheduler
 
 if TYPE_CHECKING:
     from unspool.storage.prices import Prices

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from unspool.adapter import BadRecord, Context, Reader, Request, ThreadWriter
-from unspool.adapter.reader import Ref
+from unspool.adapter.reader import Ref, TakesRuns
 from unspool.errors import BadPointer, UnreadableLine
 from unspool.formats.unspool_log.lines import (
     VERSION,
@@ -26,6 +26,8 @@ from unspool.values.types import Json, JsonObject
 if TYPE_CHECKING:
     from unspool.formats.unspool_log.requests import RequestIndex
 
+# Shorter runs of patches are not worth the quick way.
+_SHORTEST_RUN = 8
 _HEADER_START = re.compile(r'\s*\{\s*"(?:unspool"|type"\s*:\s*"thread")')
 
 Path = tuple[str, ...]
@@ -33,7 +35,7 @@ Path = tuple[str, ...]
 Writer = str | None
 
 
-class UnspoolReader(Reader):
+class UnspoolReader(Reader, TakesRuns):
     """A line belongs to the thread that it names, or else to that of the latest header."""
 
     def __init__(self, context: Context) -> None:
@@ -47,8 +49,28 @@ class UnspoolReader(Reader):
         self._refused: set[str | None] = set()
         self._requests: RequestIndex | None = None
 
+    def take_runs(self, records: Sequence[Json], first_ref: Ref) -> Iterator[int]:
+        at, patches = 0, []
+        try:
+            name = optional(records[-1], "thread", str)
+            patches = [
+                it.get("ops")
+                if it["type"] == "patch" and it.get("thread") == name and "copied" not in it
+                else None
+                for it in records
+            ]
+        except (LookupError, TypeError, BadRecord):
+            name = None
+        is_mostly_patches = patches.count(None) * _SHORTEST_RUN < len(patches)
+        while at < len(records):
+            if is_mostly_patches and (route := self._routes.get(name)) is not None:
+                at = route.append_patches(first_ref, patches, at)
+            if at < len(records):
+                yield at
+                at += 1
+
     def record(self, record: Json, ref: Ref) -> None:
-        # Patch lines are most of a long log, so they take a short cut.
+        # A patch line needs no checks once its thread is known.
         try:
             route = self._routes[record.get("thread")] if record["type"] == "patch" else None
         except (LookupError, TypeError):  # No object, no route yet, or a name that is no string.
