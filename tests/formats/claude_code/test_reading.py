@@ -95,7 +95,7 @@ def test_a_failed_edit_touches_no_file(tmp_path):
 
 
 def test_edits_are_shown_as_diffs(session, tmp_path):
-    assert description_of(session.step(16)).details["diff"].split("\n")[2:] == [
+    assert description_of(session.step(16)).blocks[0].text.split("\n") == [
         "@@ -1,2 +1,2 @@",
         " def scale(grams, factor):",
         "-    return grams * factor * factor",
@@ -104,7 +104,7 @@ def test_edits_are_shown_as_diffs(session, tmp_path):
     edits = [{"old_string": "a\nb", "new_string": "a\nc"}, {"old_string": "d", "new_string": ""}]
     call = use("a", None, "c", "MultiEdit", {"file_path": "f", "edits": edits})
     step = opened(tmp_path, [call]).timeline().step(1)
-    assert description_of(step).details["diff"] == "--- f\n+++ f\n@@\n a\n-b\n+c\n@@\n-d"
+    assert description_of(step).blocks == [("f", "@@\n a\n-b\n+c\n@@\n-d")]
     assert step.summary == "MultiEdit f (+1 −2)"
 
 

@@ -5,9 +5,10 @@ from collections.abc import Container
 from typing import NamedTuple
 
 from unspool.adapter import BadRecord, Description, Doc, Message, chat, kinds
+from unspool.adapter.content import Block, Command, Edited, Output, Prose, Ran
 from unspool.dialects import anthropic
 from unspool.formats import transcripts
-from unspool.formats.claude_code import lines, tools
+from unspool.formats.claude_code import lines, tool_content, tools
 from unspool.formats.transcripts import plain_line, readable_name, set_if_changed, tokens_summary
 from unspool.model.message import content_text
 from unspool.model.usage import prompt_tokens, token_usage
@@ -21,6 +22,12 @@ _TURN_ENDINGS = ("turn_duration", "stop_hook_summary")
 # The model named in replies that Claude Code wrote itself.
 _NO_MODEL = "<synthetic>"
 _COMMAND_PARTS = re.compile(r"<command-(name|args)>([^<]*)")
+_SHELL_TAGS = re.compile(r"</?(?:bash|local-command)-(?:input|stdout|stderr)>")
+# Attachments that tell why something failed or stopped.
+_TROUBLES = (
+    *("hook_blocking_error", "hook_non_blocking_error", "hook_error_during_execution"),
+    *("hook_stopped_continuation", "hook_cancelled", "max_turns_reached"),
+)
 _USAGE_LABELS = {
     "input_tokens": "in",
     "cache_read_input_tokens": "from cache",
@@ -98,7 +105,7 @@ def fold_line(doc: Doc, line: JsonObject, hint: LineHint) -> int:
         doc.remark(hint.broken_link)
         doc.set_trust("partial", f"at step {doc.step}, {hint.broken_link}")
     set_if_changed(doc, "cwd", lenient(line, "cwd", str))
-    match required(line, "type", str):
+    match kind := required(line, "type", str):
         case "user":
             return _fold_user(doc, line)
         case "assistant":
@@ -114,10 +121,14 @@ def fold_line(doc: Doc, line: JsonObject, hint: LineHint) -> int:
                 return doc.add_message(prompt)
             return _fold_attachment(doc, required(line, "attachment", dict))
         case "progress":
+            doc.mark_bookkeeping()
             is_hook = lenient(line.get("data"), "type", str) == "hook_progress"
             return kinds.EVENT if is_hook else kinds.DELTA
         case "cost-state":
+            doc.mark_bookkeeping()
             return kinds.EVENT
+    if kind in lines.HARMLESS:
+        doc.mark_bookkeeping()
     return kinds.UNKNOWN
 
 
@@ -138,6 +149,10 @@ def _fold_user(doc: Doc, line: JsonObject) -> int:
             chat.set_status(doc, "CallingModel")
         elif message.name == "interruption":
             _end_turn(doc, "Cancelled")
+        elif message.name == "shell":
+            doc.touch_file(Ran(_without_shell_tags(message.content)))
+    if messages[0].role == "system" and messages[0].name == "context":
+        doc.mark_bookkeeping()
     return chat.kind_of_message(messages[0])
 
 
@@ -195,7 +210,7 @@ def _begin_reply(doc: Doc, uuid: str | None) -> None:
     # A slash command, a hook or a notification can set the model going with no prompt.
     if not doc.scratch.get(("in_turn",)):
         _begin_turn(doc, uuid)
-    chat.forget_open_calls(doc)
+    tools.abandon_calls(doc)
     doc.update_run(iteration=doc.run.iteration + 1)
 
 
@@ -210,6 +225,7 @@ def _fold_api_error(doc: Doc, line: JsonObject) -> int:
 def _fold_system(doc: Doc, line: JsonObject, hint: LineHint) -> int:
     subtype = line.get("subtype")
     if subtype == "compact_boundary":
+        doc.mark_compaction()
         preserved = set(hint.preserved)
         kept = [message for message in doc.messages if message.id in preserved]
         doc.splice_messages(0, doc.message_count, kept)
@@ -221,6 +237,11 @@ def _fold_system(doc: Doc, line: JsonObject, hint: LineHint) -> int:
         return kinds.ERROR
     elif subtype in _TURN_ENDINGS and doc.run.status == "Unknown":
         _end_turn(doc, "Completed")
+    # Version 1 told of each hook in a line with no subtype.
+    is_of_a_hook = subtype is None and "toolUseID" in line and line.get("level") == "info"
+    has_stopped = line.get("hookErrors") or line.get("preventedContinuation")
+    if (is_of_a_hook or subtype in _TURN_ENDINGS) and not has_stopped:
+        doc.mark_bookkeeping()
     return kinds.EVENT
 
 
@@ -235,7 +256,16 @@ def _api_error_text(line: JsonObject) -> str:
 
 
 def _fold_attachment(doc: Doc, attachment: JsonObject) -> int:
-    if attachment.get("type") == "prompt_snapshot":
+    kind, path = attachment.get("type"), lenient(attachment, "filename", str)
+    if kind not in _TROUBLES:
+        doc.mark_bookkeeping()
+    if kind == "file":
+        is_cut = attachment.get("truncated")
+        tools.note_read(doc, path, "", None if is_cut else attachment.get("content"))
+    elif kind == "edited_text_file" and path:
+        # Something other than the agent's tools has changed it.
+        doc.touch_file(Edited(path))
+    elif kind == "prompt_snapshot":
         parts = lenient(attachment, "systemPrompt", list) or []
         prompt = "\n\n".join(part for part in parts if type(part) is str)
         if prompt and prompt != doc.run.system_prompt:
@@ -298,11 +328,27 @@ def _describe_user(line: JsonObject) -> Description:
     description.content = [message.content for message in (first, *others)]
     if first.role == "system":
         description.summary = system_summary(first)
+        description.blocks = _system_blocks(first)
     elif first.role == "tool":
-        tools.describe_result(description, first, line.get("toolUseResult"))
+        tool_content.describe_result(description, first, line.get("toolUseResult"))
     if others:
         description.summary += f" (+{len(others)} more)"
+        description.blocks = [*(description.blocks or [Output(first.content)])]
+        for other in others:
+            description.blocks += tool_content.result_blocks(other, None) or [Output(other.content)]
     return description
+
+
+def _system_blocks(message: Message) -> list[Block]:
+    """Only a summary is Markdown. The others have tags, which Markdown would hide."""
+    if message.name == "summary":
+        return [Prose(message.content)]
+    text = _without_shell_tags(message.content)
+    return [Command(text) if message.name == "shell" else Output(text)]
+
+
+def _without_shell_tags(text: str) -> str:
+    return _SHELL_TAGS.sub("", text.replace("</bash-stdout>", "\n")).strip("\n")
 
 
 def system_summary(message: Message) -> str:
@@ -321,9 +367,9 @@ def _describe_reply(line: JsonObject) -> Description:
     if line.get("isApiErrorMessage"):
         description.actor = "system"
     elif message.tool_calls:
-        description.summary = ", ".join(
-            tools.call_summary(call, description) for call in message.tool_calls
-        )
+        tool_content.describe_calls(description, message)
+        # A server tool's result may be on the same line.
+        description.blocks = () if others else description.blocks
     elif not message.content:
         thought = one_line(message.thinking or "(not recorded)")
         thinks = message.thinking or lines.blocks_in(line, "thinking")

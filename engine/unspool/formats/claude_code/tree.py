@@ -11,7 +11,7 @@ from pathlib import Path
 from unspool.adapter import BadRecord, Context, Reader, ThreadWriter
 from unspool.adapter.reader import Ref, Work
 from unspool.formats import transcripts
-from unspool.formats.claude_code import lines, sessions
+from unspool.formats.claude_code import lines, sessions, tools
 from unspool.formats.claude_code.sessions import Titles
 from unspool.formats.claude_code.steps import (
     NO_HINT,
@@ -309,7 +309,7 @@ class Tree:
         # The session's own thread stays the live one, because callers hold on to it.
         temporary_id = self._context.free_id(f"{self.thread.id}~{self._latest.uuid}")
         left.thread = self.thread.branch(len(left.nodes) - 1, temporary_id)
-        left.thread.parent = self.thread.parent
+        left.thread.parent, left.thread.project = self.thread.parent, self.thread.project
         self._abandoned.append(left)
         self.thread.rebase(source.thread, cut)
         if source is self._live:
@@ -325,6 +325,17 @@ class Tree:
             again.answers = node.answers
         self._totals_are_behind = True
         self.names_are_stale = True
+
+    def call_with_prompt(self, prompt: str | None) -> str | None:
+        """The id of the one waiting call that gives a sub-agent this prompt."""
+        found = {
+            _id(block, "id")
+            for line in self._lines_of(self._waiting_calls.values() if prompt else ())
+            for block in lines.blocks_in(line, "tool_use")
+            if block.get("name") in tools.AGENT_TOOLS
+            and lenient(block.get("input"), "prompt", str) == prompt
+        }
+        return found.pop() if len(found) == 1 else None
 
     def live_lines(self) -> Iterator[JsonObject]:
         return self._lines_of(filter(None, self._live.nodes[1:]))
@@ -489,6 +500,8 @@ class TranscriptReader(Reader):
             self._latest = self._tree_of[line["uuid"]] = tree = self._tree_for(line)
             tree.add(ref, line, in_loop=in_loop)
             self._titles[tree].take(line)
+            if tree.thread.project is None:
+                tree.thread.project = lenient(line, "cwd", str)
         elif self._latest is None:
             self._unclaimed.append((ref, line))
         else:
@@ -516,6 +529,9 @@ class TranscriptReader(Reader):
         tree = self._open(agent_id, line, Titles(lenient(facts, "description", str)))
         tree.thread.parent = sessions.session_id(self.context.stem, line)
         tree.thread.metadata |= without_nulls({key: facts.get(key) for key in _AGENT_METADATA})
+        tree.thread.parent_call = lenient(facts, "toolUseId", str)
+        if tree.thread.parent_call is None and self._session is not None:
+            tree.thread.parent_call = self._session.call_with_prompt(lines.typed_prompt(line))
         return tree
 
     def _open(self, thread_id: str, line: JsonObject, titles: Titles) -> Tree:

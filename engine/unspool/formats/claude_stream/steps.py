@@ -12,7 +12,7 @@ from unspool.adapter.program_output import (
     duration_text,
     one_line,
 )
-from unspool.formats.claude_code import lines
+from unspool.formats.claude_code import lines, tools
 from unspool.formats.claude_code import steps as transcript
 from unspool.formats.claude_code.steps import LineHint
 from unspool.formats.transcripts import plain_line, readable_name, set_if_changed
@@ -30,6 +30,15 @@ _NOTICES = (
     *("files_persisted", "memory_recall", "elicitation_complete", "mirror_error"),
     *("worker_shutting_down", "session_writes_lost"),
 )
+# The notices that a person reading the run would not miss, unless they tell of trouble.
+_ROUTINE = (
+    *("status", "hook_started", "hook_response", "task_started", "task_updated", "task_progress"),
+    *("background_tasks_changed", "session_state_changed", "tool_use_summary", "rate_limit_event"),
+    *("auth_status", "prompt_suggestion", "control_request", "control_response", "plugin_install"),
+    *("control_cancel_request", "control_request_progress", "commands_changed", "files_persisted"),
+    "memory_recall",
+)
+_TROUBLES = ("error", "failed", "rejected", "killed")
 _ENVELOPE_KEYS = ("type", "subtype", "uuid", "session_id", "parent_tool_use_id", "written_at")
 _GIST_KEYS = (
     *("hook_name", "tool_name", "status", "state", "outcome", "trigger", "description", "summary"),
@@ -144,14 +153,23 @@ def fold_event(doc: Doc, event: JsonObject, hint: EventHint) -> int:
             doc.mark_failed(error := _retry_text(event))
             doc.update_run(last_error=error)
             return kinds.ERROR
+    if (name in _PROGRESS or name in _ROUTINE) and not (hint.retracted or _has_trouble(event)):
+        doc.mark_bookkeeping()
     return kinds.DELTA if name in _PROGRESS else kinds.NOTE if name in _NOTICES else kinds.UNKNOWN
+
+
+def _has_trouble(event: JsonObject) -> bool:
+    inner = lenient(event, "patch", dict) or lenient(event, "rate_limit_info", dict) or event
+    words = (inner.get(key) for key in ("status", "outcome", "compact_result"))
+    return bool(inner.get("error")) or any(word in _TROUBLES for word in words)
 
 
 def _fold_init(doc: Doc, event: JsonObject) -> None:
     """Each turn starts with one, even while the result of the turn before is held back."""
     _drop_draft(doc)
     transcript.leave_turn(doc)
-    chat.forget_open_calls(doc)
+    tools.abandon_calls(doc)
+    doc.mark_bookkeeping()
     set_if_changed(doc, "cwd", optional(event, "cwd", str))
     transcript.set_model(doc, optional(event, "model", str))
     doc.update_run(session_id=optional(event, "session_id", str), status="CallingModel")
@@ -165,6 +183,8 @@ def _fold_piece(doc: Doc, piece: JsonObject, abandoned: bool) -> None:
     if stop := lenient(delta, "stop_reason", str):
         doc.update_run(last_finish=stop)
     if delta.get("type") not in ("text_delta", "thinking_delta"):
+        if not abandoned:
+            doc.mark_bookkeeping()
         return
     position = doc.scratch.get(("draft",))
     if position is None:
@@ -186,10 +206,13 @@ def _fold_result(doc: Doc, event: JsonObject) -> int:
     checked_cost(event.get("total_cost_usd"))
     _drop_draft(doc)
     error, text = _error_of(event), optional(event, "result", str)
+    is_stopped = (lenient(event, "terminal_reason", str) or "").startswith("aborted")
+    has_news = event.get("permission_denials") or event.get("structured_output")
     if text and not error and not doc.message_count:
         # `--output-format json` prints nothing but this event.
         doc.add_message(Message("assistant", text))
-    is_stopped = (lenient(event, "terminal_reason", str) or "").startswith("aborted")
+    elif not (error or is_stopped or has_news):
+        doc.mark_bookkeeping()
     status = "Cancelled" if is_stopped else "Failed" if error else "Completed"
     transcript.leave_turn(doc)
     doc.update_run(status=status, last_finish=lenient(event, "stop_reason", str))

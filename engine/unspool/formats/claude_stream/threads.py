@@ -256,6 +256,7 @@ class StreamReader(OutputReader):
         if name == "init":
             facts = {"cwd": record.get("cwd"), "version": record.get("claude_code_version")}
             agent.thread.metadata = without_nulls(facts)
+            agent.thread.project = agent.thread.project or lenient(record, "cwd", str)
         elif name in ("user", "assistant"):
             self._follow_calls(agent, ref, record)
         elif name == "task_started" and (task_id := lenient(record, "task_id", str)):
@@ -314,7 +315,8 @@ class StreamReader(OutputReader):
         with thread.start() as doc:
             transcripts.set_if_changed(doc, "cwd", above.state.get(("cwd",)))
             doc.update_run(session_id=above.run.session_id)
-        thread.parent = caller.thread.id
+        thread.parent, thread.parent_call = caller.thread.id, call_id
+        thread.project = caller.thread.project
         task = lenient(given, "description", str) or ""
         thread.title = one_line(task, transcripts.TITLE_WIDTH) or None
         kind = lenient(given, "subagent_type", str)
