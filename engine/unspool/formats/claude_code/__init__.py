@@ -44,7 +44,7 @@ class ClaudeCode(Transcript):
         return lines.is_known(record)
 
     def reader(self, context: Context) -> Reader:
-        from unspool.formats.claude_code.tree import TranscriptReader
+        from unspool.formats.claude_code.reader import TranscriptReader
 
         return TranscriptReader(context)
 

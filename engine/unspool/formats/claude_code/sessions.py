@@ -11,7 +11,7 @@ from unspool.formats.claude_code.steps import system_summary
 from unspool.formats.transcripts import TITLE_WIDTH, UUID
 from unspool.values.fields import lenient
 from unspool.values.preview import one_line
-from unspool.values.types import JsonObject
+from unspool.values.types import Json, JsonObject
 
 _AGENT_PREFIX = "agent-"
 
@@ -44,6 +44,15 @@ class Titles:
             self.take(line)
             if self._prompt is not None:
                 break
+
+    def save(self) -> list[Json]:
+        return [dict(self._given), dict(self._by_leaf), self._prompt, self._command]
+
+    @classmethod
+    def resumed(cls, saved: list[Json]) -> "Titles":
+        titles = cls()
+        titles._given, titles._by_leaf, titles._prompt, titles._command = saved
+        return titles
 
     def best(self, own_uuids: Container[str]) -> str | None:
         # A summary whose leaf is in another file is the title of that one.

@@ -4,136 +4,26 @@ Two lines under one parent are seldom a branch. So lines are grouped into exchan
 or a reply with all its blocks and results, and only a new exchange under an earlier one branches.
 """
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
+from collections.abc import Hashable, Iterable, Iterator
 
-from unspool.adapter import BadRecord, Context, Reader, ThreadWriter
-from unspool.adapter.reader import Ref, Work
-from unspool.formats import transcripts
-from unspool.formats.claude_code import lines, sessions, tools
-from unspool.formats.claude_code.sessions import Titles
+from unspool.adapter import BadRecord, Context, ThreadWriter
+from unspool.adapter.reader import Ref
+from unspool.formats.claude_code import lines, tools
+from unspool.formats.claude_code.nodes import Branch, Exchange, Node, Steps
 from unspool.formats.claude_code.steps import (
     NO_HINT,
-    TOKEN_KEYS,
-    UNREPORTED,
-    Counts,
     LineHint,
     UsageTotals,
 )
+from unspool.formats.claude_code.tables import Numbers, from_tables
+from unspool.formats.claude_code.usage import UsageCounter
 from unspool.formats.transcripts import TITLE_WIDTH
 from unspool.model.origin import Origin
-from unspool.model.usage import add_known, checked_cost, token_usage
-from unspool.values.fields import as_object, lenient, optional, required, without_nulls
+from unspool.values.fields import lenient
 from unspool.values.preview import clip, one_line
 from unspool.values.types import Json, JsonObject
 
-# A line may be written shortly before its parent. This many lines wait for one to turn up.
-_LINES_HELD_BACK = 100
-_THREAD_METADATA = ("cwd", "version", "gitBranch")
-_AGENT_METADATA = ("agentType", "toolUseId")
 _ENDS = ("head", "tail")
-
-
-class UsageCounter:
-    """Sums usage over every branch, since an abandoned one was paid for too.
-
-    Every line of a reply repeats its usage, and only the last one counts.
-    """
-
-    def __init__(self) -> None:
-        self.total = UsageTotals()
-        self._by_reply: dict[Hashable, tuple[Counts, bool]] = {}
-
-    def take(self, line: JsonObject, reply_id: Hashable) -> bool:
-        """Count a line, and return whether the total changed. Raises `BadRecord`."""
-        before = self.total
-        if line.get("type") == "cost-state":
-            self.total = before._replace(cost=checked_cost(required(line, "totalCostUSD", float)))
-        elif (usage := optional(lines.response_in(line), "usage", dict)) is not None:
-            self._count(reply_id, usage, lines.response_in(line).get("stop_reason") is None)
-        return self.total != before
-
-    def _count(self, reply_id: Hashable, usage: JsonObject, unfinished: bool) -> None:
-        # With an advisor or a compaction inside a reply, only its iterations have all the tokens.
-        counts = UNREPORTED
-        for part in optional(usage, "iterations", list) or [usage]:
-            checked = token_usage(
-                **{key: as_object(part, "an iteration").get(key) for key in TOKEN_KEYS}
-            )
-            counts = tuple(map(add_known, counts, (checked[key] for key in TOKEN_KEYS)))
-        earlier, was_unfinished = self._by_reply.get(reply_id, (UNREPORTED, False))
-        summed = tuple(
-            add_known(total if old is None else add_known(total, -old), new)
-            for total, old, new in zip(self.total.counts, earlier, counts, strict=True)
-        )
-        token_usage(**dict(zip(TOKEN_KEYS, summed, strict=True)))
-        self._by_reply[reply_id] = counts, unfinished
-        replies = self.total.unfinished_replies + unfinished - was_unfinished
-        self.total = UsageTotals(summed, replies, self.total.cost)
-
-
-@dataclass(slots=True, eq=False)
-class Exchange:
-    """A prompt, or a reply with all its blocks and results."""
-
-    # The step of its last block or result before another exchange began.
-    last: int
-    reply_id: str | None = None
-    request: str | None = None
-    has_result: bool = False
-    is_compaction: bool = False
-
-    def is_continued_by(self, line: JsonObject) -> bool:
-        """Whether the line is a further block of this reply.
-
-        Some gateways give every reply the same id, so that alone does not show it.
-        """
-        if line.get("type") != "assistant" or lines.reply_id(line) != self.reply_id:
-            return False
-        if self.request != lines.request_of(line) or line.get("apiBlockIndex") == 0:
-            return False
-        # A tool may start while its reply still streams, but only further calls come after it.
-        has_marks = self.request is not None or "apiBlockIndex" in line
-        return has_marks or not self.has_result or bool(lines.blocks_in(line, "tool_use"))
-
-
-@dataclass(slots=True, eq=False)
-class Node:
-    """A line of the tree."""
-
-    uuid: str
-    ref: Ref
-    parent: "Node | None"
-    exchange: Exchange
-    # The branch that it was first put on. Those that share it give it the same step number.
-    branch: "Branch"
-    step: int
-    # For a tool result: the step of its call.
-    answers: int | None = None
-
-
-@dataclass(eq=False)
-class Branch:
-    """One path from the root, and the thread that shows it. `exchange` is its latest."""
-
-    thread: ThreadWriter
-    exchange: Exchange
-    # By step. None stands for steps that are outside the tree.
-    nodes: list[Node | None] = field(default_factory=list)
-
-    def holds(self, node: Node) -> bool:
-        return node.step < len(self.nodes) and self.nodes[node.step] is node
-
-    def pad(self) -> None:
-        """Make `nodes` as long as the thread, which also has steps from outside the tree."""
-        self.nodes += [None] * (self.thread.last + 1 - len(self.nodes))
-
-    def take_back(self, last_nodes: set[Node]) -> None:
-        """Remove the steps at the end that are among `last_nodes`."""
-        while self.nodes[-1] in last_nodes:
-            self.nodes.pop()
-        self.thread.truncate(len(self.nodes) - 1)
 
 
 class Tree:
@@ -148,8 +38,11 @@ class Tree:
         self._live = Branch(thread, Exchange(0))
         # Oldest first.
         self._abandoned: list[Branch] = []
+        self._first_ids: set[str] = set()
         self._root = self._latest = Node("", 0, None, self._live.exchange, self._live, 0)
-        self._live.nodes.append(self._root)
+        self._live.tip = self._root
+        # Those of the live branch.
+        self._steps = Steps([self._root])
         self._last_reply_id: str | None = None
         self._waiting_calls: dict[str, Node] = {}
         self._by_parent_and_time: dict[tuple[Node, str | None], Node] = {}
@@ -230,10 +123,10 @@ class Tree:
         if call is not None or not _is_dialogue(line):
             anchor = call or parent
             # A result that comes late is the parent of what follows it, which is no rewind.
-            if live.holds(anchor):
+            if self._steps.holds(anchor):
                 return live, live.exchange if call else anchor.exchange
             return anchor.branch, anchor.exchange
-        if parent.exchange is not live.exchange or not live.holds(parent):
+        if parent.exchange is not live.exchange or not self._steps.holds(parent):
             self._go_back_to(parent)
         is_compaction = lines.is_boundary(line) or bool(line.get("isCompactSummary"))
         self._live.exchange = Exchange(0, reply_id, lines.request_of(line), False, is_compaction)
@@ -248,11 +141,13 @@ class Tree:
         parent: Node | None,
         exchange: Exchange,
     ) -> Node:
-        branch.pad()
-        node = Node(line["uuid"], ref, parent, exchange, branch, len(branch.nodes))
+        step = branch.thread.last + 1
+        node = Node(line["uuid"], ref, parent, exchange, branch, step, None, branch.tip)
         branch.thread.append(ref, line, hint)
-        branch.nodes.append(node)
-        self.nodes[node.uuid] = node
+        self.nodes[node.uuid] = branch.tip = node
+        if branch is self._live:
+            self._steps.pad(step - 1)
+            self._steps.append(node)
         return node
 
     def _with_usage(
@@ -281,7 +176,7 @@ class Tree:
         nodes = [self.nodes[uuid] for uuid in uuids if uuid in self.nodes]
         head, tail = (self.nodes.get(lenient(segment, f"{end}Uuid", str) or "") for end in _ENDS)
         if listed is None and head and tail:
-            nodes = list(filter(None, self._live.nodes[head.step : tail.step + 1]))
+            nodes = list(filter(None, self._steps[head.step : tail.step + 1]))
         elif listed is None and segment is not None:
             return hint._replace(broken_link="the messages that it preserves are not in the file")
         self._carried_over.update(nodes)
@@ -296,27 +191,32 @@ class Tree:
     def _go_back_to(self, parent: Node) -> None:
         """Make the live thread end with the exchange of `parent`, and keep what it had."""
         left = self._live
-        source = left if left.holds(parent) else parent.branch
-        source.pad()
+        source = left if self._steps.holds(parent) else parent.branch
+        steps = self._steps if source is left else source.steps()
+        steps.pad(source.thread.last)
         carried: list[tuple[Node, LineHint | None]] = []
         if source is not left and parent.exchange is source.exchange:
-            cut, self._live = len(source.nodes) - 1, source
+            cut, self._live = source.thread.last, source
             self._abandoned.remove(source)
         else:
-            cut, carried = _branch_point(source, parent)
-            self._live = Branch(source.thread, parent.exchange, source.nodes[: cut + 1])
-        left.pad()
+            cut, carried = _branch_point(steps, source.thread, parent)
+            self._live = Branch(source.thread, parent.exchange)
+        del steps[cut + 1 :]
+        self._steps, self._live.tip = steps, next(filter(None, reversed(steps)))
         # The session's own thread stays the live one, because callers hold on to it.
-        temporary_id = self._context.free_id(f"{self.thread.id}~{self._latest.uuid}")
-        left.thread = self.thread.branch(len(left.nodes) - 1, temporary_id)
+        left.first_id = _take_free(f"{self.thread.id}~{self._latest.uuid}", self._first_ids)
+        temporary_id = self._context.free_id(left.first_id)
+        left.thread = self.thread.branch(self.thread.last, temporary_id)
         left.thread.parent, left.thread.project = self.thread.parent, self.thread.project
         self._abandoned.append(left)
         self.thread.rebase(source.thread, cut)
         if source is self._live:
+            self._first_ids.remove(source.first_id)
             source.thread.drop()
         else:
             # The lines that lead up to the new prompt were never part of the other branch.
-            source.take_back({node for node, _ in carried if node.answers is None})
+            leading = {node for node, _ in carried if node.answers is None}
+            source.thread.truncate(source.take_back(leading, source.thread.last))
         self._live.thread = self.thread
         for node, hint in carried:
             line = self._context.record(node.ref)
@@ -338,7 +238,7 @@ class Tree:
         return found.pop() if len(found) == 1 else None
 
     def live_lines(self) -> Iterator[JsonObject]:
-        return self._lines_of(filter(None, self._live.nodes[1:]))
+        return self._lines_of(filter(None, self._steps[1:]))
 
     def name_branches(self) -> None:
         """Give each abandoned branch its id, title and origin.
@@ -346,11 +246,11 @@ class Tree:
         Its origin is the most recent thread that shares most of its steps.
         """
         self.names_are_stale = False
-        shared = dict.fromkeys(self._live.nodes, self.thread)
+        shared = dict.fromkeys(self._steps, self.thread)
         wanted: dict[ThreadWriter, str] = {}
         for branch in reversed(self._abandoned):
             own = []
-            for node in filter(None, reversed(branch.nodes)):
+            for node in branch.tip.lineage():
                 if node in shared:
                     break
                 own.append(node)
@@ -361,12 +261,20 @@ class Tree:
             above = wanted.get(shared[node], self.thread.id)
             branch.thread.origin = Origin(above, own[-1].step - 1, "branch")
             branch.thread.title = next(self._prompts(own), "abandoned branch")
-        renamed = [each for each, name in wanted.items() if each.id != name]
+        self._rename(wanted)
+
+    def _rename(self, wanted: dict[ThreadWriter, str]) -> None:
+        """Where branches want one id, who gets it must not depend on how often they were named."""
+        first_ids = {each.thread: each.first_id for each in self._abandoned}
+        ids = {each: id for each, id in first_ids.items() if wanted.get(each, id) == id}
+        taken = set(ids.values())
+        ids |= {each: _take_free(id, taken) for each, id in wanted.items() if each not in ids}
+        renamed = [each for each, id in ids.items() if each.id != id]
         # In two rounds, because one branch may be taking over the name of another.
         for thread in renamed:
             thread.rename(self._context.free_id(f"{thread.id}~"))
         for thread in renamed:
-            thread.rename(self._context.free_id(wanted[thread]))
+            thread.rename(self._context.free_id(ids[thread]))
 
     def _prompts(self, own: list[Node]) -> Iterator[str]:
         for line in self._lines_of(own[:-6:-1]):
@@ -376,14 +284,72 @@ class Tree:
     def _lines_of(self, nodes: Iterable[Node]) -> Iterator[JsonObject]:
         return (self._context.record(node.ref) for node in nodes)
 
+    # Resuming
 
-def _branch_point(source: Branch, parent: Node) -> tuple[int, list[tuple[Node, LineHint | None]]]:
+    def save(self) -> JsonObject:
+        numbers = Numbers()
+        node, exchange = numbers.nodes.of, numbers.exchanges.of
+        counts, *others = self._usage.total
+        twins = self._by_parent_and_time.items()
+        return {
+            "thread": self.thread.id,
+            "session": self._session_id,
+            "root": node(self._root),
+            "names": {uuid: node(each) for uuid, each in self.nodes.items() if uuid != each.uuid},
+            "nodes": [node(each) for uuid, each in self.nodes.items() if uuid == each.uuid],
+            "latest": node(self._latest),
+            "branches": [numbers.branches.of(each) for each in (*self._abandoned, self._live)],
+            "last_reply": self._last_reply_id,
+            "waiting": {call_id: node(each) for call_id, each in self._waiting_calls.items()},
+            "twin_parents": [node(parent) for (parent, _), _ in twins],
+            "twin_times": [time for (_, time), _ in twins],
+            "twins": [node(each) for _, each in twins],
+            "carried_over": sorted(map(node, self._carried_over)),
+            "totals_are_behind": self._totals_are_behind,
+            "usage": [list(counts), *others],
+            "replies": [
+                [exchange(reply) if isinstance(reply, Exchange) else reply, unfinished, *counts]
+                for reply, (counts, unfinished) in self._usage.by_reply.items()
+            ],
+            # Last, once everything that it must hold has its number.
+            "parts": numbers.tables(),
+        }
+
+    @classmethod
+    def resumed(cls, context: Context, saved: JsonObject) -> "Tree":
+        tree = cls(context, context.threads[saved["thread"]], saved["session"])
+        nodes, exchanges, branches = from_tables(saved["parts"], context.threads)
+        node = nodes.__getitem__
+        tree.nodes = {each.uuid: each for each in map(node, saved["nodes"])}
+        tree.nodes.update((uuid, node(at)) for uuid, at in saved["names"].items())
+        tree._root, tree._latest = node(saved["root"]), node(saved["latest"])
+        *tree._abandoned, tree._live = (branches[at] for at in saved["branches"])
+        tree._first_ids = {each.first_id for each in tree._abandoned}
+        tree._steps = tree._live.steps()
+        tree._last_reply_id = saved["last_reply"]
+        tree._waiting_calls = {call_id: node(at) for call_id, at in saved["waiting"].items()}
+        places = zip(map(node, saved["twin_parents"]), saved["twin_times"], strict=True)
+        tree._by_parent_and_time = dict(zip(places, map(node, saved["twins"]), strict=True))
+        tree._carried_over = set(map(node, saved["carried_over"]))
+        tree._totals_are_behind = saved["totals_are_behind"]
+        counts, *others = saved["usage"]
+        tree._usage.total = UsageTotals(tuple(counts), *others)
+        tree._usage.by_reply = {
+            exchanges[reply] if type(reply) is int else reply: (tuple(counts), unfinished)
+            for reply, unfinished, *counts in saved["replies"]
+        }
+        return tree
+
+
+def _branch_point(
+    nodes: Steps, thread: ThreadWriter, parent: Node
+) -> tuple[int, list[tuple[Node, LineHint | None]]]:
     """The last step that a branch from `parent` shares, and the later lines that it needs."""
-    nodes, exchange = source.nodes, parent.exchange
+    exchange = parent.exchange
     cut = exchange.last
     path: list[Node] = []
     above: Node | None = parent
-    while above is not None and above.step > exchange.last and source.holds(above):
+    while above is not None and above.step > exchange.last and nodes.holds(above):
         path.append(above)
         above = above.parent
     leading = set(path)
@@ -398,7 +364,17 @@ def _branch_point(source: Branch, parent: Node) -> tuple[int, list[tuple[Node, L
         for node in filter(None, nodes[cut + 1 :])
         if node in leading or (node.answers is not None and node.answers <= cut)
     ]
-    return cut, [(node, source.thread.hint(node.step)) for node in later]
+    return cut, [(node, thread.hint(node.step)) for node in later]
+
+
+def _take_free(wanted: str, taken: set[str]) -> str:
+    """`wanted`, or else `wanted-2` and so on. It is added to `taken`."""
+    id, number = wanted, 1
+    while id in taken:
+        number += 1
+        id = f"{wanted}-{number}"
+    taken.add(id)
+    return id
 
 
 def _is_dialogue(line: JsonObject) -> bool:
@@ -420,130 +396,3 @@ def _content_of(line: JsonObject) -> list[Json]:
     message = lenient(line, "message", dict) or {}
     parts = (line.get(key) for key in ("type", "subtype", "content", "attachment", "data"))
     return [message.get("id"), message.get("content"), *parts]
-
-
-class TranscriptReader(Reader):
-    """Routes each line of a file to the tree of its session, or of a sub-agent inside it."""
-
-    def __init__(self, context: Context) -> None:
-        super().__init__(context)
-        self._session: Tree | None = None
-        self._latest: Tree | None = None
-        self._agents: dict[str, Tree] = {}
-        self._tree_of: dict[str, Tree] = {}
-        self._session_titles = Titles()
-        self._titles: dict[Tree, Titles] = {}
-        self._held: list[tuple[Ref, JsonObject]] = []
-        # Lines outside the tree that came before the first thread was opened.
-        self._unclaimed: list[tuple[Ref, JsonObject]] = []
-
-    def record(self, record: Json, ref: Ref) -> None:
-        kind = optional(as_object(record, "a line"), "type", str)
-        optional(record, "parentUuid", str)
-        if not optional(record, "uuid", str):
-            if kind in lines.TITLES:
-                self._session_titles.take(record)
-                return
-            if kind in lines.BOOKKEEPING:
-                return
-        if self._held or self._awaited_by(record):
-            self._held.append((ref, record))
-            self._release(keeping=_LINES_HELD_BACK)
-        else:
-            self._route(ref, record)
-
-    def caught_up(self) -> Work:
-        self._release()
-        if self._unclaimed:
-            self._tree_for(self._unclaimed[0][1])
-        for tree, titles in self._titles.items():
-            if tree.names_are_stale:
-                tree.name_branches()
-                titles.start_over(tree.live_lines())
-            tree.thread.title = titles.best(tree.nodes)
-        yield None
-
-    def damaged(self, text: str, line: int | None, cause: str) -> None:
-        self._release()
-        if self._latest is None:
-            self.context.report(line, cause)
-        else:
-            super().damaged(text, line, cause)
-
-    def likeliest_owner(self, candidates: Sequence[ThreadWriter]) -> ThreadWriter:
-        # A sub-agent's lines name its session too, and an abandoned branch gets no new ones.
-        assert self._latest is not None
-        return self._latest.thread
-
-    def _awaited_by(self, line: JsonObject) -> str | None:
-        """The uuid of the line's parent, if that has not been routed yet."""
-        parent = lines.parent_of(line) if line.get("uuid") else None
-        return None if parent in self._tree_of else parent
-
-    def _release(self, keeping: int = 0) -> None:
-        """Route the held lines in the order of the file, but each after its parent."""
-        while self._held:
-            positions = {line.get("uuid"): at for at, (_, line) in enumerate(self._held)}
-            position, visited = 0, {0}
-            while (awaited := self._awaited_by(self._held[position][1])) and awaited in positions:
-                position = positions[awaited]
-                if position in visited:
-                    break
-                visited.add(position)
-            in_loop = awaited is not None and awaited in positions
-            if awaited and not in_loop and len(self._held) <= keeping:
-                return
-            self._route(*self._held.pop(position), in_loop=in_loop)
-
-    def _route(self, ref: Ref, line: JsonObject, *, in_loop: bool = False) -> None:
-        if line.get("uuid"):
-            self._latest = self._tree_of[line["uuid"]] = tree = self._tree_for(line)
-            tree.add(ref, line, in_loop=in_loop)
-            self._titles[tree].take(line)
-            if tree.thread.project is None:
-                tree.thread.project = lenient(line, "cwd", str)
-        elif self._latest is None:
-            self._unclaimed.append((ref, line))
-        else:
-            named = self._agents.get(lines.agent_of(line) or "")
-            (named or self._session or self._latest).add_outside(ref, line)
-
-    def _tree_for(self, line: JsonObject) -> Tree:
-        if not lines.is_sidechain(line):
-            if self._session is None:
-                session_id = sessions.session_id(self.context.stem, line)
-                self._session = self._open(session_id, line, self._session_titles)
-            return self._session
-        agent_id = sessions.agent_id(self.context.stem, line)
-        if agent_id is None:
-            above = self._tree_of.get(lines.parent_of(line) or "")
-            if above is not None and above is not self._session:
-                return above
-            agent_id = line.get("uuid") or self.context.stem
-        if agent_id not in self._agents:
-            self._agents[agent_id] = self._open_agent(agent_id, line)
-        return self._agents[agent_id]
-
-    def _open_agent(self, agent_id: str, line: JsonObject) -> Tree:
-        facts = sessions.agent_metadata(Path(self.context.file))
-        tree = self._open(agent_id, line, Titles(lenient(facts, "description", str)))
-        tree.thread.parent = sessions.session_id(self.context.stem, line)
-        tree.thread.metadata |= without_nulls({key: facts.get(key) for key in _AGENT_METADATA})
-        tree.thread.parent_call = lenient(facts, "toolUseId", str)
-        if tree.thread.parent_call is None and self._session is not None:
-            tree.thread.parent_call = self._session.call_with_prompt(lines.typed_prompt(line))
-        return tree
-
-    def _open(self, thread_id: str, line: JsonObject, titles: Titles) -> Tree:
-        thread = self.context.open_thread(self.context.free_id(thread_id))
-        session_id = sessions.session_id(self.context.stem, line)
-        thread.metadata = without_nulls({key: lenient(line, key, str) for key in _THREAD_METADATA})
-        with thread.start() as doc:
-            transcripts.start_state(doc, "todos")
-            doc.update_run(session_id=session_id)
-        self._latest = tree = Tree(self.context, thread, session_id)
-        self._titles[tree] = titles
-        unclaimed, self._unclaimed = self._unclaimed, []
-        for ref, early in unclaimed:
-            tree.add_outside(ref, early)
-        return tree

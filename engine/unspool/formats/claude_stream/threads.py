@@ -18,8 +18,9 @@ from unspool.adapter.program_output import (
 from unspool.adapter.reader import Ref
 from unspool.formats import transcripts
 from unspool.formats.claude_code import lines
+from unspool.formats.claude_code.nodes import Exchange
 from unspool.formats.claude_code.steps import TOKEN_KEYS, UNREPORTED, Counts, LineHint, UsageTotals
-from unspool.formats.claude_code.tree import Exchange, UsageCounter
+from unspool.formats.claude_code.usage import UsageCounter
 from unspool.formats.claude_stream.steps import NO_HINT, EventHint, as_line, name_of
 
 _DIALOGUE = ("user", "assistant", "stream_event")
