@@ -59,6 +59,8 @@ GROUPS: dict[str, tuple[Action, ...]] = {
         Action("copy_value", ("y",), "Copy the selected value"),
         Action("copy_pointer", ("Y",), "Copy its pointer"),
         Action("authors", ("a",), "Show who last changed each value"),
+        Action("export", ("X",), "Export steps as a report or a log to hand over", "export"),
+        Action("copy_command", ("ctrl+y",), "Copy the command that opens this step"),
         Action("reserved", ("x",), "Hide or show the runtime's reserved keys"),
     ),
     "Go on from here": (
@@ -79,7 +81,7 @@ GROUPS: dict[str, tuple[Action, ...]] = {
         Action("activate", ("enter",), "Fold, unfold or open"),
         Action("focus_threads", ("1",), "Threads"),
         Action("focus_timeline", ("2",), "Timeline"),
-        Action("focus_state", ("3",), "State, Diff and Run"),
+        Action("focus_state", ("3",), "State, Diff, Run, Files and Profile"),
         Action("focus_detail", ("4",), "Step, Conversation and Request"),
         Action("next_pane", ("tab",), "Next pane"),
         Action("previous_pane", ("shift+tab",), "Previous pane"),

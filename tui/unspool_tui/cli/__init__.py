@@ -23,10 +23,14 @@ _MODULES = {
     **dict.fromkeys(("threads", "state", "messages", "status", "diff"), "reading"),
     **dict.fromkeys(("log", "record"), "watching"),
     **dict.fromkeys(("blame", "why", "bisect"), "inquiry"),
+    "files": "files",
+    "profile": "profiling",
+    "export": "exporting",
     "compare": "comparing",
     "check": "checking",
     **dict.fromkeys(("fork", "restore"), "branching"),
     "listen": "listening",
+    "cache": "cache",
 }
 
 _EXAMPLES = """\b

@@ -1,6 +1,8 @@
 """What each action in `actions.py` does: the method of the same name on one of these classes."""
 
 from unspool_tui.controls.continuing import BranchingControls
+from unspool_tui.controls.exporting import ExportControls
+from unspool_tui.controls.files import FileControls
 from unspool_tui.controls.finding import SearchControls
 from unspool_tui.controls.inspecting import InspectionControls
 from unspool_tui.controls.moving import MovementControls
@@ -13,5 +15,7 @@ CONTROLS = (
     SearchControls,
     InspectionControls,
     BranchingControls,
+    FileControls,
+    ExportControls,
     WindowControls,
 )

@@ -27,6 +27,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
     """What controls may use of the debugger's screen."""
 
     session: Session
+    controls: list["Control"]
     boxes: dict[str, Box]
     state_view: StateView
     diff_view: DiffView
@@ -50,6 +51,13 @@ class MainScreen(Screen[None], inherit_bindings=False):
         except (UnspoolError, OSError) as error:
             self.session.fail(str(error))
         self.redraw()
+
+    def method(self, name: str) -> Callable[[], object]:
+        """The method of that name, on whichever control has it."""
+        found: Callable[[], object] = next(
+            getattr(each, name) for each in self.controls if hasattr(each, name)
+        )
+        return found
 
     def redraw(self) -> None:
         """Bring the panes up to date. `DebuggerScreen` has the layout to do that with."""

@@ -30,8 +30,8 @@ class WindowControls(Control):
 
     def activate(self) -> None:
         view = self.screen.box.prepared()
-        if not view.activate() and (shown := view.selection()):
-            self.show(screens.lists.viewer(shown))
+        if not view.activate():
+            self.screen.method(view.opens_with)()
 
     def focus_threads(self) -> None:
         self._focus("threads")

@@ -30,6 +30,10 @@ class View:
     empty = ""
     # If not, the keys scroll it as a page.
     has_selection = True
+    # The control's method that Enter calls where `activate` does nothing.
+    opens_with = "view"
+    # Keys for the footer while it has the focus, each with its word.
+    hints: tuple[tuple[str, str], ...] = ()
 
     def __init__(self) -> None:
         self.selected = 0
@@ -60,7 +64,11 @@ class View:
             self.top = max(0, min(self.top + rows, self.count - self.height))
 
     def activate(self) -> bool:
-        """Enter. Returns whether that did something; if not, the selection is opened in full."""
+        """Enter. Returns whether that did something; if not, `opens_with` is called."""
+        return False
+
+    def is_blank(self) -> bool:
+        """Whether the thread has nothing for it to show at any step, so that it needs no room."""
         return False
 
     def selection(self) -> Selected | None:

@@ -23,6 +23,8 @@ from unspool_tui.panes.box import Box
 from unspool_tui.panes.canvas import Canvas
 from unspool_tui.panes.conversation import ConversationView
 from unspool_tui.panes.diff import DiffView
+from unspool_tui.panes.files import FilesView
+from unspool_tui.panes.profile import ProfileView
 from unspool_tui.panes.request import RequestView
 from unspool_tui.panes.run import RunView
 from unspool_tui.panes.state import StateView, watch_lines
@@ -80,6 +82,7 @@ class DebuggerScreen(MainScreen, inherit_bindings=False):
             "timeline": Box(TimelineView(session), number="2", ready=ready),
             "state": Box(
                 *(self.state_view, self.diff_view, RunView(session)),
+                *(FilesView(session), ProfileView(session)),
                 number="3",
                 ready=ready,
                 pinned=lambda width: watch_lines(session, width),
@@ -95,7 +98,7 @@ class DebuggerScreen(MainScreen, inherit_bindings=False):
         self.play_timer: Timer | None = None
         self._header, self._footer = HeaderBar(session, "header"), FooterBar(session, "footer")
         self._scrubber = ScrubBar(session, self.player, "scrubber")
-        self._controls = [kind(self) for kind in CONTROLS]
+        self.controls = [kind(self) for kind in CONTROLS]
         self._placed: dict[object, Area | None] = {}
         self._shown: tuple[object, ...] = ()
         self._tallied: tuple[object, ...] = ()
@@ -159,9 +162,7 @@ class DebuggerScreen(MainScreen, inherit_bindings=False):
             self.session.notify("This thread has not come from its server yet.", "warning")
             self.redraw()
         elif cursor is not None or name in _WORK_WITHOUT_A_THREAD:
-            self.attempt(
-                next(getattr(each, name) for each in self._controls if hasattr(each, name))
-            )
+            self.attempt(self.method(name))
 
     def on_box_used(self, event: Box.Used) -> None:
         self.pane = next(name for name, box in self.boxes.items() if box is event.box)

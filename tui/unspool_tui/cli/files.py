@@ -1,0 +1,3 @@
+import click
+
+COMMANDS = [click.Command("files")]

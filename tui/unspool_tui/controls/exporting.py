@@ -1,0 +1,5 @@
+from unspool_tui.controls.base import Control
+
+
+class ExportControls(Control):
+    pass

@@ -1,0 +1,5 @@
+from unspool_tui.controls.base import Control
+
+
+class FileControls(Control):
+    pass

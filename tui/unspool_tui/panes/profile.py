@@ -1,0 +1,5 @@
+from unspool_tui.panes.view import CursorView
+
+
+class ProfileView(CursorView):
+    title = "Profile"
