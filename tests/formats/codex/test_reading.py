@@ -23,6 +23,7 @@ from formats.codex.rollout_lines import (
     written,
 )
 from support import append_lines, as_lines, write_lines
+from unspool.adapter.content import Diff
 from unspool.replay.step import description_of
 from unspool.replay.turns import turns_of
 from unspool.workspace.registry import format_named
@@ -149,10 +150,10 @@ def test_the_exit_code_tells_a_failed_call(tmp_path, lines, failed):
 )
 def test_a_patch_is_a_diff_and_touches_files_once_it_has_applied(tmp_path, patching):
     timeline = opened(tmp_path, [meta(), patching, output("c", "Success.")]).timeline()
-    assert description_of(timeline.step(1)).details["diff"].split("\n") == [
-        *("--- /dev/null", "+++ new.txt", "@@", "+hello"),
-        *("--- /srv/ferry/a.py", "+++ b.py", "@@ def f():", "-x", "+y"),
-        *("--- old.txt", "+++ /dev/null"),
+    assert description_of(timeline.step(1)).blocks == [
+        Diff("new.txt", "@@ -0,0 +1,1 @@\n+hello"),
+        Diff("b.py", "@@ moved from /srv/ferry/a.py\n@@ def f():\n-x\n+y"),
+        Diff("old.txt", "@@ deleted"),
     ]
     assert timeline.at(1).state["files"] == {}
     assert {path: file["last_change"] for path, file in timeline.at(2).state["files"].items()} == {

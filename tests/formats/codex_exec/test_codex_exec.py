@@ -6,7 +6,9 @@ import os
 import pytest
 
 import unspool
+from formats.codex.step_facts import blocks, file_events, flagged
 from support import FIXTURES, as_lines, json_rows, run_cli, write_lines
+from unspool.adapter.content import Checklist, Command, Edited, Output, Prose, Ran, Read, Task
 
 FERRY = FIXTURES / "codex-exec" / "ferry.jsonl"
 START = [{"type": "thread.started", "thread_id": "t"}, {"type": "turn.started"}]
@@ -243,3 +245,27 @@ def test_a_live_pipe_shows_a_command_while_it_runs(tmp_path, follow):
 def test_the_commands_read_standard_input():
     done = run_cli("messages", "-", "--json", input=FERRY.read_text())
     assert (len(json_rows(done)), done.stderr) == (9, "")
+
+
+def test_steps_are_readable_and_tell_of_files():
+    timeline = unspool.open(FERRY).timeline()
+    assert blocks(timeline, 3) == [Prose("The tide decides the first sailing.", is_thinking=True)]
+    tasks = [Task("Write the timetable", "done"), Task("Check the tide")]
+    assert blocks(timeline, 7) == [Checklist(tasks)]
+    assert blocks(timeline, 8) == [Command("./tides --at 07:10")]
+    assert blocks(timeline, 9) == [Output("low water\n", 2)]
+    assert file_events(timeline) == {
+        6: [Edited("/srv/ferry/timetable.txt")],
+        9: [Ran("./tides --at 07:10")],
+    }
+    assert flagged(timeline, "bookkeeping") == [1, 2, 11, 12, 13, 14, 20]
+
+
+def test_a_plain_read_is_a_read_and_a_declined_command_did_not_run(read):
+    timeline = read(
+        *START,
+        command("bash -lc 'cat /a'", aggregated_output="x\n", exit_code=0),
+        command("cat /b", aggregated_output="no such file\n", exit_code=1),
+        command("rm /a", status="declined"),
+    ).timeline()
+    assert file_events(timeline) == {3: [Read("/a", "x\n", 1, True)], 4: [Ran("cat /b")]}

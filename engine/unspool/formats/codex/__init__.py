@@ -16,6 +16,7 @@ from unspool.adapter import (
     Written,
 )
 from unspool.formats.codex import lines, sessions
+from unspool.formats.codex.calls import ReadCall
 from unspool.formats.codex.steps import NO_HINT, LineHint, describe_line, fold_line
 from unspool.formats.transcripts import Transcript, id_for_fork, shows_enough
 from unspool.values.types import Json
@@ -24,7 +25,7 @@ from unspool.values.types import Json
 class Codex(Transcript):
     name = "codex"
     unanswered_call = "Codex does not run it, and tells the model that it was aborted"
-    hint_types = (LineHint,)
+    hint_types = (LineHint, ReadCall)
 
     def detect(self, sample: Sample) -> float:
         records = sample.objects

@@ -64,12 +64,24 @@ _NOTICES = re.compile(
     r"|deprecation_notice|shutdown_complete|sub_agent_activity"
 )
 
+# The notices among them that a person reading the run has no need of.
+_ROUTINE_NOTICES = re.compile(
+    r"(mcp_startup|environment|hook)_\w+|turn_moderation_metadata|safety_buffering"
+    r"|session_configured|thread_queue_changed|deprecation_notice|shutdown_complete"
+    r"|dynamic_tools_updated|inter_agent_communication_metadata|retained_context"
+    r"|security_risk_score"
+)
+# Text that Codex adds to tell the model of something that happened.
+_NEWS = re.compile(r"\s*<(subagent_notification|turn_aborted|user_shell_command|user_action)>")
+
 # How a user item starts when Codex wrote it itself.
 _INJECTED = re.compile(r"\s*(# AGENTS\.md|<[a-z]+[_ ][a-z_ ]+>|<skill>)")
 # The heading that Codex puts before a command's output.
 _EXIT_CODE = re.compile(r"^(?:Exit code:|Process exited with code) (-?\d{1,9})$", re.MULTILINE)
 _OUTPUT_HEADING = re.compile(r"^Output:\n?", re.MULTILINE)
 _HEADING_STARTS = ("Exit code:", "Chunk ID:", "Wall time:", "Process exited", "Script ")
+_SESSION = re.compile(r"^Process running with session ID (\d{1,18})$", re.MULTILINE)
+_HEADING_LENGTH = 200
 # Tools in any other namespace are shown with it as a prefix.
 _OWN_NAMESPACES = ("functions", "multi_agent", "collaboration")
 # How an output starts when its call failed with no exit code.
@@ -79,6 +91,8 @@ _FAILURE_STARTS = (
     "failed to parse function",
     "unsupported call: ",
     "Script failed",
+    "update_plan is a TODO/checklist tool",
+    "update_plan handler received",
 )
 
 
@@ -116,6 +130,10 @@ class Line(NamedTuple):
     def is_notice(self) -> bool:
         is_event = self.type == "event_msg" and _NOTICES.fullmatch(self.name or "")
         return bool(is_event) or self.type in NOTICE_TYPES
+
+    @property
+    def is_routine_notice(self) -> bool:
+        return bool(_ROUTINE_NOTICES.fullmatch(self.name or self.type))
 
     @property
     def announces_prompt(self) -> bool:
@@ -227,6 +245,31 @@ def exit_code_and_output(text: str) -> tuple[int | None, str]:
             found = _EXIT_CODE.search(heading)
             code, text = int(found[1]) if found else None, "".join(body)
     return code, text
+
+
+def session_left_running(output: str) -> int | None:
+    """The id by which the model asks for more of a command that has not ended."""
+    if not output.startswith(_HEADING_STARTS):
+        return None
+    found = _SESSION.search(output[:_HEADING_LENGTH].partition("\nOutput:")[0])
+    return int(found[1]) if found else None
+
+
+def is_running(output: str) -> bool:
+    return session_left_running(output) is not None or output.startswith("Script running")
+
+
+def is_failed_output(item: JsonObject) -> bool:
+    output = item.get("output")
+    return _is_failure(lenient(output, "content", str) or content_text(output))
+
+
+def is_routine(message: Message) -> bool:
+    """Whether it is injected context, or reasoning that has no text to read."""
+    if message.role == "system":
+        return not _NEWS.match(message.content)
+    is_empty = not (message.content or message.thinking or message.tool_calls)
+    return message.role == "assistant" and is_empty
 
 
 def output_summary(text: str) -> str:

@@ -2,12 +2,15 @@
 
 import posixpath
 import re
+from collections.abc import Iterator
 
 from unspool.adapter import ToolCall
+from unspool.adapter.content import Diff
 from unspool.formats.transcripts import FileEdit
 from unspool.model.detached import peek
+from unspool.values.codec import parse_embedded
 from unspool.values.fields import lenient
-from unspool.values.types import Json
+from unspool.values.types import Json, JsonObject
 
 _BEGIN, _END = "*** Begin Patch", "*** End Patch"
 _FILE_HEADING = re.compile(
@@ -50,6 +53,33 @@ def _patch_in_script(script: str) -> str | None:
     return body.removesuffix("\n")
 
 
+def exact_patch_in_script(script: str) -> str | None:
+    """The same, but only if it is the script's one patch and is written out as it will apply."""
+    before, _, rest = script.partition(_BEGIN)
+    body, end, rest = rest.partition(_END)
+    if not end or _BEGIN in rest:
+        return None
+    if before.rstrip().endswith("`"):
+        return None if any(sign in body for sign in ("\\", "${", "`")) else body
+    text = parse_embedded(f'["{body}"]') if before.endswith('"') else None
+    return text[0] if type(text) is list and len(text) == 1 else None
+
+
+def around_patch(text: str) -> tuple[str, str]:
+    """What a command or a script has before its first patch, and after it."""
+    before, _, rest = text.partition(_BEGIN)
+    return before, rest.partition(_END)[2]
+
+
+def sections_of(patch: str) -> Iterator[tuple[str, str, str | None, list[str]]]:
+    """For each file of a patch: the action, its path, where it moves to, and its lines."""
+    parts = _FILE_HEADING.split(patch)
+    for at in range(1, len(parts), 4):
+        action, path, moved_to, body = parts[at : at + 4]
+        rows = [row.removesuffix("\r") for row in body.rstrip("\n").split("\n")[1:]]
+        yield action, path, moved_to, [row for row in rows if row != "*** End of File"]
+
+
 def applied_changes(ending: Json) -> dict[str, Json]:
     """The changes that a patch made, by path, as the event at its end reports them."""
     return lenient(ending, "changes", dict) or {}
@@ -65,15 +95,22 @@ def files_changed(ending: Json) -> list[FileEdit]:
     return edits
 
 
-def applied_diff(ending: Json) -> str:
-    rows = []
-    for path, change in applied_changes(ending).items():
-        kind, content = lenient(change, "type", str), lenient(change, "content", str) or ""
-        new = "/dev/null" if kind == "delete" else lenient(change, "move_path", str) or path
-        rows += [f"--- {'/dev/null' if kind == 'add' else path}", f"+++ {new}"]
-        whole = [f"{'+' if kind == 'add' else '-'}{row}" for row in content.splitlines()]
-        rows += (lenient(change, "unified_diff", str) or "").splitlines() or ["@@", *whole]
-    return "\n".join(rows)
+def applied_diffs(changes: JsonObject) -> list[Diff]:
+    diffs = []
+    for path, change in changes.items():
+        text = lenient(change, "unified_diff", str)
+        if not text:
+            content = lenient(change, "content", str)
+            rows = content.removesuffix("\n").split("\n") if content else []
+            sign = "+" if lenient(change, "type", str) == "add" else "-"
+            text = _whole_file([sign + row for row in rows], sign)
+        diffs.append(Diff(lenient(change, "move_path", str) or path, text.removesuffix("\n")))
+    return diffs
+
+
+def _whole_file(rows: list[str], sign: str) -> str:
+    ranges = f"-0,0 +1,{len(rows)}" if sign == "+" else f"-1,{len(rows)} +0,0"
+    return "\n".join([f"@@ {ranges} @@", *rows]) if rows else ""
 
 
 def files_in_patch(patch: str, folder: str | None = None) -> list[FileEdit]:
@@ -90,11 +127,17 @@ def files_in_patch(patch: str, folder: str | None = None) -> list[FileEdit]:
     ]
 
 
-def as_diff(patch: str) -> str:
-    def heading(found: re.Match[str]) -> str:
-        action, path, moved_to = found.groups()
-        old = "/dev/null" if action == "Add" else path
-        new = "/dev/null" if action == "Delete" else moved_to or path
-        return f"--- {old}\n+++ {new}" + ("\n@@" if action == "Add" else "")
+def diffs_in_patch(patch: str) -> list[Diff]:
+    """A patch has no line numbers, nor the text of a file that it deletes."""
+    diffs = []
+    for action, path, moved_to, rows in sections_of(patch):
+        if action == "Delete" or moved_to:
+            rows.insert(0, f"@@ moved from {path}" if moved_to else "@@ deleted")
+        text = _whole_file(rows, "+") if action == "Add" else "\n".join(rows)
+        diffs.append(Diff(moved_to or path, text))
+    return diffs
 
-    return _FILE_HEADING.sub(heading, patch).replace("\n*** End of File", "").strip("\n")
+
+def size_of(diffs: list[Diff]) -> str:
+    added, removed = (sum(f"\n{each.text}".count(f"\n{sign}") for each in diffs) for sign in "+-")
+    return f"+{added} −{removed}"

@@ -8,10 +8,13 @@ from itertools import chain, islice
 from pathlib import Path
 
 from unspool.adapter import BadRecord, Listing, Sample
-from unspool.adapter.files import files_in, first_records, uncompressed_name
+from unspool.adapter.files import files_in, first_records, read_whole, uncompressed_name
+from unspool.dialects import openai
+from unspool.errors import SourceError
 from unspool.formats.codex import lines
 from unspool.formats.transcripts import TITLE_WIDTH, UUID
 from unspool.model.origin import Origin
+from unspool.values.codec import loads, parse_embedded
 from unspool.values.fields import lenient
 from unspool.values.preview import one_line
 from unspool.values.times import from_unix, now
@@ -143,6 +146,39 @@ def find_rollout(thread_id: str, near: Path, besides: set[Path]) -> Path | None:
         ):
             return path
     return None
+
+
+def spawning_call(meta: JsonObject, path: Path) -> str | None:
+    """The id of the call that started a sub-agent. Only its parent's rollout has that."""
+    agent = (lenient(meta, "source", dict) or {}).get("subagent")
+    child, parent = lenient(meta, "id", str), parent_of(meta)
+    if not (child and parent and lenient(agent, "thread_spawn", dict)):
+        return None
+    found = find_rollout(parent, path, {path.absolute()})
+    try:
+        data = read_whole(found) if found else b""
+    except SourceError:
+        return None
+    end, wanted = 0, child.encode(errors="replace")
+    while (at := data.find(wanted, end)) >= 0:
+        start, end = (
+            data.rfind(b"\n", 0, at) + 1,
+            data.find(b"\n", at + len(wanted)) + 1 or len(data),
+        )
+        with suppress(BadRecord):
+            line = lines.read_line(loads(data[start:end]))
+            if _agent_started_in(line) == child:
+                return lenient(line.payload, "event_id", str) or lines.call_id_of(line)
+    return None
+
+
+def _agent_started_in(line: lines.Line) -> str | None:
+    payload = line.payload
+    if line.is_item(*openai.OUTPUTS):
+        return lenient(parse_embedded(lenient(payload, "output", str) or ""), "agent_id", str)
+    if line.is_event("sub_agent_activity", "SubAgentActivity") and payload.get("kind") == "started":
+        return lenient(payload, "agent_thread_id", str)
+    return lenient(payload, "new_thread_id", str)
 
 
 def sub_agent_paths(path: Path) -> Iterator[Path]:

@@ -4,23 +4,25 @@ import re
 from typing import NamedTuple
 
 from unspool.adapter import BadRecord, Description, Doc, Message, ToolCall, chat, kinds
+from unspool.adapter.content import Prose, Ran
 from unspool.adapter.reader import Ref
 from unspool.dialects import openai
 from unspool.formats import transcripts
-from unspool.formats.codex import lines
+from unspool.formats.codex import calls, files, lines, reads
+from unspool.formats.codex.calls import ReadCall
 from unspool.formats.codex.lines import Line
 from unspool.formats.codex.patches import (
     applied_changes,
-    applied_diff,
-    as_diff,
+    applied_diffs,
     command_of,
+    diffs_in_patch,
     files_changed,
     files_in_patch,
     patch_in,
+    size_of,
 )
 from unspool.formats.transcripts import (
     FileEdit,
-    diff_size,
     plain_line,
     plan_summary,
     readable_name,
@@ -53,10 +55,16 @@ class LineHint(NamedTuple):
     inherited: bool = False
     # For a user item: whether a person typed it, where an event settles that.
     typed: bool | None = None
-    # For an output: an event has said that its call failed.
+    # For an output: an event has said that its call failed. For a plan: Codex refused it.
     failed: bool = False
     # For a token count: a usage record of the same call follows, and counts instead.
     superseded: bool = False
+    # For an output: the changes that an event has reported for its patch, by path.
+    changes: JsonObject | None = None
+    # For an output: the plain read that it answers, even if that was left running by another call.
+    read: ReadCall | None = None
+    # The commands since the step before that have no call: those of a script, or of the user.
+    commands: tuple[str, ...] = ()
 
 
 NO_HINT = LineHint()
@@ -83,10 +91,15 @@ def fold_header(doc: Doc, meta: JsonObject) -> None:
 
 def fold_line(doc: Doc, record: Json, hint: LineHint) -> int:
     line = lines.read_line(record)
+    if hint.commands:
+        _fold_inner_commands(doc, hint.commands)
     if (usage := _usage_in(line)) is not None:
         _fold_usage(doc, usage, hint)
+        doc.mark_bookkeeping()
         return kinds.EVENT
     if line.is_notice:
+        if line.is_routine_notice:
+            doc.mark_bookkeeping()
         return kinds.NOTE
     match line.type:
         case "response_item":
@@ -96,9 +109,11 @@ def fold_line(doc: Doc, record: Json, hint: LineHint) -> int:
         case "turn_context":
             set_if_changed(doc, "cwd", optional(line.payload, "cwd", str))
             transcripts.set_model(doc, optional(line.payload, "model", str))
+            doc.mark_bookkeeping()
             return kinds.EVENT
         case "compacted":
             _compact(doc, line.payload)
+            doc.mark_compaction()
             return kinds.EVENT
     return kinds.UNKNOWN
 
@@ -130,21 +145,23 @@ def _fold_usage(doc: Doc, usage: JsonObject, hint: LineHint) -> None:
 
 def _fold_item(doc: Doc, line: Line, hint: LineHint) -> int:
     if line.name == "ghost_snapshot":
+        doc.mark_bookkeeping()
         return kinds.EVENT
     message = lines.message_of(line.payload, typed=hint.typed)
     if message.tool_call_id is not None:
         failed = message.is_error or hint.failed
-        tool, edits = chat.close_call(doc, message.tool_call_id)
-        for edit in edits if edits and not failed else ():
-            transcripts.touch_file(doc, FileEdit(*edit))
+        tool, effect = chat.close_call(doc, message.tool_call_id)
+        _fold_effect(doc, effect or {}, message.content, hint, failed=failed)
         transcripts.add_result(
             doc, evolve(message, name=tool, is_error=failed), lines.output_summary
         )
         return kinds.RESULT
+    if lines.is_routine(message) or line.name in lines.CONTROL_ITEMS:
+        doc.mark_bookkeeping()
     if message.role == "user":
         _fold_prompt(doc)
     elif message.role == "assistant":
-        _fold_reply(doc, message, line.payload.get("phase"))
+        _fold_reply(doc, message, line.payload.get("phase"), refused=hint.failed)
     if doc.message_count and openai.continues(doc.messages[-1], message):
         doc.replace_message(doc.message_count - 1, openai.joined(doc.messages[-1], message))
     else:
@@ -153,6 +170,23 @@ def _fold_item(doc: Doc, line: Line, hint: LineHint) -> int:
         known = (*lines.OTHER_ITEMS, *lines.CONTROL_ITEMS, *openai.CALLS, *openai.OUTPUTS)
         return kinds.EVENT if line.name in known else kinds.UNKNOWN
     return chat.kind_of_message(message)
+
+
+def _fold_effect(
+    doc: Doc, effect: JsonObject, result: str, hint: LineHint, *, failed: bool
+) -> None:
+    """Note what a call has done to files, now that its result is here."""
+    for edit in () if failed else effect.get("edits", ()):
+        transcripts.touch_file(doc, FileEdit(*edit))
+    if hint.read is None:
+        for event in calls.events_of(effect, result, hint.changes, failed=failed):
+            doc.touch_file(event)
+            if not doc.wants_files:
+                break
+    elif not lines.is_running(result):
+        is_read = doc.wants_files and not failed
+        cwd, ran = doc.state.get(("cwd",)), Ran(hint.read.command)
+        doc.touch_file(calls.read_outcome(hint.read, cwd, result) if is_read else ran)
 
 
 def _fold_prompt(doc: Doc) -> None:
@@ -165,9 +199,11 @@ def _fold_prompt(doc: Doc) -> None:
     chat.set_status(doc, "CallingModel")
 
 
-def _fold_reply(doc: Doc, part: Message, phase: Json) -> None:
+def _fold_reply(doc: Doc, part: Message, phase: Json, *, refused: bool) -> None:
     for call in part.tool_calls:
         _open_call(doc, call)
+        if call.name == "update_plan" and not refused:
+            set_if_changed(doc, "plan", lenient(peek(call, "arguments"), "plan", list))
     if chat.open_calls(doc):
         return
     # Old versions do not say when a task is complete, and a text may be followed by calls.
@@ -176,13 +212,13 @@ def _fold_reply(doc: Doc, part: Message, phase: Json) -> None:
 
 
 def _open_call(doc: Doc, call: ToolCall) -> None:
-    arguments, patch = peek(call, "arguments"), patch_in(call)
-    folder = lenient(arguments, "workdir", str) or doc.state.get(("cwd",))
-    edits = files_in_patch(patch, folder) if patch else []
+    patch, cwd = patch_in(call), doc.state.get(("cwd",))
     # The files count as changed only once the call has succeeded.
-    chat.open_call(doc, call.id, call.name, [list(edit) for edit in edits])
-    if call.name == "update_plan":
-        set_if_changed(doc, "plan", lenient(arguments, "plan", list))
+    effect = calls.effect_of(call, patch, cwd)
+    if patch:
+        folder = lenient(peek(call, "arguments"), "workdir", str) or cwd
+        effect["edits"] = [list(edit) for edit in files_in_patch(patch, folder)]
+    chat.open_call(doc, call.id, call.name, effect)
 
 
 def _fold_event(doc: Doc, line: Line) -> int:
@@ -192,13 +228,20 @@ def _fold_event(doc: Doc, line: Line) -> int:
             doc.scratch.set(("task",), doc.step)
             chat.forget_open_calls(doc)
             chat.set_status(doc, "BuildingContext")
+            doc.mark_bookkeeping()
         case "task_complete" | "turn_complete":
             if error := lenient(line.payload.get("error"), "message", str):
                 _fail(doc, error)
+            else:
+                doc.mark_bookkeeping()
             _end_task(doc, "Failed" if doc.run.status == "Failed" else "Completed", "completed")
         case "turn_aborted":
             if error := lenient(line.payload.get("error"), "message", str):
                 _fail(doc, error)
+            # A command that was interrupted may get no result.
+            for _, effect in chat.open_calls(doc).values():
+                if "command" in effect:
+                    doc.touch_file(Ran(effect["command"]))
             _end_task(doc, "Cancelled", lenient(line.payload, "reason", str) or "aborted")
         case "error":
             _fail(doc, line.text or "error")
@@ -218,6 +261,8 @@ def _fold_event(doc: Doc, line: Line) -> int:
             return kinds.PATCH
         case _ if line.name in lines.CALL_ENDINGS:
             doc.mark_failed(_late_failure_text(line), "tool")
+            if line.name in lines.PATCH_ENDINGS:
+                _forget_guesses(doc, "patch")
             return kinds.ERROR
         case _:
             return kinds.UNKNOWN
@@ -228,10 +273,24 @@ def _fold_inner_patch(doc: Doc, ending: JsonObject) -> None:
     """Count a patch that a script has applied, whatever becomes of the rest of the script."""
     for edit in files_changed(ending):
         transcripts.touch_file(doc, edit)
-    # Forget the edits that were guessed from the script, so that they do not count twice.
-    for call_id, (tool, _) in list(chat.open_calls(doc).items()):
+    for event in files.applied_events(applied_changes(ending)):
+        doc.touch_file(event)
+    _forget_guesses(doc, "edits", "patch")
+
+
+def _fold_inner_commands(doc: Doc, commands: tuple[str, ...]) -> None:
+    for command in commands:
+        if reads.plain_read(command) is None:
+            doc.touch_file(Ran(command))
+    _forget_guesses(doc, "command")
+
+
+def _forget_guesses(doc: Doc, *keys: str) -> None:
+    """Drop what was guessed from a running script, once events say what it really does."""
+    for call_id, (tool, effect) in list(chat.open_calls(doc).items()):
         if tool == "exec":
-            chat.open_call(doc, call_id, tool)
+            kept = {key: value for key, value in effect.items() if key not in keys}
+            chat.open_call(doc, call_id, tool, kept)
 
 
 def _late_failure_text(line: Line) -> str:
@@ -339,9 +398,17 @@ def _describe_item(line: Line, hint: LineHint) -> Description:
     message = lines.message_of(item, typed=hint.typed)
     description = chat.describe(message)
     if message.tool_calls:
-        description.summary = _call_summary(message.tool_calls[0], description)
+        call = message.tool_calls[0]
+        patch = patch_in(call)
+        description.summary = _call_summary(call, patch)
+        description.blocks = calls.call_blocks(call, patch)
+        if folder := calls.workdir_of(peek(call, "arguments")):
+            description.details["folder"] = folder
     elif message.role == "tool":
         description.summary = _result_summary(message.content)
+        description.blocks = calls.result_blocks(message.content, hint.read, hint.changes)
+        if (session := lines.session_left_running(message.content)) is not None:
+            description.details["still running"] = f"as session {session}"
     elif message.role == "system":
         tag = _FIRST_TAG.match(message.content)
         label = readable_name(tag[1]) if tag else message.name
@@ -353,13 +420,11 @@ def _describe_item(line: Line, hint: LineHint) -> Description:
     return description
 
 
-def _call_summary(call: ToolCall, description: Description) -> str:
-    """One line for a call. Its diff, if it has one, is added to `description`."""
+def _call_summary(call: ToolCall, patch: str | None) -> str:
     arguments = peek(call, "arguments")
-    if patch := patch_in(call):
-        description.details["diff"] = diff = as_diff(patch)
+    if patch:
         paths = ", ".join(edit.path for edit in files_in_patch(patch))
-        return f"apply_patch {one_line(paths, 160)} ({diff_size(diff)})"
+        return f"apply_patch {one_line(paths, 160)} ({size_of(diffs_in_patch(patch))})"
     if call.name == "update_plan":
         return f"update_plan: {plan_summary(lenient(arguments, 'plan', list), 'step')}"
     command = lenient(arguments, "input", str) if call.name == "exec" else command_of(arguments)
@@ -405,15 +470,19 @@ def _describe_event(line: Line) -> Description:
         case "stream_error":
             return Description(one_line(line.text) or "the stream failed", content=[line.text])
         case _ if line.name in lines.PATCH_ENDINGS and not lines.reports_failure(line):
-            diff, paths = applied_diff(payload), ", ".join(applied_changes(payload))
-            summary = f"patched {one_line(paths, 160)} ({diff_size(diff)})"
-            content = [payload.get("changes"), *applied_changes(payload)]
-            return Description(
-                summary, actor="apply_patch", content=content, details={"diff": diff}
-            )
+            changes = applied_changes(payload)
+            diffs = applied_diffs(changes)
+            summary = f"patched {one_line(', '.join(changes), 160)} ({size_of(diffs)})"
+            content = [payload.get("changes"), *changes]
+            return Description(summary, actor="apply_patch", content=content, blocks=diffs)
         case _ if line.name in lines.CALL_ENDINGS:
             return Description(_late_failure_text(line), call_id=lines.call_id_of(line))
-    return chat.describe_unknown(line.name, {key: payload[key] for key in payload if key != "type"})
+    rest = {key: payload[key] for key in payload if key != "type"}
+    description = chat.describe_unknown(line.name, rest)
+    if line.name == "plan_update" and (plan := lenient(payload, "plan", list)):
+        reason = lenient(payload, "explanation", str)
+        description.blocks = [*([Prose(reason)] if reason else []), calls.checklist(plan)]
+    return description
 
 
 def _describe_compaction(payload: JsonObject) -> Description:

@@ -17,6 +17,7 @@ from unspool.errors import SourceError
 from unspool.formats.codex import lines, sessions
 from unspool.formats.codex.lines import Line
 from unspool.formats.codex.steps import NO_HINT, LineHint, fold_header, fold_line, settings_of
+from unspool.formats.codex.tracking import CallTracker
 from unspool.model.origin import Origin
 from unspool.values.codec import dumps
 from unspool.values.fields import lenient
@@ -27,6 +28,8 @@ from unspool.values.types import Json, JsonObject
 _THREAD_METADATA = ("cwd", "cli_version", "originator", "source", "git")
 # How many lines may stand between a prompt and its event.
 _LINES_TO_ITS_EVENT = 8
+# A parent logs the call's result a moment after its sub-agent's first lines.
+_SEARCHES_FOR_PARENT_CALL = 5
 
 
 # Choosing the steps
@@ -80,9 +83,7 @@ class StepWriter:
         self._usage = UsageFilter(paginated=paginated)
         self._skipped: list[Ref] = []
         self._settings: str | None = None
-        self._failed_calls: set[str | None] = set()
-        self._waiting_calls: set[str | None] = set()
-        self._calls: set[str | None] = set()
+        self._calls = CallTracker()
         self._held: list[tuple[Ref, Json, LineHint]] = []
         # The user item whose event may still come, and the step that it has or will have.
         self._undecided: tuple[Line, int] | None = None
@@ -104,15 +105,15 @@ class StepWriter:
             self.skip(ref)
             return
         self._track_counts(line)
-        hint = LineHint(tuple(self._skipped), inherited)
+        hint = LineHint(tuple(self._skipped), inherited, commands=self._calls.take_commands())
         self._skipped.clear()
         if line.is_item(*openai.CALLS):
-            self._waiting_calls.add(lines.call_id_of(line))
-            self._calls.add(lines.call_id_of(line))
+            self._calls.call(line, self._thread.last + len(self._held) + 1)
         elif line.is_item(*openai.OUTPUTS):
-            self._waiting_calls.discard(call_id := lines.call_id_of(line))
-            hint = hint._replace(failed=call_id in self._failed_calls)
-            self._failed_calls.discard(call_id)
+            hint, refused_plan = self._calls.output(line, hint)
+            if refused_plan is not None:
+                self.flush()
+                self._correct(refused_plan, failed=True)
         elif line.role == "user" and self._announced is not None and self._announced in line.text:
             hint, self._announced = hint._replace(typed=True), None
         elif line.role == "user":
@@ -174,15 +175,7 @@ class StepWriter:
             before, self._settings = self._settings, settings_of(line.payload)
             return before != self._settings
         if line.is_event(*lines.CALL_ENDINGS):
-            if not lines.reports_failure(line):
-                # The patches of a script have no call of their own.
-                is_inner = lines.call_id_of(line) not in self._calls
-                return is_inner and line.is_event(*lines.PATCH_ENDINGS)
-            # A command that is left running can fail after its output has gone to the model.
-            if lines.call_id_of(line) not in self._waiting_calls:
-                return True
-            self._failed_calls.add(lines.call_id_of(line))
-            return False
+            return self._calls.ending(line)
         return self._usage.passes(line)
 
     def _check_prompt(self, line: Line) -> None:
@@ -413,6 +406,7 @@ class RolloutReader(Reader):
                 deferred.popleft()()
                 yield None
         thread.steps.flush()
+        thread.find_parent_call()
         thread.writer.context = tuple(thread.parent_context.messages)
         thread.writer.title = sessions.title_of(thread.meta, thread.steps.first_prompt)
 
@@ -427,6 +421,7 @@ class _Thread:
         self.second_record: Json = None
         self._copied: CopiedPrefix | None = None
         self.inherited_steps = 0
+        self._searches_left = _SEARCHES_FOR_PARENT_CALL
         self.id = lenient(self.meta, "id", str) or sessions.id_in_name(context.stem)
         self.writer = self._open(ref)
         self.steps = StepWriter(self.writer, paginated="ordinal" in (header or ()))
@@ -456,11 +451,17 @@ class _Thread:
         elif "subagent_history_start_ordinal" not in self.meta:
             yield from self._find_copies()
 
+    def find_parent_call(self) -> None:
+        if self.writer.parent_call is None and self._searches_left:
+            self._searches_left -= 1
+            self.writer.parent_call = sessions.spawning_call(self.meta, Path(self._context.file))
+
     def _open(self, ref: Ref | None) -> ThreadWriter:
         meta = self.meta
         thread_id = self._context.free_id(self.id)
         writer = self._context.open_thread(thread_id, self_contained=bool(meta))
         writer.parent = sessions.parent_of(meta)
+        writer.project = lenient(meta, "cwd", str)
         writer.origin = sessions.origin_of(meta, Path(self._context.file))
         writer.metadata = {key: meta[key] for key in _THREAD_METADATA if key in meta}
         with writer.start(ref) as doc:

@@ -13,6 +13,20 @@ from unspool.adapter import (
     optional,
     required,
 )
+from unspool.adapter.content import (
+    Block,
+    Checklist,
+    Code,
+    Command,
+    Deleted,
+    Edited,
+    FileEvent,
+    Output,
+    Prose,
+    Ran,
+    Read,
+    Task,
+)
 from unspool.adapter.program_output import (
     Json,
     JsonObject,
@@ -26,6 +40,7 @@ from unspool.adapter.program_output import (
 )
 from unspool.dialects import openai
 from unspool.formats import transcripts
+from unspool.formats.codex.reads import plain_read, read_event
 from unspool.formats.transcripts import FileEdit, plan_summary, set_if_changed, tokens_summary
 
 DIALECT = "codex-exec"
@@ -110,6 +125,13 @@ def _outcome(item: JsonObject, result: Message) -> str:
     return ": ".join(filter(None, [status, one_line(result.content, 400)])) or fallback
 
 
+def _command_event(item: JsonObject, command: str) -> FileEvent:
+    read, text = plain_read(command), lenient(item, "aggregated_output", str)
+    if read is None or text is None or lenient(item, "exit_code", int) != 0:
+        return Ran(command)
+    return read_event(read, read.path, text) or Ran(command)
+
+
 def _reply_of(item: JsonObject) -> Message:
     text = required(item, "text", str)
     if item["type"] == "reasoning":
@@ -148,16 +170,19 @@ def fold_event(doc: Doc, event: JsonObject, run: int | None) -> int:
     match kind:
         case "thread.started":
             doc.update_run(session_id=event["thread_id"], status="Pending")
+            doc.mark_bookkeeping()
         case "turn.started":
             doc.begin_turn()
             doc.scratch.delete(("reply",))
             doc.scratch.delete(("error",))
             chat.forget_open_calls(doc)
             chat.set_status(doc, "CallingModel")
+            doc.mark_bookkeeping()
         case "turn.completed":
             _count(doc, optional(event, "usage", dict) or {})
             chat.end_turn(doc)
             doc.update_run(last_finish="completed")
+            doc.mark_bookkeeping()
         case "turn.failed":
             error = _error_in(event.get("error"))
             # The same error comes first as an event of its own.
@@ -206,10 +231,13 @@ def _fold_item(doc: Doc, item: JsonObject, is_complete: bool, run: int | None) -
         return _fold_tool(doc, item, is_complete, run)
     if kind == "todo_list":
         set_if_changed(doc, "plan", _plan_of(item))
+        if is_complete:
+            doc.mark_bookkeeping()  # The end of a turn repeats the plan.
         return kinds.EVENT if is_complete else kinds.PATCH
     if kind not in (*_TEXT_ITEMS, "web_search", "error"):
         return kinds.UNKNOWN
     if not is_complete:
+        doc.mark_bookkeeping()
         return kinds.NOTE
     if kind == "error":
         doc.mark_failed(_error_in(item))
@@ -230,6 +258,8 @@ def _fold_tool(doc: Doc, item: JsonObject, is_complete: bool, run: int | None) -
         _add_to_reply(doc, Message("assistant", "", [call]))
         chat.open_call(doc, call.id, call.name)
     if not is_complete:
+        if not is_new:
+            doc.mark_bookkeeping()
         return kinds.CALL if is_new else kinds.NOTE
     result = _result_of(item, call)
     chat.close_call(doc, call.id)
@@ -237,6 +267,10 @@ def _fold_tool(doc: Doc, item: JsonObject, is_complete: bool, run: int | None) -
     if item["type"] == "file_change" and item.get("status") == "completed":
         for edit in _edits_in(item):
             transcripts.touch_file(doc, edit)
+            doc.touch_file(Deleted(edit.path) if edit.change == "deleted" else Edited(edit.path))
+    elif item["type"] == "command_execution" and item.get("status") != "declined":
+        command = _script_in(item["command"])
+        doc.touch_file(_command_event(item, command) if doc.wants_files else Ran(command))
     return kinds.RESULT
 
 
@@ -291,10 +325,10 @@ def _describe_item(item: JsonObject, is_complete: bool, run: int | None) -> Desc
             text = lenient(item, "text", str) or ""
             label = "thinking: " if kind == "reasoning" else ""
             summary = one_line(label + text) or "(no text)"
-            return Description(summary, actor="assistant", content=[text])
+            blocks = [Prose(text, is_thinking=True)] if kind == "reasoning" and text else []
+            return Description(summary, actor="assistant", content=[text], blocks=blocks)
         case "todo_list":
-            summary = f"plan: {plan_summary(_plan_of(item), 'step')}"
-            return Description(summary, None, "assistant", ["update_plan"], content=[item["items"]])
+            return _describe_plan(item)
         case "web_search":
             summary = one_line(f"web search{'' if is_complete else ' started'}: {_search_in(item)}")
             content = [item.get("query"), item.get("action")]
@@ -304,20 +338,50 @@ def _describe_item(item: JsonObject, is_complete: bool, run: int | None) -> Desc
     return chat.describe_unknown(kind, {key: item[key] for key in item if key != "type"})
 
 
+def _describe_plan(item: JsonObject) -> Description:
+    plan = _plan_of(item)
+    tasks = [
+        Task(each["step"], "done" if each["status"] == "completed" else "pending") for each in plan
+    ]
+    return Description(
+        f"plan: {plan_summary(plan, 'step')}",
+        actor="assistant",
+        tools=["update_plan"],
+        content=[item["items"]],
+        blocks=[Checklist(tasks)],
+    )
+
+
+def _result_blocks(item: JsonObject, result: Message) -> list[Block]:
+    if item["type"] == "file_change":
+        return [Output(result.content)]
+    if item["type"] != "command_execution":
+        return []
+    shown = _command_event(item, _script_in(item["command"]))
+    if isinstance(shown, Read) and shown.text:
+        return [Code(shown.text, path=shown.path, first_line=shown.first_line)]
+    return [Output(result.content, lenient(item, "exit_code", int))]
+
+
 def _describe_tool(item: JsonObject, is_complete: bool, run: int | None) -> Description:
     call = _call_of(item, run)
     asked = [item[key] for key in ("command", "changes", "arguments", "prompt") if item.get(key)]
     if is_complete:
-        summary = one_line(_outcome(item, _result_of(item, call)))
+        result = _result_of(item, call)
+        summary, blocks = one_line(_outcome(item, result)), _result_blocks(item, result)
         keys = ("aggregated_output", "result", "error", "agents_states")
         # With what was asked, since this may be the call's only step.
         content = [*asked, *(item[key] for key in keys if item.get(key))]
-        return Description(summary, None, call.name, [call.name], call.id, content)
+        return Description(summary, None, call.name, [call.name], call.id, content, blocks=blocks)
+    blocks = []
     if item["type"] == "command_execution":
+        blocks = [Command(call.arguments["cmd"])]
         summary = f"{call.name}: {call.arguments['cmd']}"
     elif item["type"] == "file_change":
         paths = (lenient(each, "path", str) or "?" for each in item["changes"])
         summary = f"{call.name} {', '.join(paths)}"
     else:
         summary = call_preview(call.name, call.arguments)
-    return Description(one_line(summary), None, "assistant", [call.name], content=asked)
+    return Description(
+        one_line(summary), None, "assistant", [call.name], content=asked, blocks=blocks
+    )
