@@ -1,313 +1,27 @@
-"""Reading rollouts into threads: which lines become steps, and what forks and reverts inherit."""
+"""Reading rollouts into threads: their own lines, and what forks and reverts inherit."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple
 
 from unspool.adapter import BadRecord, Context, Reader, ThreadWriter, chat
-from unspool.adapter.files import first_records
 from unspool.adapter.reader import Ref, Work
-from unspool.dialects import openai
 from unspool.errors import SourceError
 from unspool.formats.codex import lines, sessions
-from unspool.formats.codex.lines import Line
-from unspool.formats.codex.steps import NO_HINT, LineHint, fold_header, fold_line, settings_of
-from unspool.formats.codex.tracking import CallTracker
+from unspool.formats.codex.ancestry import CopiedPrefix, Dependency, Prefix, prefixes_of
+from unspool.formats.codex.choosing import StepWriter
+from unspool.formats.codex.steps import NO_HINT, fold_header, fold_line
 from unspool.model.origin import Origin
-from unspool.values.codec import dumps
 from unspool.values.fields import lenient
-from unspool.values.preview import clip
-from unspool.values.times import to_unix
 from unspool.values.types import Json, JsonObject
 
 _THREAD_METADATA = ("cwd", "cli_version", "originator", "source", "git")
-# How many lines may stand between a prompt and its event.
-_LINES_TO_ITS_EVENT = 8
 # A parent logs the call's result a moment after its sub-agent's first lines.
 _SEARCHES_FOR_PARENT_CALL = 5
-
-
-# Choosing the steps
-
-
-class UsageFilter:
-    """Lets one line through for each model call."""
-
-    def __init__(self, *, paginated: bool) -> None:
-        self._responses: set[str] = set()
-        self._has_records = False
-        self._running_total: Json = None
-        # A fork starts by repeating the last count of its parent, whose file may be gone.
-        self._model_has_answered = not paginated
-
-    def passes(self, line: Line) -> bool:
-        if line.type == "token_usage_record":
-            return self._is_new_response(line.payload)
-        if line.is_event("token_count"):
-            return self._is_new_count(line.payload.get("info"))
-        if line.is_from_model:
-            self._model_has_answered = True
-        return True
-
-    def _is_new_response(self, record: JsonObject) -> bool:
-        # Some gateways give every response the same id; the running total still tells them apart.
-        response_id = lenient(record, "response_id", str)
-        response = response_id and f"{response_id} {record.get('thread_token_usage')}"
-        is_new, self._has_records = response not in self._responses, True
-        self._responses.update(filter(None, [response]))
-        return is_new
-
-    def _is_new_count(self, info: Json) -> bool:
-        if info is None or self._has_records:
-            return False
-        total = lenient(info, "total_token_usage", dict)
-        is_repeat, self._running_total = total is not None and total == self._running_total, total
-        return self._model_has_answered and not is_repeat
-
-
-class StepWriter:
-    """Decides which lines become steps, and gives each its hint.
-
-    A user item is held back until the event that shows it was typed, which comes just after it.
-    """
-
-    def __init__(self, thread: ThreadWriter, *, paginated: bool) -> None:
-        # The first prompt, of the thread's own lines (False) and of those it inherits (True).
-        self._prompts: dict[bool, str] = {}
-        self._thread = thread
-        self._usage = UsageFilter(paginated=paginated)
-        self._skipped: list[Ref] = []
-        self._settings: str | None = None
-        self._calls = CallTracker()
-        self._held: list[tuple[Ref, Json, LineHint]] = []
-        # The user item whose event may still come, and the step that it has or will have.
-        self._undecided: tuple[Line, int] | None = None
-        self._announced: str | None = None
-        self._has_prompt_events = False
-        # The step of the latest token count, until the next message or turn.
-        self._count_step: int | None = None
-
-    @property
-    def first_prompt(self) -> str | None:
-        return self._prompts.get(False) or self._prompts.get(True)
-
-    def skip(self, ref: Ref) -> None:
-        self._skipped.append(ref)
-
-    def take(self, ref: Ref, record: Json, line: Line, *, inherited: bool) -> None:
-        self._check_prompt(line)
-        if not self._is_step(line):
-            self.skip(ref)
-            return
-        self._track_counts(line)
-        hint = LineHint(tuple(self._skipped), inherited, commands=self._calls.take_commands())
-        self._skipped.clear()
-        if line.is_item(*openai.CALLS):
-            self._calls.call(line, self._thread.last + len(self._held) + 1)
-        elif line.is_item(*openai.OUTPUTS):
-            hint, refused_plan = self._calls.output(line, hint)
-            if refused_plan is not None:
-                self.flush()
-                self._correct(refused_plan, failed=True)
-        elif line.role == "user" and self._announced is not None and self._announced in line.text:
-            hint, self._announced = hint._replace(typed=True), None
-        elif line.role == "user":
-            self._undecided = line, self._thread.last + 1
-            self._held.append((ref, record, hint))
-            return
-        if self._held:
-            self._held.append((ref, record, hint))
-        else:
-            self._add(ref, record, hint)
-
-    def mark_inherited(self, last: int) -> None:
-        """Mark the steps up to `last` as inherited: another thread now counts their tokens."""
-        self.flush()
-        for step in range(1, last + 1):
-            hint = self._thread.hint(step) or NO_HINT
-            if not hint.inherited:
-                self._thread.amend(step, hint._replace(inherited=True))
-
-    def flush(self) -> None:
-        """Add the held steps as they look now. A later event can still correct that."""
-        held, self._held = self._held, []
-        for step in held:
-            self._add(*step)
-
-    def _add(self, ref: Ref, record: Json, hint: LineHint) -> None:
-        self._thread.append(ref, record, None if hint == NO_HINT else hint)
-        if hint.inherited not in self._prompts:
-            self._keep_if_prompt(lines.read_line(record), hint)
-
-    def _correct(self, step: int, **changes: Json) -> LineHint:
-        """Change the hint of a recent step, and return the new one."""
-        hint = (self._thread.hint(step) or NO_HINT)._replace(**changes)
-        self._thread.amend(step, hint)
-        # Reading the head folds again now. Otherwise every later line would be parsed twice.
-        _ = self._thread.head
-        return hint
-
-    def _keep_if_prompt(self, line: Line, hint: LineHint) -> None:
-        if line.role == "user":
-            is_typed = lines.looks_typed(line.payload) if hint.typed is None else hint.typed
-            self._prompts.update({hint.inherited: line.text} if is_typed else {})
-
-    def _track_counts(self, line: Line) -> None:
-        """Supersede a token count when a file's first usage record reports the same call again."""
-        if line.is_event("token_count"):
-            self._count_step = self._thread.last + len(self._held) + 1
-        elif line.is_from_model or line.role or line.is_event("task_started", "turn_started"):
-            self._count_step = None
-        elif line.type == "token_usage_record" and self._count_step is not None:
-            self.flush()
-            self._correct(self._count_step, superseded=True)
-            self._count_step = None
-
-    def _is_step(self, line: Line) -> bool:
-        if line.type in ("session_meta", "world_state") or line.is_silent:
-            return False
-        if line.type == "turn_context":
-            before, self._settings = self._settings, settings_of(line.payload)
-            return before != self._settings
-        if line.is_event(*lines.CALL_ENDINGS):
-            return self._calls.ending(line)
-        return self._usage.passes(line)
-
-    def _check_prompt(self, line: Line) -> None:
-        """Decide whether the latest user item was typed, if this line shows that."""
-        if line.is_from_model:
-            self._announced = None
-        if line.announces_prompt:
-            self._has_prompt_events, self._announced = True, line.text
-        if self._undecided is None:
-            return
-        item, step = self._undecided
-        lines_since = self._thread.last + len(self._held) - step
-        if line.announces_prompt and (line.text in item.text or lines.looks_typed(item.payload)):
-            self._announced = None
-            self._mark_typed(item, step, True)
-        elif line.role or line.is_from_model or lines_since > _LINES_TO_ITS_EVENT:
-            # A missing event means something only if the file has others, or a prompt comes next.
-            is_missed = self._has_prompt_events or line.role == "user"
-            is_injected = is_missed and not lines.is_labelled(item.payload)
-            self._mark_typed(item, step, False if is_injected else None)
-
-    def _mark_typed(self, item: Line, step: int, typed: bool | None) -> None:
-        """Record whether a user item was typed. None leaves that to `looks_typed`."""
-        self._undecided = None
-        if typed is not None and typed != lines.looks_typed(item.payload):
-            if self._held:
-                ref, record, hint = self._held[0]
-                self._held[0] = ref, record, hint._replace(typed=typed)
-            else:
-                corrected = self._correct(step, typed=typed)
-                if self._prompts.get(corrected.inherited) == item.text:
-                    del self._prompts[corrected.inherited]
-                if corrected.inherited not in self._prompts:
-                    self._keep_if_prompt(item, corrected)
-        self.flush()
-
-
-# A fork's history: pointed at in its parent's file, or copied from there
-
-
-class Prefix(NamedTuple):
-    """The start of an ancestor's file. It ends at an ordinal or, in a file with none, a byte."""
-
-    path: Path
-    meta: JsonObject
-    end_ordinal: int | None
-    end_byte: int | None
-
-    def records(self, context: Context) -> Iterator[tuple[Ref, Json]]:
-        """The lines of the prefix. Raises `SourceError` at the end if the file is too short."""
-        ordinal = -1
-        for ref, record in context.records_in(self.path, self.end_byte):
-            known = lenient(record, "ordinal", int)
-            ordinal = ordinal + 1 if known is None else known
-            if self.end_ordinal is not None and ordinal >= self.end_ordinal:
-                return
-            yield ref, record
-        if self.end_ordinal is not None and ordinal + 1 < self.end_ordinal:
-            raise SourceError(f"it ends before ordinal {self.end_ordinal - 1}")
-
-
-def _prefixes_of(meta: JsonObject, path: Path) -> tuple[list[Prefix], str | None]:
-    """The prefixes that a fork's `history_base` leads to, oldest first, and why any are missing."""
-    prefixes: list[Prefix] = []
-    seen = {path.absolute()}
-    while (base := lenient(meta, "history_base", dict)) is not None:
-        thread_id = lenient(base, "thread_id", str)
-        end_ordinal = lenient(base, "end_ordinal_exclusive", int)
-        end_byte = lenient(base, "end_byte_offset", int)
-        if not thread_id or (end_ordinal is None and (end_byte is None or end_byte < 0)):
-            return prefixes, "'history_base' does not say which thread and how much of it"
-        found = sessions.find_rollout(thread_id, path, seen)
-        if found is None:
-            loops = any(sessions.header_of(each).get("id") == thread_id for each in seen)
-            trouble = "leads back to this fork in a loop" if loops else "is missing"
-            return prefixes, f"the rollout of parent thread {clip(thread_id, 60)} {trouble}"
-        # Ordinals outlive a change of line endings or of encoding, which offsets do not.
-        if end_ordinal is not None and any("ordinal" in each for each in first_records(found)):
-            end_byte = None
-        meta = sessions.header_of(found)
-        by_ordinal = end_ordinal if end_byte is None else None
-        prefixes.insert(0, Prefix(found, meta, by_ordinal, end_byte))
-        seen.add(found.absolute())
-    return prefixes, None
-
-
-class CopiedPrefix:
-    """Tells the lines that a fork copied from its parent from its own."""
-
-    def __init__(self, header: JsonObject) -> None:
-        self._meta = meta = lines.read_line(header).payload
-        made = lenient(meta, "timestamp", str) or lenient(header, "timestamp", str)
-        self._made_at = to_unix(made)
-        self._parent_lines: set[int] = set()
-        self._ended = False
-        # A sub-agent may have copied nothing, and still write lines just like its parent's.
-        self._may_be_fresh = "forked_from_id" not in meta
-
-    def predates_fork(self, record: Json) -> bool:
-        written_at = to_unix(lenient(record, "timestamp", str))
-        return written_at is not None and self._made_at is not None and written_at < self._made_at
-
-    def read_parent(self, context: Context, path: Path) -> Work:
-        """Learn the parent's lines, which shows the copies even where they were given new times."""
-        for _, record in context.records_in(path):
-            try:
-                self._parent_lines.add(_fingerprint(lines.read_line(record)))
-            except BadRecord:
-                continue
-            yield None
-
-    def holds(self, record: Json, line: Line) -> bool:
-        """Whether the line is a copy. Call it once for each line, in order."""
-        if line.type == "token_usage_record" and "thread_id" in line.payload:
-            return bool(line.payload["thread_id"] != self._meta.get("id"))
-        if self._ended:
-            return False
-        known = self._parent_lines
-        if self.predates_fork(record) or (known and _fingerprint(line) in known):
-            return True
-        # A copy may have been edited, or have lines added, without the copying being over.
-        self._ended = line.is_event("token_count") and line.payload.get("info") is not None
-        is_own_turn = line.is_event("task_started", "turn_started") or line.announces_prompt
-        self._ended |= self._may_be_fresh and (is_own_turn or line.is_from_model)
-        return False
-
-
-def _fingerprint(line: Line) -> int:
-    return hash(dumps(line.payload))
-
-
-# Readers
 
 
 class ThreadReader(Reader):
@@ -319,7 +33,6 @@ class ThreadReader(Reader):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._rollouts: dict[str, RolloutReader] = {}
-        self._shared_steps: dict[str, int] = {}
 
     def record(self, record: Json, ref: Ref) -> None:
         self._rollout().record(record, ref)
@@ -338,6 +51,16 @@ class ThreadReader(Reader):
         if len(threads) > 1:
             self._link_branches(threads)
 
+    def save(self) -> Json:
+        saved = [each.save() for each in self._rollouts.values() if each.thread]
+        return None if None in saved else saved
+
+    def resume(self, saved: Json) -> None:
+        for each in saved:
+            rollout = RolloutReader(self.context)
+            rollout.resume(each)
+            self._rollouts[self.context.place(each["first"])[0]] = rollout
+
     def _rollout(self) -> "RolloutReader":
         if self.context.file not in self._rollouts:
             self._rollouts[self.context.file] = RolloutReader(self.context)
@@ -354,8 +77,8 @@ class ThreadReader(Reader):
         for thread, successor in pairwise(threads):
             shared = min(successor.inherited_steps, thread.writer.last)
             thread.writer.origin = Origin(successor.writer.id, shared, "branch")
-            if self._shared_steps.get(thread.writer.file) != shared:
-                self._shared_steps[thread.writer.file] = shared
+            if thread.shared_steps != shared:
+                thread.shared_steps = shared
                 thread.steps.mark_inherited(shared)
 
 
@@ -372,8 +95,7 @@ class RolloutReader(Reader):
         line = lines.read_line(record)
         if self.thread is None:
             has_header = line.type == "session_meta"
-            context = self.context
-            self.thread = _Thread(context, record, ref) if has_header else _Thread(context)
+            self.thread = _Thread(self.context, record if has_header else None, ref)
             if self.thread.is_fork:
                 self._deferred = deque()
             if has_header:
@@ -410,20 +132,41 @@ class RolloutReader(Reader):
         thread.writer.context = tuple(thread.parent_context.messages)
         thread.writer.title = sessions.title_of(thread.meta, thread.steps.first_prompt)
 
+    def save(self) -> Json:
+        return self.thread.save() if self.thread and self._deferred is None else None
+
+    def resume(self, saved: Json) -> None:
+        for dependency in saved["dependencies"]:
+            Dependency(*dependency).check()
+        ref, writer = saved["first"], self.context.threads[saved["writer"]]
+        header = self.context.record(ref) if saved["has_header"] else None
+        self.thread = _Thread(self.context, header, ref, writer)
+        self.thread.resume(saved)
+
 
 class _Thread:
     """The thread of one rollout: its header, the history it inherits, and then its own lines."""
 
-    def __init__(self, context: Context, header: Json = None, ref: Ref | None = None) -> None:
+    def __init__(
+        self, context: Context, header: Json, first: Ref, writer: ThreadWriter | None = None
+    ) -> None:
+        """`first` names the file's first record. A thread that is resumed has its `writer`."""
         self._context = context
+        self._first = first
         self._header = header
         self.meta: JsonObject = lines.read_line(header).payload if header else {}
         self.second_record: Json = None
         self._copied: CopiedPrefix | None = None
         self.inherited_steps = 0
+        # For a part that a revert undid: how many of its steps the next rollout has too.
+        self.shared_steps: int | None = None
+        self._dependencies: list[Dependency] = []
+        # A rollout that it needs is missing or cut short, and may yet turn up.
+        self._lacks_history = False
+        self._context_refs: list[Ref] = []
         self._searches_left = _SEARCHES_FOR_PARENT_CALL
         self.id = lenient(self.meta, "id", str) or sessions.id_in_name(context.stem)
-        self.writer = self._open(ref)
+        self.writer = writer or self._open(first if header else None)
         self.steps = StepWriter(self.writer, paginated="ordinal" in (header or ()))
         # The part of its parent's conversation that a sub-agent was given. It makes no steps.
         self.parent_context = chat.blank_doc()
@@ -454,7 +197,37 @@ class _Thread:
     def find_parent_call(self) -> None:
         if self.writer.parent_call is None and self._searches_left:
             self._searches_left -= 1
-            self.writer.parent_call = sessions.spawning_call(self.meta, Path(self._context.file))
+            path = Path(self._context.place(self._first)[0])
+            self.writer.parent_call = sessions.spawning_call(self.meta, path)
+
+    def save(self) -> Json:
+        if self._lacks_history or (self._copied and self._copied.needs_parent):
+            return None
+        return {
+            "id": self.id,
+            "writer": self.writer.id,
+            "first": self._first,
+            "has_header": self._header is not None,
+            "dependencies": [list(each) for each in self._dependencies],
+            "copying_ended": self._copied.ended if self._copied else None,
+            "inherited_steps": self.inherited_steps,
+            "shared_steps": self.shared_steps,
+            "context": list(self._context_refs),
+            "steps": self.steps.save(),
+        }
+
+    def resume(self, saved: JsonObject) -> None:
+        self.id, self._context_refs = saved["id"], list(saved["context"])
+        self.inherited_steps, self.shared_steps = saved["inherited_steps"], saved["shared_steps"]
+        self._dependencies = [Dependency(*each) for each in saved["dependencies"]]
+        if saved["copying_ended"] is not None:
+            self._copied = CopiedPrefix(self._header)
+            self._copied.ended = saved["copying_ended"]
+        for ref in self._context_refs:
+            with suppress(BadRecord):  # It was reported when it was first read.
+                fold_line(self.parent_context, self._context.record(ref), NO_HINT)
+        self.steps.resume(saved["steps"])
+        self.find_parent_call()
 
     def _open(self, ref: Ref | None) -> ThreadWriter:
         meta = self.meta
@@ -485,17 +258,19 @@ class _Thread:
     def _add_to_context(self, ref: Ref, record: Json) -> None:
         try:
             if lines.read_line(record).type in ("response_item", "compacted"):
+                self._context_refs.append(ref)
                 fold_line(self.parent_context, record, NO_HINT)
         except BadRecord as error:
             self._context.report(self._context.place(ref)[1], f"bad record: {error}")
 
     def _read_prefixes(self) -> Work:
-        prefixes, trouble = _prefixes_of(self.meta, Path(self._context.file))
+        prefixes, trouble = prefixes_of(self.meta, Path(self._context.file))
         if trouble is not None:
             self._mark_partial(trouble)
         for prefix in prefixes:
             try:
                 yield from self._read_prefix(prefix)
+                self._dependencies.append(Dependency.on(prefix.path, may_grow=True))
             except SourceError as error:
                 self._mark_partial(trouble := f"{prefix.path.name}: {error}")
         self.steps.flush()
@@ -518,6 +293,7 @@ class _Thread:
             yield None
 
     def _mark_partial(self, cause: str) -> None:
+        self._lacks_history = True
         reason = f"the history before the fork is not whole: {cause}"
         self._context.report(self._header_line(), reason, "warning")
         with self.writer.start() as doc:
@@ -531,8 +307,10 @@ class _Thread:
         own = Path(self._context.file).absolute()
         if path := sessions.find_rollout(parent_id, own, {own}):
             with suppress(SourceError):
+                self._dependencies.append(Dependency.on(path, may_grow=False))
                 yield from copied.read_parent(self._context, path)
                 return
+        self._lacks_history = True
         if lenient(self.second_record, "type", str) == "session_meta":
             cause = "the parent's rollout is missing, so tokens copied from it are counted here too"
             self._context.report(self._header_line(), cause, "warning")

@@ -8,7 +8,7 @@ from unspool.formats.codex.lines import Line
 from unspool.formats.codex.steps import LineHint
 from unspool.values.codec import parse_embedded
 from unspool.values.fields import lenient
-from unspool.values.types import JsonObject
+from unspool.values.types import Json, JsonObject
 
 
 class CallTracker:
@@ -64,6 +64,23 @@ class CallTracker:
     def take_commands(self) -> tuple[str, ...]:
         commands, self._commands = tuple(self._commands), []
         return commands
+
+    def save(self) -> Json:
+        waiting = {
+            call_id: known | ({"read": list(known["read"])} if "read" in known else {})
+            for call_id, known in self._waiting.items()
+        }
+        running = [[session, list(read)] for session, read in self._running.items()]
+        return [list(self._seen), waiting, dict(self._plans), running, list(self._commands)]
+
+    def resume(self, saved: Json) -> None:
+        seen, waiting, plans, running, commands = saved
+        self._seen, self._plans, self._commands = set(seen), dict(plans), list(commands)
+        self._running = {session: ReadCall(*read) for session, read in running}
+        self._waiting = {
+            call_id: known | ({"read": ReadCall(*known["read"])} if "read" in known else {})
+            for call_id, known in waiting.items()
+        }
 
     def _read_in(self, line: Line) -> ReadCall | None:
         text = lenient(line.payload, "arguments", str) or ""
