@@ -8,6 +8,7 @@ from unspool.formats import FALLBACK_FORMAT
 from unspool.model.message import unanswered_calls
 from unspool.model.request import Request
 from unspool.model.run_state import TERMINAL_STATUSES, RunState
+from unspool.model.run_state import status_words as status_words
 from unspool.replay.timeline import Frame, Timeline
 from unspool.sources.source import shown_path
 from unspool.values.fields import lenient

@@ -1,5 +1,6 @@
 """The state of a run: its status, model, iteration and usage."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
@@ -63,3 +64,8 @@ class RunState:
         if self.prompt_tokens is None and output is None:
             return None
         return (self.prompt_tokens or 0) + (output or 0)
+
+
+def status_words(status: str) -> str:
+    """A status as a person would say it: `CallingModel` is "calling model"."""
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", " ", status).lower()
