@@ -71,6 +71,11 @@ class UnspoolApp(App[int], inherit_bindings=False):
             self.set_timer(0.5, lambda: _remember(launch))
         return self.debugger
 
+    def action_toggle_dark(self) -> None:
+        light = self.current_theme.dark
+        self.theme = (LIGHT_THEME if light else DARK_THEME).name
+        preferences.remember_theme(light=light)
+
     def action_command_palette(self) -> None:
         # Its actions are the main screen's, and a dialog under it could not close.
         if self.screen is self.debugger:

@@ -1,5 +1,6 @@
 """Numbers and run facts in words, the same on the screen and on the command line."""
 
+import re
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,7 +11,7 @@ from unspool.model.request import Request
 from unspool.model.run_state import TERMINAL_STATUSES, RunState
 from unspool.model.run_state import status_words as status_words
 from unspool.replay.timeline import Frame, Timeline
-from unspool.sources.source import shown_path
+from unspool.sources.source import short_name, shown_path
 from unspool.values.fields import lenient
 from unspool.values.preview import counted, one_line, preview
 from unspool.values.times import duration_text, to_unix
@@ -33,6 +34,8 @@ GLYPHS = {
     "marker": "§",
 }
 UNKNOWN = "unknown"
+_ORIGIN_WORDS = {"sideChat": "side"}
+_READABLE_ID = re.compile(r"[A-Za-z _-]+\d{0,3}")
 _BARS = "▁▂▃▄▅▆▇█"
 _CACHE_LABELS = {
     "cache_read_input_tokens": "cache read",
@@ -52,6 +55,21 @@ def plain_json_notice(timeline: Timeline) -> str | None:
     )
 
 
+def thread_label(timeline: Timeline) -> str:
+    """A generated id says little, so the title stands in for it where there is one."""
+    origin, name = timeline.origin, timeline.id
+    if timeline.title and not _READABLE_ID.fullmatch(timeline.source_id):
+        name = one_line(timeline.title, 80)
+    elif origin is None and name.startswith(f"{timeline.source_id}@"):
+        # Threads that share an id differ only in their files, so that part must not be cut off.
+        name = f"{short_name(timeline.file)} {timeline.source_id}"
+    if origin is None or origin.step is None:
+        return name
+    kind = _ORIGIN_WORDS.get(origin.kind, origin.kind)
+    name = name.removeprefix(f"{kind}-{origin.step}-").removeprefix(f"{origin.thread}~")
+    return f"{kind}@{origin.step} {name}"
+
+
 def short_count(count: int) -> str:
     for size, unit in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
         if abs(count) >= size:
@@ -63,6 +81,13 @@ def cost_text(cost: float) -> str:
     cost = round(cost, 4) or 0.0 if abs(cost) < 0.1 else cost
     sign = "-" if cost < 0 else ""
     return f"{sign}${abs(cost):.2f}" if abs(cost) >= 0.1 or not cost else f"{sign}${abs(cost):.4f}"
+
+
+def cost_or_estimate(cost: float | None, estimate: float | None) -> str:
+    """What the log reports; or else the estimate, marked as one."""
+    if cost is None and estimate is not None:
+        return f"≈{cost_text(estimate)}"
+    return "" if cost is None else cost_text(cost)
 
 
 def gap_text(seconds: float) -> str:

@@ -6,15 +6,20 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from unspool.errors import BadPointer, BadRecord, QueryError
+from unspool.model.run_state import STATUSES
 from unspool.replay import kinds
 from unspool.values.codec import EXACT_DECODER
 from unspool.values.pointer import parse_pointer
 from unspool.values.preview import clip
+from unspool.values.times import to_unix
 from unspool.values.types import Json
 
 FIELDS = ("kind", "actor", "tool", "changed", "sent", "arg", "result", "re")
+THREAD_FIELDS = ("status", "model", "format", "since")
 KIND_NAMES = tuple(dict.fromkeys(kinds.NAMES[1:]))
 _MOST_REPEATS = 10_000
+_AGE = re.compile(r"(\d{1,9}(?:\.\d+)?)([smhdw])")
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _SPACE = re.compile(r"\s*")
 _WORD = re.compile(r"\S*")
 _FIELD = re.compile(r"(changed|[A-Za-z]++(?!://)):")
@@ -28,7 +33,8 @@ class Term:
     """One condition of a query.
 
     `text` is its word or name; the other fields are for comparisons. The `operand` of a
-    `re:` term is its compiled pattern.
+    `re:` term is its compiled pattern. That of `since:` is an age in seconds, or with the
+    `operator` "date" a Unix time.
     """
 
     field: Literal[
@@ -43,6 +49,10 @@ class Term:
         "arg",
         "result",
         "re",
+        "status",
+        "model",
+        "format",
+        "since",
     ]
     negated: bool = False
     text: str = ""
@@ -63,8 +73,8 @@ class Query:
         return [term.text for term in self.terms if term.field == "text" and not term.negated]
 
 
-def parse_query(source: str) -> Query:
-    parser = _Parser(source)
+def parse_query(source: str, *, over_threads: bool = False) -> Query:
+    parser = _Parser(source, (*FIELDS, *THREAD_FIELDS) if over_threads else FIELDS)
     terms = []
     while parser.skip_space():
         terms.append(parser.term())
@@ -74,7 +84,8 @@ def parse_query(source: str) -> Query:
 
 
 class _Parser:
-    def __init__(self, source: str) -> None:
+    def __init__(self, source: str, fields: tuple[str, ...]) -> None:
+        self._fields = fields
         self._source = source
         self._at = 0
 
@@ -105,8 +116,11 @@ class _Parser:
         return Term("text", negated, text)
 
     def _field_term(self, name: str, negated: bool, start: int) -> Term:
-        if name not in FIELDS:
-            known = ", ".join(f"{field}:" for field in FIELDS)
+        if name in THREAD_FIELDS and name not in self._fields:
+            where = "the table of runs, `threads` and `log --all`"
+            raise self._error(f"'{name}:' is for {where}; quote it to find the text", start)
+        if name not in self._fields:
+            known = ", ".join(f"{field}:" for field in self._fields)
             raise self._error(f"'{name}:' is not one of {known}; quote it to find the text", start)
         if name in ("arg", "result"):
             return self._exchange_term(name, negated)
@@ -117,10 +131,29 @@ class _Parser:
             return Term("changed", negated, path=self._path(text, value_start))
         if name == "re":
             return Term("re", negated, text, operand=self._pattern(text, value_start))
+        if name == "since":
+            return self._since(text, negated, value_start)
+        if name == "status":
+            return Term("status", negated, self._status(text, value_start))
         if name == "kind" and text.lower() not in KIND_NAMES:
             known = ", ".join(KIND_NAMES)
             raise self._error(f"'{clip(text, 30)}' is not a kind: use {known}", value_start)
         return Term(name, negated, text.lower() if name == "kind" else text)  # type: ignore[arg-type]
+
+    def _since(self, text: str, negated: bool, start: int) -> Term:
+        if age := _AGE.fullmatch(text):
+            return Term("since", negated, text, operand=float(age[1]) * _SECONDS[age[2]])
+        if (moment := to_unix(text)) is None:
+            raise self._error("since: takes an age such as 90m, 2h or 3d, or a date", start)
+        return Term("since", negated, text, operator="date", operand=moment)
+
+    def _status(self, text: str, start: int) -> str:
+        """The start of a status is enough, and spaces in it do not count."""
+        word = re.sub(r"[ _-]", "", text.lower())
+        if not any(each.lower().startswith(word) for each in (*STATUSES, "running")):
+            known = "failed, completed, cancelled, running, waiting or unknown"
+            raise self._error(f"'{clip(text, 30)}' is not a status: use {known}", start)
+        return word
 
     def _exchange_term(self, name: str, negated: bool) -> Term:
         start = self._at

@@ -165,9 +165,18 @@ class Workspace:
         with collector_paused():
             while self.work():
                 pass
-        for server in self._servers.values() if everything else ():
+        if everything:
+            self.read_servers()
+
+    def read_servers(self) -> list[Timeline]:
+        """Read each thread that a server has listed, and wait. Returns them."""
+        for server in self._servers.values():
             server.start_reading_all()
             server.finish()
+        return self.threads_on_servers()
+
+    def threads_on_servers(self) -> list[Timeline]:
+        return [each for each in self.catalog.threads() if each.file in self._servers]
 
     def visit(
         self, prices: "Prices", *, only_to_summarise: bool = False

@@ -16,7 +16,8 @@ from unspool.sources.source import require_path
 from unspool.sources.url import DatabaseUrl, is_database_url
 from unspool.workspace.log import Log, open_log
 from unspool.workspace.registry import format_named, format_names
-from unspool_tui.cli.output import warn
+from unspool_tui.cli.output import print_error, warn
+from unspool_tui.wording import plain_json_notice
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 _PROBLEMS_SHOWN = 5
@@ -136,3 +137,9 @@ def frame_at(timeline: Timeline, at: str) -> Frame:
     if frame.trust != "exact":
         warn(f"the state at step {frame.step} is {frame.trust}: {frame.reason}")
     return frame
+
+
+def tell_of_plain_json(timelines: list[Timeline], format_name: str | None) -> None:
+    notices = [] if format_name else list(filter(None, map(plain_json_notice, timelines)))
+    if notices:
+        print_error(notices[0] + (f"; so were {len(notices) - 1:,} more" if notices[1:] else ""))

@@ -1,15 +1,13 @@
-"""Commands that print a log's threads, or one of its frames."""
+"""Commands that print one frame of a thread."""
 
 import click
 
 from unspool.errors import MissingValue
 from unspool.model.message import Message, unanswered_calls
-from unspool.replay.timeline import Timeline, snapshot_of
+from unspool.replay.spending import estimated_cost, model_calls
+from unspool.replay.timeline import snapshot_of
+from unspool.storage.prices import Prices
 from unspool.values.diff import diff
-from unspool.values.preview import one_line
-from unspool.values.types import JsonObject
-from unspool.workspace.catalog import outdated_origin
-from unspool.workspace.log import Log, open_log
 from unspool_tui import wording
 from unspool_tui.cli.options import (
     at_option,
@@ -17,7 +15,7 @@ from unspool_tui.cli.options import (
     frame_at,
     open_thread,
     source_options,
-    warn_of,
+    tell_of_plain_json,
 )
 from unspool_tui.cli.output import (
     NOTHING_MATCHED,
@@ -27,81 +25,6 @@ from unspool_tui.cli.output import (
     print_table,
     print_text,
 )
-
-# Longer ids go last in the table, so as not to push the figures off the screen.
-_LONGEST_ID_IN_FRONT = 40
-
-
-@click.command(epilog=example("threads runs/", "threads runs/ --json | jq .status"))
-@source_options
-def threads(path: str, thread: str | None, format_name: str | None, as_json: bool) -> None:
-    """List the threads, with status, tokens and cost."""
-    log = open_log(path, format=format_name)
-    log.only_recent = not as_json
-    chosen = None if thread is None else log.timeline(thread)
-    warn_of(log.problems if chosen is None else [])
-    tree = [(chosen, 0)] if chosen else log.workspace.catalog.tree()
-    rows = [(_thread_row(log, timeline), depth) for timeline, depth in tree]
-    _tell_of_plain_json([timeline for timeline, _ in tree], format_name)
-    if as_json:
-        for row, _ in rows:
-            print_json(row)
-    else:
-        head = ("THREAD", "FORMAT", "STEPS", "STATUS", "TOKENS", "COST", "ERRORS", "")
-        table = [head, *(_thread_cells(row, depth) for row, depth in rows)]
-        if any(len(row["id"]) > _LONGEST_ID_IN_FRONT for row, _ in rows):
-            table = [(*cells[1:-1], f"{cells[0]}  {cells[-1]}") for cells in table]
-        print_table(table)
-        if log.workspace.has_unlisted_threads:
-            print_error("older threads are left out; --thread opens any, and --json lists them all")
-
-
-def _tell_of_plain_json(timelines: list[Timeline], format_name: str | None) -> None:
-    notices = [] if format_name else list(filter(None, map(wording.plain_json_notice, timelines)))
-    if notices:
-        print_error(notices[0] + (f"; so were {len(notices) - 1:,} more" if notices[1:] else ""))
-
-
-def _thread_row(log: Log, timeline: Timeline) -> JsonObject:
-    catalog, history = log.workspace.catalog, timeline.history
-    parent, source = catalog.parent_of(timeline), catalog.origin_of(timeline)
-    origin = timeline.origin.brief() if timeline.origin else None
-    run = history.head.run
-    return {
-        "id": timeline.id,
-        "format": timeline.format,
-        "steps": history.last,
-        "parent": parent.id if parent else timeline.parent,
-        "origin": origin | {"thread": source.id} if origin and source else origin,
-        "origin_outdated": bool(source and outdated_origin(timeline, source)),
-        "title": timeline.title,
-        "owner": timeline.owner,
-        "file": timeline.file,
-        "status": run.status,
-        "model": run.model,
-        "tokens": run.total_tokens,
-        "cost": run.cost,
-        "errors": len({failure.step for failure in history.index.failures}),
-        "trust": history.index.trust_at(history.last).trust,
-    }
-
-
-def _thread_cells(row: JsonObject, depth: int) -> list[str]:
-    origin = row["origin"]
-    step = f" at step {origin['step']}" if origin and origin["step"] is not None else ""
-    kind = origin and origin["kind"].replace("sideChat", "side chat")
-    earlier = "an earlier " * row["origin_outdated"]
-    notes = [origin and f"{kind} of {earlier}{origin['thread']}{step}", row["title"]]
-    return [
-        "  " * min(depth, 12) + row["id"],
-        row["format"],
-        str(row["steps"]),
-        row["status"],
-        "" if row["tokens"] is None else wording.short_count(row["tokens"]),
-        "" if row["cost"] is None else wording.cost_text(row["cost"]),
-        str(row["errors"] or ""),
-        one_line(" · ".join(filter(None, notes)), 100),
-    ]
 
 
 @click.command(epilog=example("state run.jsonl", "state run.jsonl /cart/total --at patch:3"))
@@ -129,7 +52,7 @@ def messages(
 ) -> None:
     """Print the conversation."""
     frame = frame_at(open_thread(path, thread, format_name)[1], at)
-    _tell_of_plain_json([frame.timeline], format_name)
+    tell_of_plain_json([frame.timeline], format_name)
     for number, message in enumerate(frame.messages):
         if as_json:
             shape = {"role": message.role, "content": "", "tool_calls": (), "tool_call_id": None}
@@ -155,14 +78,18 @@ def _say_message(number: int, message: Message) -> None:
 def status(path: str, thread: str | None, format_name: str | None, as_json: bool, at: str) -> None:
     """Print the run's status, model, tokens and cost."""
     frame = frame_at(open_thread(path, thread, format_name)[1], at)
+    estimate = estimated_cost(model_calls(frame.timeline.history, Prices(), frame.step))
     if not as_json:
         facts = {"thread": frame.timeline.id, "step": str(frame.step), **wording.run_facts(frame)}
+        if estimate is not None:
+            facts["estimated cost"] = wording.cost_text(estimate)
         print_table([(label, text.replace("\n", "; ")) for label, text in facts.items()])
         return
     run = frame.run
     more = {
         "prompt_tokens": run.prompt_tokens,
         "cost": run.cost,
+        "estimated_cost": estimate,
         "open_tool_calls": [call.to_json() for call in unanswered_calls(frame.messages)],
         "step": frame.step,
         "trust": frame.trust,
@@ -189,4 +116,4 @@ def diff_command(
         print_line(change_line(change, 160))
 
 
-COMMANDS = (threads, state, messages, status, diff_command)
+COMMANDS = (state, messages, status, diff_command)

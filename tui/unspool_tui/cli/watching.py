@@ -4,6 +4,7 @@ import signal
 from array import array
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -16,6 +17,7 @@ from unspool.replay.timeline import Timeline
 from unspool.sources.source import Location, locate, shown_path
 from unspool.storage import platform
 from unspool.values.preview import counted
+from unspool.workspace.log import Log, open_log
 from unspool.workspace.workspace import Workspace
 from unspool_tui.cli.options import NEW_PATH, example, open_thread, source_options, warn_of
 from unspool_tui.cli.output import (
@@ -79,11 +81,16 @@ class _Printer:
 
 @click.command(
     "log",
-    epilog=example("log run.jsonl --where 'tool:search error'", "log run.jsonl -f --json"),
+    epilog=example(
+        "log run.jsonl --where 'tool:search error'",
+        "log run.jsonl -f --json",
+        "log runs/ --all --where 'since:1d timeout'",
+    ),
 )
 @source_options
 @click.option("--where", metavar="QUERY", help=_QUERY_HELP)
 @click.option("-f", "--follow", is_flag=True, help="Keep printing steps as they are written.")
+@click.option("--all", "every", is_flag=True, help="Every thread, sub-agents included.")
 def log_command(
     path: str,
     thread: str | None,
@@ -91,8 +98,14 @@ def log_command(
     as_json: bool,
     where: str | None,
     follow: bool,
+    every: bool,
 ) -> int:
     """Print the timeline, a line a step."""
+    if every and (follow or thread is not None):
+        raise click.UsageError("--all cannot be used with --follow or --thread")
+    if every:
+        printed = _print_every_thread(open_log(path, format=format_name), where, as_json)
+        return NOTHING_MATCHED if where is not None and not printed else 0
     if where is not None:
         from unspool.analysis.query import parse_query
 
@@ -106,6 +119,29 @@ def log_command(
         printer.catch_up()
         printed = printer.printed
     return NOTHING_MATCHED if where is not None and not printed else 0
+
+
+def _print_every_thread(log: Log, where: str | None, as_json: bool) -> int:
+    from unspool.analysis.query import parse_query
+    from unspool.analysis.runs import searches, snippet
+    from unspool_tui.cli.threads import visit
+
+    query = None if where is None else parse_query(where, over_threads=True)
+    visited, printed = visit(log, None), 0
+    found = searches(visited, query) if query else ((it, []) for it in visited if it)
+    for timeline, hits in filter(None, found):
+        for number in hits or range(1, timeline.last_step + 1):
+            step = read_step(timeline.history, number)
+            shown = snippet(step, query) if query else step.summary
+            if as_json:
+                print_json(step.to_json() | {"thread": timeline.id, "snippet": shown})
+            else:
+                print_line(f"{timeline.id} {step_line(replace(step, summary=shown))}")
+            printed += 1
+            if not has_reader():
+                return printed
+    warn_of(log.workspace.problems())
+    return printed
 
 
 def _follow_steps(

@@ -6,6 +6,7 @@ from unspool_tui.controls.files import FileControls
 from unspool_tui.controls.finding import SearchControls
 from unspool_tui.controls.inspecting import InspectionControls
 from unspool_tui.controls.moving import MovementControls
+from unspool_tui.controls.runs import RunControls
 from unspool_tui.controls.why import WhyControls
 from unspool_tui.controls.window import WindowControls
 
@@ -15,6 +16,7 @@ CONTROLS = (
     SearchControls,
     InspectionControls,
     BranchingControls,
+    RunControls,
     FileControls,
     ExportControls,
     WindowControls,

@@ -7,6 +7,7 @@ from textual.screen import Screen
 from textual.timer import Timer
 
 from unspool.errors import UnspoolError
+from unspool.storage.preferences import PaneChoices
 from unspool_tui.panes.box import Box
 from unspool_tui.panes.conversation import ConversationView
 from unspool_tui.panes.diff import DiffView
@@ -37,6 +38,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
     # The name of the box that has the focus, and whether it fills the screen.
     pane: str
     zoomed: bool
+    layout_choices: PaneChoices
 
     @property
     def box(self) -> Box:
@@ -51,6 +53,16 @@ class MainScreen(Screen[None], inherit_bindings=False):
         except (UnspoolError, OSError) as error:
             self.session.fail(str(error))
         self.redraw()
+
+    def wanted_panes(self) -> list[str]:
+        """The focused pane, and those that have something to show and are not hidden."""
+        has_thread = self.session.cursor is not None
+        return [
+            name
+            for name, box in self.boxes.items()
+            if name == self.pane
+            or not (name in self.layout_choices.hidden or (has_thread and box.is_needless()))
+        ]
 
     def method(self, name: str) -> Callable[[], object]:
         """The method of that name, on whichever control has it."""

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+from unspool.analysis.readable import as_text, pieces_of
 from unspool.errors import Refusal
 from unspool.recording.control import DebuggerLink
 from unspool.replay.timeline import Timeline
@@ -32,9 +33,10 @@ class BranchingControls(Control):
         conversation = self.screen.conversation_view
         in_conversation = self.screen.box.prepared() is conversation
         text = conversation.selected_text() if in_conversation else None
-        self.show(
-            screens.fork.ForkDialog(self.session, self.cursor, None, side_chat=True, selection=text)
-        )
+        if text is None:
+            step = self.cursor.read(self.cursor.step)
+            text = as_text(pieces_of(self.cursor.history, step, with_call=False))
+        self.show(screens.side_chat.SideChatDialog(self, text))
 
     def _follow_up(self, chat: Timeline) -> None:
         from unspool.rerun.side_chat import confirmation, find_provider

@@ -79,7 +79,10 @@ class SearchControls(Control):
         else:
             self.show(
                 screens.prompt.Prompt(
-                    "Search", self._search_steps, hint=screens.breakpoints.QUERY_HINT
+                    "Search",
+                    self._search_steps,
+                    hint=screens.breakpoints.QUERY_HINT,
+                    history="query",
                 )
             )
 
@@ -93,7 +96,11 @@ class SearchControls(Control):
         current = self.cursor.filter.query.source if self.cursor.filter else ""
         self.show(
             screens.prompt.Prompt(
-                "Filter", self._filter_steps, value=current, hint=screens.breakpoints.QUERY_HINT
+                "Filter",
+                self._filter_steps,
+                value=current,
+                hint=screens.breakpoints.QUERY_HINT,
+                history="query",
             )
         )
 
@@ -219,7 +226,7 @@ class SearchControls(Control):
             if not search.hits or (direction < 0 and search.done < start):
                 return False
             # From the end, a search goes round to the first hit, so that one is enough.
-            at_end = direction > 0 and start >= cursor.last
+            at_end = direction > 0 and cursor.is_at_end
             return at_end or neighbour(search.hits, start, direction) is not None
 
         def arrive() -> None:

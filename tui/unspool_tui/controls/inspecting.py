@@ -1,6 +1,5 @@
 """Marks, watches, comparison and opening a value: the actions that look at a step."""
 
-import os
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -8,14 +7,14 @@ from pathlib import Path
 from unspool.errors import UnspoolError
 from unspool.replay.step import fingerprint
 from unspool.replay.timeline import Timeline
-from unspool.sources.source import Location, locate
+from unspool.sources.source import Location
 from unspool.storage.fork_list import source_of
 from unspool.storage.pins import Mark
 from unspool.values.pointer import format_pointer
 from unspool_tui import screens
 from unspool_tui.controls.base import Control
-from unspool_tui.launch import Launch, check_sources
-from unspool_tui.panes.threads import thread_label
+from unspool_tui.controls.runs import read_source, typed_source
+from unspool_tui.wording import thread_label
 
 
 class InspectionControls(Control):
@@ -60,7 +59,7 @@ class InspectionControls(Control):
             self.show(screens.lists.viewer(shown))
 
     def copy_value(self) -> None:
-        if shown := self.screen.box.prepared().selection():
+        if shown := self.screen.box.prepared().copied():
             self.session.notify(
                 f"{screens.lists.copy_value(self.screen.app, shown.value)}: {shown.label}", "good"
             )
@@ -108,32 +107,21 @@ class InspectionControls(Control):
         choices.append(
             screens.lists.Choice([("Another file…", "key")], lambda: self.show(prompt()))
         )
-        picker = screens.lists.Picker(f"Compare {timeline.id[:40]} with", choices)
+        picker = screens.lists.Picker(f"Compare {thread_label(timeline)[:40]} with", choices)
         forks = [at for at, (each, _) in enumerate(others) if catalog.origin_of(each) is timeline]
         picker.list.select(forks[-1] if forks else 0)
         self.show(picker)
 
     def _compare_with_typed(self, text: str) -> None:
-        path = locate(os.path.expanduser(text.strip()) or ".")
-        check_sources(Launch([path]))
+        path = typed_source(text)
         self.screen.call_later(self.screen.attempt, partial(self._compare_with_file, path, None))
 
     def _compare_with_file(self, path: Location, thread: str | None) -> None:
-        session = self.session
-        session.workspace.add(path, thread=thread)
-
-        def arrive() -> None:
-            held = [
-                each for each, _ in session.catalog.tree() if Path(each.file).is_relative_to(path)
-            ]
+        def arrive(held: list[Timeline]) -> None:
             named = [each for each in held if each.source_id == thread]
-            if not held:
-                cause = session.workspace.why_nothing_opened(path)
-                held_none = "it holds no thread that is not listed already"
-                raise UnspoolError(f"{path}: {cause or held_none}")
             self._compare_with((named or held)[0])
 
-        self.wait_for("Reading", iter(session.workspace.work, False), arrive)
+        read_source(self, path, thread, arrive)
 
     def _compare_with(self, other: Timeline) -> None:
         from unspool.analysis.compare import Comparison

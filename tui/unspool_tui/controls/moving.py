@@ -3,8 +3,14 @@
 from unspool.analysis.blame import neighbour
 from unspool_tui import screens
 from unspool_tui.controls.base import Control
+from unspool_tui.session.rows import Level
 
 _SCRUB_PARTS = 20
+_LEVEL_WORDS = {
+    "prompts": "only the start of each turn",
+    "tools": "messages, tools and changes, without the bookkeeping",
+    "everything": "every step",
+}
 
 
 class MovementControls(Control):
@@ -32,7 +38,7 @@ class MovementControls(Control):
         self.session.jump(0)
 
     def last_step(self) -> None:
-        self.session.jump(self.cursor.last)
+        self.session.jump(self.cursor.rows.last_shown)
         self.cursor.following = True
 
     def go_to(self) -> None:
@@ -63,11 +69,30 @@ class MovementControls(Control):
                 return
         self.session.notify("There is nowhere to jump back to.", "dim")
 
+    def level(self) -> None:
+        session, rows = self.session, self.cursor.rows
+        rows.update()
+        levels: list[Level] = ["tools", "everything", "prompts"][: 3 if rows.turns else 2]  # type: ignore[assignment]
+        at = levels.index(session.level) if session.level in levels else -1
+        session.level = levels[(at + 1) % len(levels)]
+        rows.set_level(session.level)
+        session.notify(f"The timeline shows {_LEVEL_WORDS[session.level]}.", "dim")
+
+    def open_step(self) -> None:
+        """Step into the sub-agent that this step started, or else read the step in full."""
+        child = self.session.child_at(self.cursor, self.cursor.step)
+        if child is None or self.screen.pane != "timeline":
+            self.show(screens.step.StepDialog(self.session, self._step))
+            return
+        self.session.jump(0, child)
+        self._step(1)
+        self.session.notify("In the sub-agent. Ctrl+O returns.", "dim")
+
     def play(self) -> None:
         if self.screen.player.playing:
             self._pause()
             return
-        if self.cursor.step == self.cursor.last:
+        if self.cursor.is_at_end:
             self.session.jump(0)
         self.screen.player.playing = True
         self._start_timer()
@@ -81,13 +106,13 @@ class MovementControls(Control):
     def _step(self, direction: int) -> None:
         cursor = self.cursor
         if cursor.filter is None:
-            cursor.move(cursor.step + direction)
+            cursor.move(cursor.rows.shown_after(cursor.step, direction))
         elif (step := neighbour(cursor.filter.hits, cursor.step, direction)) is not None:
             cursor.move(step)
 
     def _turn(self, direction: int) -> None:
-        edges = self.cursor.history.index.turn_edges
-        starts = [edge.step for edge in edges if edge.message_count is None]
+        self.cursor.rows.update()
+        starts = [turn.step for turn in self.cursor.rows.turns]
         self.go_or_notify(neighbour(starts, self.cursor.step, direction), "turn", direction)
 
     def _shift_speed(self, direction: int) -> None:
@@ -127,4 +152,4 @@ class MovementControls(Control):
             cursor.move(max(start, breakpoints.searched_to))
         elif at_end:
             self._pause()
-            cursor.following = cursor.step == cursor.last
+            cursor.following = cursor.is_at_end

@@ -1,10 +1,11 @@
 """Panes, tabs and the program itself."""
 
-from unspool.storage.preferences import remember_theme
+from unspool.storage.preferences import remember_panes
 from unspool_tui import screens
 from unspool_tui.controls.base import Control
-from unspool_tui.drawing.themes import DARK_THEME, LIGHT_THEME
 from unspool_tui.screens.dialog import move_in
+
+_RESIZE_FACTOR = 1.2
 
 
 class WindowControls(Control):
@@ -58,25 +59,39 @@ class WindowControls(Control):
         self._cycle_tabs(1)
 
     def previous_thread(self) -> None:
-        self.screen.boxes["threads"].prepared().move(-1)
+        self._change_thread(-1)
 
     def next_thread(self) -> None:
-        self.screen.boxes["threads"].prepared().move(1)
+        self._change_thread(1)
 
     def zoom(self) -> None:
         self.screen.zoomed = not self.screen.zoomed
 
+    def grow_pane(self) -> None:
+        self._resize(_RESIZE_FACTOR)
+
+    def shrink_pane(self) -> None:
+        self._resize(1 / _RESIZE_FACTOR)
+
+    def hide_pane(self) -> None:
+        screen, name = self.screen, self.screen.pane
+        others = [each for each in screen.wanted_panes() if each != name]
+        if not others:
+            self.session.notify("This is the only pane.", "dim")
+            return
+        screen.layout_choices.hidden.add(name)
+        remember_panes(screen.layout_choices)
+        screen.pane = "timeline" if "timeline" in others else others[-1]
+        self.session.notify(f"{list(screen.boxes).index(name) + 1} brings it back.", "dim")
+
     def help(self) -> None:
-        self.show(screens.help.help_dialog())
+        self.show(screens.help.HelpDialog())
 
     def palette(self) -> None:
         self.screen.app.action_command_palette()
 
     def theme(self) -> None:
-        app = self.screen.app
-        light = app.current_theme.dark
-        app.theme = (LIGHT_THEME if light else DARK_THEME).name
-        remember_theme(light=light)
+        self.screen.app.action_toggle_dark()
 
     def back(self) -> None:
         """Esc: cancel or clear one thing for each press, the most recent kind first."""
@@ -95,8 +110,10 @@ class WindowControls(Control):
         elif cursor and cursor.filter:
             jobs.cancel((cursor, "filter"))
             cursor.filter = None
-        elif cursor:
+        elif cursor and cursor.pinned_base is not None:
             cursor.pinned_base = None
+        elif self.session.runs.are_many:
+            screen.method("runs")()
 
     def quit(self) -> None:
         links = (breakpoints.link for breakpoints in self.session.breakpoints.values())
@@ -109,10 +126,28 @@ class WindowControls(Control):
             )
 
     def _focus(self, pane: str) -> None:
-        self.screen.pane = pane
+        choices, self.screen.pane = self.screen.layout_choices, pane
+        if pane in choices.hidden:
+            choices.hidden.remove(pane)
+            remember_panes(choices)
+
+    def _resize(self, factor: float) -> None:
+        choices, name = self.screen.layout_choices, self.screen.pane
+        choices.resize(name, factor)
+        remember_panes(choices)
+
+    def _change_thread(self, offset: int) -> None:
+        """Past either end of a run's own threads lies the next run."""
+        view = self.screen.boxes["threads"].prepared()
+        if 0 <= view.selected + offset < view.count or not self.session.runs.are_many:
+            view.move(offset)
+            return
+        threads = [each for each, _ in self.session.catalog.tree()]
+        if 0 <= (at := threads.index(self.cursor.timeline) + offset) < len(threads):
+            self.session.select(threads[at])
 
     def _cycle_panes(self, offset: int) -> None:
-        names = list(self.screen.boxes)
+        names = self.screen.wanted_panes()
         self._focus(names[(names.index(self.screen.pane) + offset) % len(names)])
 
     def _cycle_tabs(self, offset: int) -> None:

@@ -42,6 +42,7 @@ _ROLES = {
     "actor": "violet",
     "accent": "blue bold",
     "strong": "text bold",
+    "emphasis": "text italic",
     "added": "green bold",
     "removed": "red",
     "struck": "red strike",

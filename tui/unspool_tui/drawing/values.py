@@ -1,7 +1,6 @@
 """JSON values, and changes to them, as lines."""
 
 from collections.abc import Iterator
-from itertools import islice
 
 from unspool.values.codec import parse_embedded, scalar_text
 from unspool.values.diff import Change
@@ -14,7 +13,6 @@ from unspool_tui.drawing.lines import Line, Span, at_most, clipped_start, wrap, 
 _KEPT_AROUND_A_CHANGE = 60
 _LINES_PER_CHANGE = 40
 _SPAN_ROLES = {"same": "dim", "removed": "struck", "added": "added"}
-_DIFF_ROLES = {"+": "good", "-": "removed", "@": "key"}
 
 
 def role_of(value: Json) -> str:
@@ -135,8 +133,3 @@ def content_lines(value: Json, width: int, indent: int = 0, role: str = "text") 
     return (
         wrap(value, width, role, indent) if type(value) is str else json_lines(value, width, indent)
     )
-
-
-def unified_diff_lines(text: str, width: int, most: int) -> Iterator[Line]:
-    for line in islice(text.split("\n", most), most):
-        yield from wrap(line, width, _DIFF_ROLES.get(line[:1], "dim"), 0)

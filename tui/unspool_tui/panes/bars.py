@@ -14,11 +14,17 @@ from unspool.values.times import duration_text, to_unix
 from unspool_tui.actions import ACTIONS, key_label
 from unspool_tui.drawing.lines import Line, Span, clipped_start, fit, spread, width_of, wrap
 from unspool_tui.panes.canvas import Canvas, Painted
-from unspool_tui.panes.threads import thread_label
 from unspool_tui.session.cursor import Cursor
 from unspool_tui.session.player import Player
 from unspool_tui.session.session import Session
-from unspool_tui.wording import cost_text, gap_text, short_count, silent_seconds
+from unspool_tui.wording import (
+    cost_text,
+    gap_text,
+    short_count,
+    silent_seconds,
+    status_words,
+    thread_label,
+)
 
 _STATUS_ROLES = {"Completed": "good", "Failed": "error", "Cancelled": "warning", "Unknown": "dim"}
 _LONGEST_ID_SHOWN = 32
@@ -54,22 +60,25 @@ class HeaderBar(_SessionBar):
     def _names(self, cursor: Cursor, room: int) -> Line:
         timeline = cursor.timeline
         file = short_name(timeline.file)
-        name = timeline.id if len(timeline.id) <= _LONGEST_ID_SHOWN else thread_label(timeline)
+        is_plain = len(timeline.id) <= _LONGEST_ID_SHOWN and not timeline.parent_call
+        name = timeline.id if is_plain else thread_label(timeline)
         source: Line = [(file, "dim"), (" › ", "dim")] if len(file + name) + 3 <= room else []
         return fit([*source, (name, "strong")], max(room, 8))
 
     def _facts(self, cursor: Cursor) -> list[Line]:
-        run, session = cursor.snapshot().run, self.session
+        # Bookkeeping at the end often holds the last count of tokens, and how the run ended.
+        is_end = cursor.step == cursor.rows.last_shown and cursor.rows.level == "tools"
+        run, session = (cursor.history.head if is_end else cursor.snapshot()).run, self.session
         facts: list[Line] = [[(" › ", "dim"), (f"step {cursor.step:,}/{cursor.last:,}", "text")]]
         trust = cursor.history.index.trust_at(cursor.step).trust
         facts += [[_DOT, (trust, "error")]] if trust != "exact" else []
         if cursor.timeline.format == FALLBACK_FORMAT:
             facts.append([_DOT, ("plain JSON", "warning")])
         if run.status != "Unknown":
-            facts.append([_DOT, (run.status, _STATUS_ROLES.get(run.status, "key"))])
-        stalled = run.status not in (*TERMINAL_STATUSES, "Unknown") and cursor.step == cursor.last
+            facts.append([_DOT, (status_words(run.status), _STATUS_ROLES.get(run.status, "key"))])
+        stalled = run.status not in (*TERMINAL_STATUSES, "Unknown") and cursor.is_at_end
         if stalled and not session.is_live(cursor.timeline):
-            frame = cursor.timeline.at(cursor.step)
+            frame = cursor.timeline.at(cursor.last)
             if (silent := silent_seconds(frame, frame.run)) is not None:
                 facts.append([_DOT, (f"silent {duration_text(silent)}", "warning")])
         if run.total_tokens is not None:
@@ -219,7 +228,9 @@ def _joined(cells: Line) -> Line:
 
 
 class FooterBar(_SessionBar):
-    """Progress or a notice if there is one, and otherwise the main keys."""
+    """Progress or a notice if there is one, and otherwise the focused pane's keys."""
+
+    pane_hints: Sequence[tuple[str, str]] = ()
 
     def lines(self, width: int) -> list[Line]:
         session = self.session
@@ -228,11 +239,10 @@ class FooterBar(_SessionBar):
             return [[(f" {job.label}{progress}", "changed"), ("   Esc cancels", "dim")]]
         if session.notice:
             return list(wrap(session.notice.text[:600], width - 1, session.notice.role, 1))[:3]
-        hints = [
-            ("←→" if action.name == "step_forward" else key_label(action.keys[0]), action.footer)
-            for action in ACTIONS.values()
-            if action.footer
-        ]
+        general = ((key_label(it.keys[0]), it.footer) for it in ACTIONS.values() if it.footer)
+        own = self.pane_hints or (("←→", "step"), ("]", "tab"))
+        back = [("Esc", "runs")] if session.runs.are_many else []
+        hints = list(dict.fromkeys([*own[:3], *back, *own[3:], *general]))
         link = session.breakpoints[session.cursor].link if session.cursor else None
         if link and link.state in ("running", "paused"):
             hints.insert(1, ("p", "continue" if link.state == "paused" else "pause"))

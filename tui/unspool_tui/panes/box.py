@@ -35,7 +35,9 @@ class Box(Canvas):
     ) -> None:
         super().__init__(id)
         self.views = views
-        self.view = views[0]
+        self._chosen = views[0]
+        # The title's last words: where to find a pane that takes no room.
+        self.signpost = ""
         self.active = not number
         # Its corner and its side, where another pane stands to the left.
         self.left_edge = ""
@@ -51,8 +53,29 @@ class Box(Canvas):
         self.view.prepare(self._inner_width(self.size.width or 80))
         return self.view
 
+    def tabs(self) -> list[View]:
+        """The views that have something to show for this thread."""
+        is_choosy = len(self.views) > 1 and self._ready()
+        return [view for view in self.views if not (is_choosy and view.is_blank())]
+
+    def is_needless(self) -> bool:
+        """Whether its chosen tab is blank. Once the user chooses another, it stays on screen."""
+        return self._chosen.is_blank()
+
     def show_tab(self, offset: int) -> None:
-        self.view = self.views[(self.views.index(self.view) + offset) % len(self.views)]
+        tabs = self.tabs()
+        self.view = tabs[(tabs.index(self.view) + offset) % len(tabs)]
+
+    @property
+    def view(self) -> View:
+        """The chosen tab, or the first while this thread has nothing for that one."""
+        if len(self.views) > 1 and self._ready() and self._chosen.is_blank():
+            return self.tabs()[0]
+        return self._chosen
+
+    @view.setter
+    def view(self, view: View) -> None:
+        self._chosen = view
 
     def paint(self, width: int, height: int) -> list[Painted]:
         inner = self._inner_width(width)
@@ -121,10 +144,16 @@ class Box(Canvas):
         line: Line = [("─", "rule")]
         line += [(f" {self._number}", "accent" if self.active else "dim")] if self._number else []
         self._tab_ends = []
-        for view in self.views:
+        tabs, shown_view = self.tabs(), self.view
+        is_tight = sum(len(view.title) + 2 for view in tabs) + 3 > width
+        for view in tabs:
             current = "tab" if self.active and self._number else "strong"
-            line += [(f" {view.title} ", current if view is self.view else "dim")]
+            if view is shown_view:
+                line += [(f" {view.title} ", current)]
+            else:
+                line += [(f" {view.title}" + " " * (not is_tight), "dim")]
             self._tab_ends.append(width_of(line) + bool(self.left_edge))
+        line += [("─", "rule"), (f" {self.signpost} ", "dim")] if self.signpost else []
         room = width - width_of(line) - 4
         shown = fit(note, room) if room >= 5 else []
         right: Line = [(" ", "text"), *shown, (" ─", "rule")] if shown else []
@@ -136,7 +165,7 @@ class Box(Canvas):
         row = self.view.top + event.y - self._first_row_at
         on_row = event.y >= self._first_row_at and row < self.prepared().count
         if event.y == 0:
-            tabs = zip(self.views, self._tab_ends, strict=False)
+            tabs = zip(self.tabs(), self._tab_ends, strict=False)
             self.view = next((view for view, end in tabs if event.x < end), self.view)
         elif on_row and self.view.has_selection and event.chain == 1:
             self.view.select(row)

@@ -8,6 +8,7 @@ from unspool.model.request import NO_REQUESTS
 from unspool.values.codec import parse_embedded
 from unspool.values.preview import counted
 from unspool_tui.drawing.lines import Line, at_most, wrap
+from unspool_tui.drawing.markdown import markdown_lines
 from unspool_tui.drawing.values import content_lines, json_lines
 from unspool_tui.panes.view import CursorView, Selected
 from unspool_tui.session.session import Session
@@ -25,6 +26,7 @@ _Row = tuple[Line, Selected | None, int]
 class ConversationView(CursorView):
     title = "Conversation"
     empty = "No messages yet."
+    hints = (("Enter", "open"), ("s", "side chat"), ("W", "why"), ("y", "copy"), ("]", "tab"))
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
@@ -136,7 +138,10 @@ class ConversationView(CursorView):
             lines = at_most(wrap(message.thinking, width, "guess", 2), _LINES_PER_VALUE, 2)
             yield from ((line, Selected("Thinking", message.thinking)) for line in lines)
         if message.content:
-            lines = at_most(content_lines(message.content, width, 2), _LINES_PER_TEXT, 2)
+            text = content_lines(message.content, width, 2)
+            if message.role == "assistant" and message.content.lstrip()[:1] not in "{[":
+                text = ([("  ", "text"), *it] for it in markdown_lines(message.content, width - 2))
+            lines = at_most(text, _LINES_PER_TEXT, 2)
             yield from ((line, whole) for line in lines)
         for call in message.tool_calls:
             yield from self._call_rows(message, call, answers.get(call.id))

@@ -7,6 +7,7 @@ from unspool.values.diff import Change
 from unspool.values.types import MISSING
 from unspool_tui.drawing.lines import Line
 from unspool_tui.drawing.values import change_lines
+from unspool_tui.panes.state import has_state
 from unspool_tui.panes.view import CursorView, Selected, View
 from unspool_tui.session.cursor import MOST_CHANGES, changes_counted
 from unspool_tui.session.tree import text_path
@@ -66,7 +67,11 @@ class DiffView(CursorView, ChangesView):
     """The Diff tab: what the step under the cursor changed in the state."""
 
     title = "Diff"
+    hints = (("←→", "step"), ("b", "blame"), ("d", "pin a base"), ("]", "tab"))
     empty = "The state does not change here. d pins a step to compare others with."
+
+    def is_blank(self) -> bool:
+        return not has_state(self.cursor)
 
     def changes(self) -> Sequence[Change]:
         return self.cursor.changes(self.cursor.pinned_base)

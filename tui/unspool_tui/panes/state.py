@@ -21,7 +21,7 @@ from unspool_tui.drawing.lines import (
 )
 from unspool_tui.drawing.values import change_line, mark_of, transition, value_span
 from unspool_tui.panes.view import CursorView, Selected
-from unspool_tui.session.cursor import MOST_CHANGES, changes_counted
+from unspool_tui.session.cursor import MOST_CHANGES, Cursor, changes_counted
 from unspool_tui.session.jobs import Job
 from unspool_tui.session.session import Session
 from unspool_tui.session.tree import Path, Row, Tree, text_path
@@ -30,8 +30,16 @@ _DEEPEST_MARKED = 160
 _CELLS_KEPT_FOR_A_VALUE = 10
 
 
+def has_state(cursor: Cursor) -> bool:
+    history = cursor.history
+    if history.index.writes or history.index.append_steps:
+        return True
+    return history.nearest_snapshot(0)[1].state.value not in (None, {})
+
+
 class StateView(CursorView):
     title = "State"
+    hints = (("←→", "step"), ("b", "blame"), ("W", "why"), ("w", "watch"), ("]", "tab"))
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
@@ -45,6 +53,9 @@ class StateView(CursorView):
         self._changed: dict[Path, Change] = {}
         self._changed_inside: dict[Path, list[Change]] = {}
         self._built_for: object = None
+
+    def is_blank(self) -> bool:
+        return not has_state(self.cursor)
 
     def prepare(self, width: int) -> None:
         cursor = self.cursor

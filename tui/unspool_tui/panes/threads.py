@@ -1,14 +1,10 @@
 """The tree of threads, sub-agents and forks."""
 
-import re
-
 from unspool.replay.timeline import Timeline
-from unspool.sources.source import short_name
-from unspool.values.preview import one_line
-from unspool_tui.drawing.lines import Line, spread
+from unspool_tui.drawing.lines import Line, Span, spread
 from unspool_tui.panes.view import CursorView, Selected
 from unspool_tui.session.session import Session
-from unspool_tui.wording import short_count
+from unspool_tui.wording import short_count, status_words, thread_label
 
 _STATUS_MARKS = {
     "Completed": ("✓", "good"),
@@ -18,29 +14,20 @@ _STATUS_MARKS = {
     "Unknown": ("·", "dim"),
 }
 _UNDER_WAY = ("▹", "key")
-_ORIGIN_WORDS = {"sideChat": "side"}
-_READABLE_ID = re.compile(r"[A-Za-z _-]+\d{0,3}")
 _DEEPEST_INDENT = 5
 _WIDTH_FOR_STATUS_WORDS = 44
 
 
-def thread_label(timeline: Timeline) -> str:
-    """A generated id says little, so the title stands in for it where there is one."""
-    origin, name = timeline.origin, timeline.id
-    if timeline.title and not _READABLE_ID.fullmatch(timeline.source_id):
-        name = one_line(timeline.title, 80)
-    elif origin is None and name.startswith(f"{timeline.source_id}@"):
-        # Threads that share an id differ only in their files, so that part must not be cut off.
-        name = f"{short_name(timeline.file)} {timeline.source_id}"
-    if origin is None or origin.step is None:
-        return name
-    kind = _ORIGIN_WORDS.get(origin.kind, origin.kind)
-    name = name.removeprefix(f"{kind}-{origin.step}-").removeprefix(f"{origin.thread}~")
-    return f"{kind}@{origin.step} {name}"
+def status_mark(session: Session, timeline: Timeline, status: str) -> Span:
+    is_live = not timeline.is_unread and session.is_live(timeline)
+    return ("●", "added") if is_live else _STATUS_MARKS.get(status, _UNDER_WAY)
 
 
 class ThreadsView(CursorView):
+    """With many runs, which have a table of their own, only the threads of the open one."""
+
     title = "Threads"
+    hints = (("↑↓", "thread"), ("Enter", "fold"), ("=", "compare"), ("R", "runs"))
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
@@ -48,6 +35,11 @@ class ThreadsView(CursorView):
         self._folded: set[Timeline] = set()
         self._built_for: object = None
         self._numbers: dict[Timeline, int] = {}
+        self._total = 0
+
+    def is_blank(self) -> bool:
+        self.prepare(0)
+        return self._total < 2
 
     def prepare(self, width: int) -> None:
         session = self.session
@@ -69,8 +61,7 @@ class ThreadsView(CursorView):
         timeline, guide, has_children = self._rows[row]
         history, status = timeline.history_so_far, timeline.history_so_far.head.run.status
         unread = timeline.is_unread
-        live = not unread and self.session.is_live(timeline)
-        mark = ("●", "added") if live else _STATUS_MARKS.get(status, _UNDER_WAY)
+        mark = status_mark(self.session, timeline, status)
         label: Line = [(guide, "rule"), mark, (" ", "text")]
         label += [("▸ ", "dim")] if has_children and timeline in self._folded else []
         label += [(thread_label(timeline), "dim" if timeline.retired else "text")]
@@ -81,12 +72,15 @@ class ThreadsView(CursorView):
             if history.last < 10_000
             else short_count(history.last)
         )
-        words = f"{status}  " if width >= _WIDTH_FOR_STATUS_WORDS and status != "Unknown" else ""
+        words = (
+            f"{status_words(status)}  "
+            if width >= _WIDTH_FOR_STATUS_WORDS and status != "Unknown"
+            else ""
+        )
         return spread(label, [(f" {words}{steps}", "dim")], width)
 
     def note(self) -> Line:
-        total = len(self.session.catalog.timelines)
-        return [(f"{self.selected + 1}/{total}", "dim")] if self.count > self.height else []
+        return [(f"{self.selected + 1}/{self._total}", "dim")] if self.count > self.height else []
 
     def select(self, row: int) -> None:
         super().select(row)
@@ -110,6 +104,9 @@ class ThreadsView(CursorView):
 
     def _build(self) -> None:
         tree = self.session.catalog.tree()
+        if self.session.runs.are_many:
+            tree = _family_in(tree, self.cursor.timeline)
+        self._total = len(tree)
         guides: list[str] = []
         # Walking backwards shows, for each depth, whether a later sibling follows.
         continues: list[bool] = []
@@ -127,3 +124,10 @@ class ThreadsView(CursorView):
                 self._rows.append((timeline, guides[-1 - number], has_children))
                 hidden_below = depth if timeline in self._folded else None
         self._numbers = {row[0]: number for number, row in enumerate(self._rows)}
+
+
+def _family_in(tree: list[tuple[Timeline, int]], member: Timeline) -> list[tuple[Timeline, int]]:
+    at = next((number for number, (each, _) in enumerate(tree) if each is member), 0)
+    roots = [number for number, (_, depth) in enumerate(tree) if not depth]
+    start = max((root for root in roots if root <= at), default=0)
+    return tree[start : min((root for root in roots if root > at), default=len(tree))]

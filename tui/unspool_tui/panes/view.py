@@ -74,6 +74,10 @@ class View:
     def selection(self) -> Selected | None:
         return None
 
+    def copied(self) -> Selected | None:
+        """What `y` copies."""
+        return self.selection()
+
     def scroll_into_view(self) -> None:
         if self.has_selection:
             margin = min(2, (self.height - 1) // 3)

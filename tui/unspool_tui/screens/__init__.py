@@ -16,6 +16,9 @@ if TYPE_CHECKING:
         prompt,
         rerun,
         restore,
+        runs,
+        side_chat,
+        step,
         why,
     )
 
@@ -31,6 +34,9 @@ __all__ = [
     "prompt",
     "rerun",
     "restore",
+    "runs",
+    "side_chat",
+    "step",
     "why",
 ]
 

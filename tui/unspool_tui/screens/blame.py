@@ -16,8 +16,8 @@ from unspool.values.pointer import format_pointer, lookup
 from unspool.values.preview import counted, preview
 from unspool.values.types import Json
 from unspool_tui.drawing.lines import Line, padded, spread
+from unspool_tui.drawing.steps import step_spans
 from unspool_tui.drawing.values import change_line, transition
-from unspool_tui.panes.timeline import step_spans
 from unspool_tui.panes.view import View
 from unspool_tui.screens.dialog import Dialog, Key, TextBar
 from unspool_tui.session.cursor import Cursor

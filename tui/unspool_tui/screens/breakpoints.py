@@ -27,7 +27,7 @@ def add_breakpoint_prompt(session: Session, cursor: Cursor) -> Prompt:
             "Breakpoint set.  . runs forward to it · , runs back · play and follow stop at it"
         )
 
-    return Prompt("Break when", add, hint=QUERY_HINT)
+    return Prompt("Break when", add, hint=QUERY_HINT, history="query")
 
 
 class BreakpointsDialog(Picker):

@@ -11,9 +11,9 @@ from unspool.values.diff import Change, diff
 from unspool.values.types import Json
 from unspool.workspace.catalog import outdated_origin
 from unspool_tui.drawing.lines import Line, Span, padded, wrap, wrap_line
+from unspool_tui.drawing.steps import step_spans
 from unspool_tui.panes.box import Box
 from unspool_tui.panes.diff import ChangesView
-from unspool_tui.panes.timeline import step_spans
 from unspool_tui.panes.view import View
 from unspool_tui.screens.dialog import Dialog, Key
 from unspool_tui.session.cursor import MOST_CHANGES, Cursor, changes_counted

@@ -12,6 +12,7 @@ from textual.binding import Binding
 from textual.timer import Timer
 from textual.widget import Widget
 
+from unspool.storage.preferences import pane_choices
 from unspool.workspace.workspace import POLL_SECONDS
 from unspool_tui.actions import ACTIONS
 from unspool_tui.controls import CONTROLS
@@ -45,7 +46,7 @@ _SECONDS_UNTIL_QUIET = 2
 _QUIET_POLL_SECONDS = 0.8
 # An event loop that comes back this quickly, a few times running, has nothing else to do.
 _IDLE_TURN_SECONDS = 30e-6
-_WORK_WITHOUT_A_THREAD = ("help", "palette", "theme", "quit", "back")
+_WORK_WITHOUT_A_THREAD = ("help", "palette", "theme", "quit", "back", "open_log")
 _NEED_THE_STEPS = ("fork", "side_chat", "restore", "compare", "mark", "blame")
 _KEYS_WITHOUT_A_THREAD = {key for name in _WORK_WITHOUT_A_THREAD for key in ACTIONS[name].keys}
 _KEYS_THAT_MOVE = {
@@ -93,7 +94,17 @@ class DebuggerScreen(MainScreen, inherit_bindings=False):
                 ready=ready,
             ),
         }
-        self.pane = "timeline"
+        self.layout_choices = pane_choices()
+        usual = ("timeline", "detail", "state")
+        self.pane = next((it for it in usual if it not in self.layout_choices.hidden), usual[0])
+        self._may_open_on_runs = not (
+            launch.thread
+            or launch.at
+            or launch.fork
+            or launch.command
+            or launch.first_file
+            or launch.hint
+        )
         self.zoomed = False
         self.play_timer: Timer | None = None
         self._header, self._footer = HeaderBar(session, "header"), FooterBar(session, "footer")
@@ -194,10 +205,16 @@ class DebuggerScreen(MainScreen, inherit_bindings=False):
 
     def _place_widgets(self) -> None:
         width, height = self.app.size
+        self._footer.pane_hints = self.box.view.hints
         footer = len(self._footer.lines(width))
         body = max(1, height - 2 - footer)
-        threads = len(self.session.catalog.timelines)
-        areas = arrange(width, body, threads, self.pane, zoomed=self.zoomed)
+        shown = [self.pane] if self.zoomed else self.wanted_panes()
+        threads = self.boxes["threads"].view.count
+        areas = arrange(
+            Area(0, 0, width, body), shown, self.pane, threads, self.layout_choices.scales
+        )
+        tabs = [] if "state" in areas or self.zoomed else self.boxes["state"].tabs()
+        self.boxes["detail"].signpost = (tabs and f"3 {' '.join(it.title for it in tabs)}") or ""
         places: dict[Widget, Area | None] = {
             self._header: Area(0, 0, width, 1),
             self._scrubber: Area(0, body + 1, width, 1),
@@ -226,7 +243,7 @@ class DebuggerScreen(MainScreen, inherit_bindings=False):
         if cursor is None:
             return shown
         rows = self.boxes["timeline"].view
-        end_in_view = cursor.filter or rows.top + rows.height >= cursor.rows.count
+        end_in_view = cursor.filter or rows.top + rows.height >= rows.count
         hits = [len(each.hits) for each in (cursor.search, cursor.filter) if each]
         return *shown, cursor.position, end_in_view and cursor.last, len(cursor.findings), hits
 
@@ -283,6 +300,7 @@ class DebuggerScreen(MainScreen, inherit_bindings=False):
         session, was_read = self.session, self.session.first_read_done
         session.is_under_dialog = self.app.screen is not self
         session.settle()
+        self._open_on_runs()
         self._press_early_keys()
         job_finished |= session.first_read_done and not was_read
         rested = time.monotonic() - self._painted_at >= self._seconds_between_paints()
@@ -293,6 +311,14 @@ class DebuggerScreen(MainScreen, inherit_bindings=False):
             self._redraw_only(self._header, self._scrubber, self._footer, self.boxes["threads"])
         if isinstance(top := self.app.screen, Dialog) and (job_finished or session.jobs.awaited):
             top.redraw()
+
+    def _open_on_runs(self) -> None:
+        """Once, as soon as what was launched proves to hold many."""
+        session = self.session
+        if self._may_open_on_runs and self.app.screen is self and session.runs.are_many:
+            self._may_open_on_runs = False
+            self.attempt(self.method("runs"))
+        self._may_open_on_runs &= not session.first_read_done
 
     def _seconds_between_paints(self) -> float:
         cursor = self.session.cursor

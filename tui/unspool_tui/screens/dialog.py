@@ -10,13 +10,17 @@ from textual.screen import ModalScreen
 
 from unspool.errors import UnspoolError
 from unspool_tui.actions import ACTIONS, key_label
-from unspool_tui.drawing.lines import Line, wrap
+from unspool_tui.drawing.lines import Line, width_of, wrap
 from unspool_tui.panes.bars import key_hints
 from unspool_tui.panes.box import Box
 from unspool_tui.panes.canvas import Canvas, Painted
 from unspool_tui.panes.view import View
 
 _FAR = 10**9
+WIDEST = 112
+_NARROWEST = 40
+_FEWEST_ROWS = 2
+_FRAME_AND_GUTTERS = 4
 
 
 class Key(NamedTuple):
@@ -25,6 +29,8 @@ class Key(NamedTuple):
     keys: tuple[str, ...]
     word: str
     do: Callable[[], object]
+    # What stands for the key in the bar, if not its name.
+    label: str = ""
 
 
 def move_in(view: View, action: str) -> None:
@@ -63,13 +69,15 @@ class Dialog(ModalScreen[None], inherit_bindings=False):
     DEFAULT_CSS = """
     Dialog { align: center middle; background: $background 55%; }
     Dialog > Vertical {
-        width: 100%; max-width: 112; height: 100%; max-height: 36;
+        width: 100%; max-width: 112; height: 100%; max-height: 100%;
         border: round $primary; background: $background;
     }
     Dialog.whole > Vertical { max-width: 100%; max-height: 100%; border: none; }
     Dialog Box { height: 1fr; }
     """
     closing_keys: tuple[str, ...] = ("escape", "q")
+    # Whether its lines keep their length at any width, so that it can be as narrow as they are.
+    fits_width = False
 
     def __init__(
         self, view: View, pinned: Callable[[int], Sequence[Line]] = lambda width: ()
@@ -78,12 +86,14 @@ class Dialog(ModalScreen[None], inherit_bindings=False):
         self.box = Box(view, pinned=pinned)
         self.message: tuple[str, str] | None = None
         self._bar = TextBar(self._bar_lines)
+        self._border = Vertical()
+        self._fitted = (0, 0)
 
     def keys(self) -> Sequence[Key]:
         return ()
 
     def compose(self) -> ComposeResult:
-        with Vertical():
+        with self._border:
             yield from self.contents()
             yield self._bar
 
@@ -95,6 +105,8 @@ class Dialog(ModalScreen[None], inherit_bindings=False):
             self.dismiss()
 
     def redraw(self) -> None:
+        if not self.has_class("whole"):
+            self._fit_to_contents()
         self._bar.fit_height(self._bar.size.width or 76)
         for canvas in self.query(Canvas):
             canvas.redraw()
@@ -103,7 +115,33 @@ class Dialog(ModalScreen[None], inherit_bindings=False):
         event.stop()
         event.prevent_default()
         if self.app.screen is self:
-            self.press(event.key)
+            self.take(event)
+
+    def take(self, event: events.Key) -> None:
+        self.press(event.key)
+
+    def _fit_to_contents(self) -> None:
+        """It grows with what it holds, and never shrinks, so that its rows do not jump about."""
+        view, room = self.box.view, self.app.size
+        width = min(room.width, WIDEST) - _FRAME_AND_GUTTERS
+        view.height = room.height
+        try:
+            view.prepare(width)
+            pinned = list(self.box.pinned(width))
+            rows = range(view.count if self.fits_width and view.count < room.height else 0)
+            lines = [view.line(row, width) for row in rows]
+        except UnspoolError:
+            return
+        bar = self._bar_lines(width)
+        others = (it.styles.height for it in self.query(TextBar) if it is not self._bar)
+        height = len(pinned) + max(view.count, len(pinned), _FEWEST_ROWS) + len(bar) + 3
+        height += sum(int(each.value) for each in others if each)
+        if lines:
+            title: Line = [(view.title + " " * 6, "text"), *view.note()]
+            width = min(width, max(_NARROWEST, *map(width_of, (*lines, *pinned, *bar, title))))
+        self._fitted = (max(self._fitted[0], width), max(self._fitted[1], height))
+        self._border.styles.max_width = self._fitted[0] + _FRAME_AND_GUTTERS
+        self._border.styles.height = self._fitted[1]
 
     def press(self, key: str) -> None:
         self.message = None
@@ -139,5 +177,6 @@ class Dialog(ModalScreen[None], inherit_bindings=False):
     def _bar_lines(self, width: int) -> list[Line]:
         if self.message:
             return list(wrap(self.message[0][:600], width - 1, self.message[1], 1))[:4]
-        hints = [(key_label(each.keys[0]), each.word) for each in self.keys() if each.word]
-        return [key_hints([*hints, ("Esc", "close")])]
+        hints = [(it.label or key_label(it.keys[0]), it.word) for it in self.keys() if it.word]
+        closing = [("Esc", "close")] if self.closing_keys else []
+        return [key_hints([*hints, *closing])]

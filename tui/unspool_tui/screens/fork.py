@@ -33,6 +33,7 @@ from unspool_tui.screens.lists import Choice, PageDialog, TextPage, confirmation
 from unspool_tui.session import tree
 from unspool_tui.session.cursor import Cursor
 from unspool_tui.session.session import Session
+from unspool_tui.wording import thread_label
 
 # Beyond this the conversion is not tried for each preview, only when the fork is made.
 _STEPS_CONVERTED_FOR_A_PREVIEW = 5000
@@ -50,9 +51,10 @@ class ForkDialog(EditForm):
         cursor: Cursor,
         selected: tree.Path | None,
         *,
-        side_chat: bool = False,
-        selection: str | None = None,
+        side_chat: tuple[str, str] | None = None,
     ) -> None:
+        """`side_chat` is the selected text and the question, of which either may be empty."""
+        selection, question = side_chat or ("", "")
         self._session, self._source = session, cursor.timeline
         self._targets = fork_targets(self._source)
         own = [
@@ -63,7 +65,7 @@ class ForkDialog(EditForm):
         self._request = ForkRequest(
             cursor.step,
             to=own[0] if own and not side_chat else DEFAULT_FORMAT,
-            side_chat=side_chat,
+            side_chat=bool(side_chat),
             selection={"text": selection} if selection else None,
         )
         self._has_session = rules_for(self._source, session.catalog.timelines.values()) is not None
@@ -73,12 +75,14 @@ class ForkDialog(EditForm):
         self._command = (
             "" if side_chat or "{}" not in session.agents.command else session.agents.command
         )
-        self._wants_answer = side_chat
+        self._wants_answer = bool(side_chat)
         self.button = "Start the side chat" if side_chat else "Create the fork"
         self.values_first = not side_chat
         what = "Side chat from" if side_chat else "Fork"
-        title = f"{what} {self._source.id[:40]} at step {cursor.step}"
+        title = f"{what} {thread_label(self._source)[:40]} at step {cursor.step}"
         super().__init__(session.jobs, title, cursor.changes(), selected)
+        if question:
+            self.edits = replace(self.edits, new_messages=[question])
 
     @property
     def frame(self) -> Frame:
@@ -156,13 +160,7 @@ class ForkDialog(EditForm):
         plan = yield from as_part(self._drafted().plan_in_slices(), 0, 0.3)
         yield from as_part(plan.save_in_slices(remember=True), 0.3, 1)
         self.close()
-        if plan.is_log:
-            session.note_own_write(plan.path)
-            session.show_file(plan.path, plan.origin)
-        session.notify(f"Saved {plan.path}  ·  = compares it with its origin", "good")
-        if provider is not None:
-            session.questions.ask(plan.path, plan.written.id, provider, None)
-            session.notify(f"Asking {provider.model}  ·  s asks a follow-up", "good")
+        show_fork(session, plan, provider)
         if words is not None:
             session.agents.command = self._command
             session.notice = session.agents.start_on_fork(launch.arguments_for(words, plan.path))
@@ -200,6 +198,17 @@ class ForkDialog(EditForm):
             launch.split_command(text)
         self._command = text.strip()
         self.rebuild()
+
+
+def show_fork(session: Session, plan: ForkPlan, provider: Provider | None) -> None:
+    """Go to a fork that has been saved; with `provider`, ask it the question that ends the fork."""
+    if plan.is_log:
+        session.note_own_write(plan.path)
+        session.show_file(plan.path, plan.origin)
+    session.notify(f"Saved {plan.path}  ·  = compares it with its origin", "good")
+    if provider is not None:
+        session.questions.ask(plan.path, plan.written.id, provider, None)
+        session.notify(f"Asking {provider.model}  ·  s asks a follow-up", "good")
 
 
 def _after(choices: Sequence[str], current: str) -> str:

@@ -113,7 +113,7 @@ class Form(Dialog):
     def _preview_lines(self, width: int) -> list[Line]:
         entries = self._preview or [("No edits so far.", "dim")]
         lines = [line for text, role in entries[:20] for line in wrap(text, width, role)]
-        most = max(3, min(_PREVIEW_LINES, self.box.size.height // 2 - 2))
+        most = max(3, min(_PREVIEW_LINES, self.app.size.height // 2 - 4))
         if len(lines) > most:
             lines[most - 1 :] = [
                 [(f"… {counted(len(entries), 'line')} in all; v shows them", "dim")]

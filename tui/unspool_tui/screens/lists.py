@@ -79,9 +79,11 @@ def confirmation_of(
     app: App[Any], title: str, paragraphs: Sequence[str], button: str, do: Callable[[], object]
 ) -> Picker:
     """A dialog that says what is about to happen. Enter does it, and Esc does not."""
-    width = min(app.size.width, 112) - 6
+    width = min(app.size.width, 86) - 6
     lines = [Choice(line) for text in paragraphs for line in (*wrap(text, width), [])]
-    return Picker(title, [*lines, Choice([(f" {button} ", "tab")], do)])
+    dialog = Picker(title, [*lines, Choice([(f" {button} ", "tab")], do)])
+    dialog.fits_width = True
+    return dialog
 
 
 class TextPage(Page):
@@ -104,6 +106,8 @@ def copy_value(app: App[int], value: Json) -> str:
 
 class PageDialog(Dialog):
     """A dialog that shows a page. `y` copies its value."""
+
+    fits_width = True
 
     def __init__(self, page: Page, value: Json) -> None:
         super().__init__(page)

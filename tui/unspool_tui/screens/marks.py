@@ -6,11 +6,12 @@ from functools import partial
 from unspool.replay.step import read_step
 from unspool.storage.pins import Mark
 from unspool_tui.drawing.lines import Line
-from unspool_tui.panes.timeline import step_spans
+from unspool_tui.drawing.steps import step_spans
 from unspool_tui.screens.dialog import Key
 from unspool_tui.screens.lists import Choice, Picker, heading
 from unspool_tui.session.cursor import Cursor
 from unspool_tui.session.session import Session
+from unspool_tui.wording import thread_label
 
 _JUMPS_LISTED = 30
 
@@ -44,7 +45,7 @@ class MarksDialog(Picker):
         jumps = [(each, step) for each, step in session.jumps if step <= each.last_step]
         choices += [heading("Jumped from (Ctrl+O goes back)")] if jumps else []
         for timeline, step in jumps[::-1][:_JUMPS_LISTED]:
-            where = "" if timeline is cursor.timeline else f"{timeline.id} "
+            where = "" if timeline is cursor.timeline else f"{thread_label(timeline)} "
             spans = step_spans(read_step(timeline.history, step), 0)
             choices.append(
                 Choice(

@@ -11,6 +11,7 @@ from unspool_tui.panes.view import Selected
 from unspool_tui.screens.lists import Choice, Picker, heading, viewer
 from unspool_tui.session.cursor import Cursor
 from unspool_tui.session.session import Session
+from unspool_tui.wording import thread_label
 
 _MOST_LISTED = 5000
 _LINES_IN_FULL = 3
@@ -35,7 +36,9 @@ def problems_dialog(session: Session, cursor: Cursor) -> Picker:
         choices.append(heading(f"{severity.capitalize()}s in {short_name(file)}"))
         choices += [Choice(_problem_line(each), partial(go, each), each) for each in listed]
     findings = findings_of(cursor.history)[:_MOST_LISTED]
-    choices += [heading(f"In what the agent did ({cursor.timeline.id})")] if findings else []
+    choices += (
+        [heading(f"In what the agent did ({thread_label(cursor.timeline)})")] if findings else []
+    )
     for finding in findings:
         line: Line = [
             ("  ! ", "changed"),

@@ -1,6 +1,7 @@
 """Asking for one line of text."""
 
 from collections.abc import Callable
+from weakref import WeakKeyDictionary
 
 from textual import events
 from textual.app import ComposeResult
@@ -9,13 +10,21 @@ from textual.screen import ModalScreen
 from textual.widgets import Input
 
 from unspool.errors import QueryError, UnspoolError
+from unspool.storage.preferences import past_queries, remember_query
 from unspool_tui.drawing.lines import Line, wrap
 from unspool_tui.sanitise import visible
 from unspool_tui.screens.dialog import TextBar
 
+# For each running app, the answers given so far, by the prompt's label.
+_ANSWERS = WeakKeyDictionary[object, dict[str, list[str]]]()
+
 
 class Prompt(ModalScreen[None]):
-    """`accept` gets the text. If it raises, the prompt stays open and shows why."""
+    """`accept` gets the text. If it raises, the prompt stays open and shows why.
+
+    Up and Down recall earlier answers to the same prompt. Those of the `history` "query" are
+    shared by all prompts for queries, and outlive the program.
+    """
 
     DEFAULT_CSS = """
     Prompt { align: left bottom; background: transparent; }
@@ -26,7 +35,13 @@ class Prompt(ModalScreen[None]):
     """
 
     def __init__(
-        self, label: str, accept: Callable[[str], object], *, value: str = "", hint: str = ""
+        self,
+        label: str,
+        accept: Callable[[str], object],
+        *,
+        value: str = "",
+        hint: str = "",
+        history: str | None = None,
     ) -> None:
         super().__init__()
         self._label, self._hint, self._accept = label, hint, accept
@@ -34,6 +49,13 @@ class Prompt(ModalScreen[None]):
         self._input = Input(visible(value))
         self._input.cursor_blink = False
         self._above = TextBar(self._lines)
+        self._is_query = history == "query"
+        # The last entry is the text that is being written.
+        self._recalled = [*(past_queries() if self._is_query else self._answers()), value]
+        self._at = len(self._recalled) - 1
+
+    def _answers(self) -> list[str]:
+        return _ANSWERS.setdefault(self.app, {}).setdefault(self._label, [])
 
     def compose(self) -> ComposeResult:
         with Vertical():
@@ -47,6 +69,12 @@ class Prompt(ModalScreen[None]):
         if event.key in ("escape", "ctrl+c") and self.app.screen is self:
             event.stop()
             self.dismiss()
+        elif event.key in ("up", "down"):
+            self._recalled[self._at] = self._input.value
+            step = 1 if event.key == "down" else -1
+            self._at = max(0, min(self._at + step, len(self._recalled) - 1))
+            self._input.value = visible(self._recalled[self._at])
+            self._input.cursor_position = len(self._input.value)
         elif event.key == "ctrl+s":
             self._input.post_message(Input.Submitted(self._input, self._input.value))
 
@@ -61,6 +89,8 @@ class Prompt(ModalScreen[None]):
                 self._input.cursor_position = error.column - 1
             self._above.fit_height(self.app.size.width)
         else:
+            if event.value.strip():
+                (remember_query if self._is_query else self._answers().append)(event.value)
             self.dismiss()
 
     def _lines(self, width: int) -> list[Line]:

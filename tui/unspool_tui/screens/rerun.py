@@ -33,6 +33,7 @@ from unspool_tui.screens.form import LABEL_WIDTH, Field, Form, member_fields, se
 from unspool_tui.screens.lists import Choice, confirmation_of, heading
 from unspool_tui.session.cursor import Cursor
 from unspool_tui.session.session import Session
+from unspool_tui.wording import thread_label
 
 # A longer command from a log would not fit the confirmation, where all of it must be seen.
 _LONGEST_COMMAND_OFFERED = 600
@@ -59,7 +60,9 @@ class RerunDialog(Form):
                     len(shlex.join(words)) + len(str(self._folder)) < _LONGEST_COMMAND_OFFERED
                 )
                 self._command = shlex.join(words) if is_short else ""
-        super().__init__(session.jobs, f"Rerun {timeline.id[:40]} from step {cursor.step}")
+        super().__init__(
+            session.jobs, f"Rerun {thread_label(timeline)[:40]} from step {cursor.step}"
+        )
 
     def rebuild(self) -> None:
         self._preview = [(f"~ {text}", "warning") for text in self._differences()] or [

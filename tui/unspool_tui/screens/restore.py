@@ -14,6 +14,7 @@ from unspool_tui.screens.lists import viewer
 from unspool_tui.session.cursor import Cursor
 from unspool_tui.session.session import Session
 from unspool_tui.session.tree import Path
+from unspool_tui.wording import thread_label
 
 _STILL_RUNNING = "The agent is running. What it does after this preview is abandoned too."
 
@@ -27,7 +28,7 @@ class RestoreDialog(EditForm):
         # What the user has seen. It is refused if the file changes before they confirm.
         self._plan: RestorePlan | None = None
         self.button = "Send it to the agent" if self._link.in_control else "Restore"
-        title = f"Restore {cursor.timeline.id[:40]} to step {cursor.step}"
+        title = f"Restore {thread_label(cursor.timeline)[:40]} to step {cursor.step}"
         super().__init__(session.jobs, title, cursor.changes(), selected)
 
     @property

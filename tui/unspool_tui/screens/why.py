@@ -9,7 +9,7 @@ from unspool.values.preview import counted, preview
 from unspool_tui.drawing.lines import Line, padded, wrap_line
 from unspool_tui.screens.dialog import Dialog, Key
 from unspool_tui.screens.lists import Choice, ChoicesView, Picker
-from unspool_tui.wording import GLYPHS
+from unspool_tui.wording import GLYPHS, thread_label
 
 _GLYPHS = {"state": "patch", "argument": "call"}
 _EVIDENCE_ROLES = {"recorded": "good", "same-value": "key", "computed": "warning"}
@@ -80,7 +80,11 @@ class WhyDialog(Dialog):
             (GLYPHS[_GLYPHS.get(place.kind, place.kind)], "accent"),
         ]
         head += [(f" {place.label}  ", "strong")]
-        head += [] if place.timeline is home else [(f"in {place.timeline.id[-40:]}  ", "actor")]
+        head += (
+            []
+            if place.timeline is home
+            else [(f"in {thread_label(place.timeline)[:40]}  ", "actor")]
+        )
         trust = place.timeline.history.index.trust_at(place.step).trust
         head += [] if trust == "exact" else [(f"({trust})  ", "warning")]
         yield Choice(partial(_place_line, head, place), partial(self._go, number), number)

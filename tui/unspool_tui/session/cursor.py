@@ -17,7 +17,7 @@ from unspool.values.cache import LruCache
 from unspool.values.diff import Change, diff
 from unspool.values.preview import counted
 from unspool.values.times import to_unix
-from unspool_tui.session.rows import Rows
+from unspool_tui.session.rows import Level, Rows
 
 MOST_CHANGES = 2000
 _STEPS_CACHED = 512
@@ -33,10 +33,11 @@ def changes_counted(changes: Sized, noun: str = "change") -> str:
 class Cursor:
     """The current step of one thread, with its search, filter and pins."""
 
-    def __init__(self, timeline: Timeline) -> None:
+    def __init__(self, timeline: Timeline, level: Level = "tools") -> None:
         self.timeline = timeline
         self.history = history = timeline.history_so_far
-        self.step = history.last
+        self.rows = Rows(history, level)
+        self.step = self.rows.last_shown
         self.following = True
         # The last step that there was when the user last saw the end.
         self.seen_to = history.last
@@ -45,7 +46,6 @@ class Cursor:
         self.pinned_base: int | None = None
         self.search: Search | None = None
         self.filter: Search | None = None
-        self.rows = Rows(history)
         file = timeline.file
         has_name = is_database_url(file) or (file != "-" and os.path.isfile(file))
         self.pins = Pins(file if has_name else None, timeline.source_id)
@@ -75,8 +75,18 @@ class Cursor:
     def move(self, step: int) -> None:
         self.step = max(0, min(step, self.last))
         self._ref = self.history.refs[self.step]
-        self.following = self.following and self.step == self.last
-        self.seen_to = max(self.seen_to, self.step)
+        self.following = self.following and self.is_at_end
+        self.seen_to = self.last if self.is_at_end else max(self.seen_to, self.step)
+
+    @property
+    def is_at_end(self) -> bool:
+        """Whether only hidden steps come after this one."""
+        return self.step >= self.rows.last_shown
+
+    def follow_to(self, step: int) -> None:
+        """Ride on to `step`, but not into the hidden steps at the end."""
+        self.move(max(min(self.step, step), min(step, self.rows.last_shown)))
+        self.following = True
 
     def keep_place(self) -> None:
         """Stay on the same record if the history has been revised."""

@@ -8,6 +8,8 @@ from unspool.errors import ThreadChoiceError, UnspoolError
 from unspool.model.origin import Origin
 from unspool.model.problem import Problem
 from unspool.model.run_state import TERMINAL_STATUSES
+from unspool.replay.index import facts_at
+from unspool.replay.step import description_of
 from unspool.replay.timeline import Timeline
 from unspool.sources.source import shown_path, signature_of
 from unspool.storage.pins import Breakpoint
@@ -21,7 +23,9 @@ from unspool_tui.session.cursor import Cursor
 from unspool_tui.session.jobs import Job, Jobs
 from unspool_tui.session.notice import Notice
 from unspool_tui.session.questions import Questions
-from unspool_tui.wording import plain_json_notice
+from unspool_tui.session.rows import Level
+from unspool_tui.session.runs import Runs
+from unspool_tui.wording import plain_json_notice, thread_label
 
 _JUMPS_KEPT = 100
 # Problems and findings are recounted no more often than this many times what that takes.
@@ -42,6 +46,8 @@ class Session:
         self.catalog = self.workspace.catalog
         self.log = Log(self.workspace, list(launch.paths))
         self.jobs = Jobs(wake, self.fail)
+        self.runs = Runs(self.workspace, self.jobs)
+        self.level: Level = "tools"
         self.cursor: Cursor | None = None
         self.cursors: dict[Timeline, Cursor] = {}
         self.breakpoints: dict[Cursor, Breakpoints] = {}
@@ -61,6 +67,8 @@ class Session:
         self._selector = ThreadSelector(self)
         self._own_writes: dict[Path, object] = {}
         self._present_at_first: set[Timeline] = set()
+        self._children: dict[str, Timeline] = {}
+        self._children_for: object = None
         self._recount_at = 0.0
         self._counted_for: object = None
         for path in launch.paths:
@@ -85,12 +93,13 @@ class Session:
         self._selector.has_chosen |= by_user
         self.workspace.prioritise(timeline)
         if timeline not in self.cursors:
-            self.cursors[timeline] = cursor = Cursor(timeline)
+            self.cursors[timeline] = cursor = Cursor(timeline, self.level)
             self.breakpoints[cursor] = Breakpoints(cursor)
             self._load_pins(cursor)
             if not self.launch.format_name and (notice := plain_json_notice(timeline)):
                 self.notify(notice, "warning")
         self.cursor = self.cursors[timeline]
+        self.cursor.rows.set_level(self.level)
         self._recount_at = 0
         self._wake()
         return self.cursor
@@ -139,6 +148,18 @@ class Session:
         over = timeline.history_so_far.head.run.status in TERMINAL_STATUSES
         return self.workspace.is_live(timeline) and not over
 
+    def child_at(self, cursor: Cursor, number: int) -> Timeline | None:
+        """The sub-agent that this step's call started, or whose answer it is."""
+        if self._children_for != (key := (cursor, self.catalog.changes, self.workspace.changes)):
+            self._children_for = key
+            children = cursor.timeline.children()
+            self._children = {it.parent_call: it for it in children if it.parent_call}
+        if not self._children:
+            return None
+        made = (call.id for call in facts_at(cursor.history.index.calls, number))
+        ids = (description_of(cursor.read(number)).call_id or "", *made)
+        return next(filter(None, map(self._children.get, ids)), None)
+
     def cuts_of(self, timeline: Timeline) -> list[int]:
         """The steps after which this thread was forked, or the threads that it came from were."""
         cuts: list[int] = []
@@ -152,6 +173,7 @@ class Session:
 
     def close(self) -> None:
         self.jobs.cancel_awaited()
+        self.runs.stop()
         for breakpoints in self.breakpoints.values():
             breakpoints.link.close()
         self.agents.stop()
@@ -246,8 +268,7 @@ class Session:
                 if breakpoints.checked_to is None
                 else max(cursor.step, breakpoints.checked_to)
             )
-            cursor.move(reached)
-            cursor.following = True
+            cursor.follow_to(reached)
         if timeline.retired:
             return
         is_caught_up = not reading and self._selector.has_chosen
@@ -262,7 +283,7 @@ class Session:
             cursor.following = False
             if breakpoints.link.in_control and not self.is_under_dialog:
                 self.cursor = cursor
-        where = "" if cursor is self.cursor else f" of {cursor.timeline.id[:40]}"
+        where = "" if cursor is self.cursor else f" of {thread_label(cursor.timeline)[:40]}"
         held = "; the agent is paused, p continues" if breakpoints.link.in_control else ""
         self.notify(f"Breakpoint hit at step {step}{where}: {query}{held}", "changed")
 

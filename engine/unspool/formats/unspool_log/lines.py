@@ -169,6 +169,8 @@ def _fold_event(doc: Doc, line: JsonObject) -> int:
     _fold_settings(doc, line)
     _fold_usage(doc, line)
     if error is None:
+        if line.get("event") == "usage" and not line.get("text"):
+            doc.mark_bookkeeping()
         return kinds.EVENT
     doc.mark_failed(error)
     return kinds.ERROR

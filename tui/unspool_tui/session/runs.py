@@ -1,0 +1,101 @@
+"""The runs of a folder or database, summarised and searched in the background."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+from unspool.analysis.query import Query
+from unspool.replay.step import read_step
+from unspool.replay.timeline import Timeline
+from unspool.workspace.workspace import Workspace
+from unspool_tui.session.jobs import Job, Jobs
+
+if TYPE_CHECKING:
+    from unspool.storage.prices import Prices
+
+# From this many runs on, the debugger opens on their table.
+_MANY = 5
+MOST_HITS = 10_000
+
+
+class Hit(NamedTuple):
+    timeline: Timeline
+    step: int
+    snippet: str
+    failed: bool
+
+
+class Runs:
+    """A run is a thread that is listed under no other. One job at a time visits them all."""
+
+    def __init__(self, workspace: Workspace, jobs: Jobs) -> None:
+        self._workspace, self._jobs = workspace, jobs
+        self._listed: list[Timeline] = []
+        self._listed_for: object = None
+        self.hits: list[Hit] = []
+        self.threads_searched = 0
+
+    @cached_property
+    def prices(self) -> "Prices":
+        from unspool.storage.prices import Prices
+
+        return Prices()
+
+    def listed(self) -> list[Timeline]:
+        catalog = self._workspace.catalog
+        if self._listed_for != (key := (catalog.changes, self._workspace.changes)):
+            self._listed_for = key
+            self._listed = [each for each in catalog.threads() if catalog.above(each) is None]
+        return self._listed
+
+    @property
+    def are_many(self) -> bool:
+        return len(self._workspace.catalog.timelines) >= _MANY and len(self.listed()) >= _MANY
+
+    @property
+    def is_working(self) -> bool:
+        return self in self._jobs
+
+    def summarise(self) -> None:
+        """Bring every summary up to date, unless the runs are being visited already."""
+        if not self.is_working:
+            self._jobs.start(self, Job(self._visit(only_to_summarise=True), lambda: None))
+
+    def search(self, query: Query) -> None:
+        self.stop()
+        self.hits, self.threads_searched = [], 0
+        self._jobs.start(self, Job(self._search(query), lambda: None))
+
+    def stop(self) -> None:
+        self._jobs.cancel(self)
+
+    def _visit(self, *, only_to_summarise: bool) -> Iterator[Timeline | None]:
+        from unspool.workspace.summaries import summary_of
+
+        workspace = self._workspace
+        yield from workspace.visit(self.prices, only_to_summarise=only_to_summarise)
+        # A server is never asked for more than the user has opened.
+        for timeline in workspace.threads_on_servers():
+            if not (timeline.is_unread or workspace.is_on_its_way(timeline)):
+                summary_of(timeline, self.prices)
+                yield timeline
+
+    def _search(self, query: Query) -> Iterator[None]:
+        from unspool.analysis.runs import searches, snippet
+
+        def counted() -> Iterator[Timeline | None]:
+            for timeline in self._visit(only_to_summarise=False):
+                self.threads_searched += timeline is not None
+                yield timeline
+
+        for found in searches(counted(), query):
+            yield
+            timeline, numbers = found or (None, [])
+            for number in numbers:
+                assert timeline is not None
+                if len(self.hits) == MOST_HITS:
+                    return
+                if number <= timeline.last_step:
+                    step = read_step(timeline.history, number)
+                    self.hits.append(Hit(timeline, number, snippet(step, query), bool(step.error)))
+                yield
