@@ -34,6 +34,9 @@ _RETAINED_BYTES_PER_STEP = 400
 _KEYFRAMES_NEVER_PACKED = 32
 _SMALLEST_KEYFRAME_PACKED = 16_384
 _CACHED_SNAPSHOTS = 24
+# Each snapshot has its own copy of a growing array, which every young collection then walks.
+_LONG_ARRAY = 10_000
+_CACHED_WITH_LONG_ARRAYS = 2
 # A request this close behind the last one is taken for stepping backwards.
 _STEPPING_DISTANCE = 3
 _KINDS = frozenset(range(len(kinds.NAMES)))
@@ -267,6 +270,9 @@ class History:
 
     def _seek(self, step: int, *, stepping_back: bool) -> Snapshot:
         at, start = self.nearest_snapshot(step)
+        if not stepping_back and any(length > _LONG_ARRAY for _, length in start.state.lengths):
+            for old in list(self._cache)[:-_CACHED_WITH_LONG_ARRAYS]:
+                self._cache.discard(old)
         doc = Doc(start)
         while True:
             # Snapshots at halving distances make the next steps back cheap as well.

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import orjson
+
 from unspool.model.run_state import RunState
 from unspool.replay.doc import Snapshot
 from unspool.values.editor import Frozen
@@ -29,6 +31,7 @@ class PackedKeyframe:
         """Raises `PackingError`."""
         arrays, values = iter(self.arrays), []
         for value, paths, lengths, copied in Packing().unpack(self.data()):
+            value = orjson.loads(value) if type(value) is bytes else value
             for path in paths:
                 value = _with(value, path, next(arrays)())
             values.append(Frozen(value, tuple((tuple(at), size) for at, size in lengths), copied))
@@ -48,8 +51,18 @@ def pack_keyframe(snapshot: Snapshot) -> PackedKeyframe:
                 value = _with(value, path, None)
         listed = [[list(path), length] for path, length in lengths]
         parts.append([value, list(map(list, paths)), listed, copied])
+    parts[0][0] = _as_text_if_exact(parts[0][0])
     data, messages = partial(_itself, packing.pack(parts)), partial(_itself, snapshot.messages)
     return PackedKeyframe(data, arrays, messages, snapshot.run, packing.last_size)
+
+
+def _as_text_if_exact(state: Json) -> Json:
+    """orjson is several times quicker than msgpack, but it writes NaN and infinity as null."""
+    try:
+        text = orjson.dumps(state)
+    except TypeError:
+        return state
+    return state if b"null" in text else text
 
 
 def _itself(value: Any) -> Any:

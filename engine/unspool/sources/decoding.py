@@ -37,6 +37,8 @@ class Decoder:
 
     def __init__(self) -> None:
         self.verbatim = True
+        # How many bytes at the start come out as spaces all the same.
+        self.blanked = 0
         self._head = b""
         self._inflater: _Inflater | None = None
         self._container_known = False
@@ -83,7 +85,8 @@ class Decoder:
             encoding = "utf-8" if is_bytes else json.detect_encoding(data)
             if encoding == "utf-8-sig":
                 # Spaces in place of the mark keep every later byte at its offset in the file.
-                return b"   " + data[3:]
+                self.blanked = len(codecs.BOM_UTF8)
+                return b"   " + data[self.blanked :]
             if encoding != "utf-8":
                 self._text, self.verbatim = codecs.getincrementaldecoder(encoding)(), False
         if self._text is None:

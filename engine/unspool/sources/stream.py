@@ -74,6 +74,8 @@ class RecordStream:
         if batch:
             if not self._decoder.verbatim:
                 batch.offset = None
+            elif batch.offset == 0 and (blanked := self._decoder.blanked):
+                batch.data, batch.offset = batch.data[blanked:], blanked
             yield batch
 
 

@@ -73,8 +73,8 @@ class CacheWriter:
         self._staged = folder / f"{key}{_ENDING}.{os.urandom(4).hex()}"
         flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
         self._file = open(os.open(self._staged, flags, OWNER_ONLY_FILE), "wb")  # noqa: SIM115
-        self._checksum, self._size, self._ends = xxh3_64(), 0, list[int]()
-        self._write(_MAGIC)
+        self._checksum, self._size, self._ends = xxh3_64(_MAGIC), len(_MAGIC), list[int]()
+        self._file.write(_MAGIC)  # It only reaches the buffer, so it cannot fail.
 
     def __enter__(self) -> Self:
         return self
