@@ -176,17 +176,26 @@ class History:
         if pending is not None:
             self.doubt_next_step(pending)
 
-    def copy_from(self, source: "History", step: int) -> None:
-        """Become steps 0 to `step` of `source`, under the same numbers."""
-        snapshot = source.snapshot_at(step)
+    def keep_snapshot(self) -> None:
+        """Cache the document as it is now, so that a return to this step replays nothing."""
+        self._cache.put(self.last, self.head.freeze())
+
+    def _take_keyframes(self, source: "History", step: int) -> None:
+        """Have the keyframes and the doubts of `source` up to `step`."""
         kept = bisect_right(source._keyframe_steps, step)
         self._keyframe_steps = source._keyframe_steps[:kept]
         self._keyframes = source._keyframes[:kept]
-        self.refs, self.kinds = source.refs[: step + 1], source.kinds[: step + 1]
-        self.hints = {at: hint for at, hint in source.hints.items() if at <= step}
         self._doubts = {at: reason for at, reason in source._doubts.items() if at <= step}
+
+    def copy_from(self, source: "History", step: int) -> None:
+        """Become steps 0 to `step` of `source`, under the same numbers."""
+        snapshot = source.snapshot_at(step)
+        self._take_keyframes(source, step)
+        self.hints = _hints_up_to(source, step)
+        self.refs, self.kinds = source.refs[: step + 1], source.kinds[: step + 1]
         self.index = source.index.cut(step)
-        self._cache.clear()
+        for cached in [at for at in self._cache if at > step or source is not self]:
+            self._cache.discard(cached)
         self.revision += 1
         self._resume_from(snapshot)
 
@@ -291,6 +300,15 @@ class History:
         if self.head.retained_bytes <= max(step - previous, 100) * _RETAINED_BYTES_PER_STEP + read:
             self._keyframe_steps.append(step)
             self._keyframes.append(self.head.freeze(keep_growing=True))
+
+
+def _hints_up_to(history: History, step: int) -> dict[int, Any]:
+    if step < history.last // 2:
+        return {at: hint for at, hint in history.hints.items() if at <= step}
+    hints = history.hints.copy()
+    for later in range(step + 1, history.last + 1):
+        hints.pop(later, None)
+    return hints
 
 
 def shared_steps(history: History, earlier_refs: "array[int]") -> int:
