@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from operator import itemgetter
-from typing import Any, Generic, NamedTuple, Protocol, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from unspool.model.message import Message
 from unspool.model.origin import Origin
@@ -20,6 +20,9 @@ from unspool.slices import Work
 from unspool.values.editor import Editor
 from unspool.values.preview import clip
 from unspool.values.types import Json, JsonObject, KeyPath
+
+if TYPE_CHECKING:
+    from unspool.replay.branches import Trunk
 
 # Names a record. Only the workspace knows what the number means.
 Ref: TypeAlias = int
@@ -259,6 +262,7 @@ class ThreadWriter(ThreadView):
     # Add a step at the end. `hint` is extra data from the reader: it is stored with the step, and
     # passed to `fold` and `describe` each time. An attribute, since it is called for every record.
     append: _Append
+    _trunk: "Trunk | None" = None
 
     def __init__(self, timeline: Timeline, threads: Threads) -> None:
         super().__init__(timeline)
@@ -365,6 +369,30 @@ class ThreadWriter(ThreadView):
         self._kept, self._waiting, self._keys, self._late = None, [], [], []
         self.append = self._folded.add
         self._folded.copy_from(history, step)
+
+    def abandon(self, step: int, id: str, last: int | None = None) -> "ThreadWriter":
+        """Go back to `step`. A new thread has what this one had, or with `last` only up to there.
+
+        Unlike `branch` and then `rebase`, this keeps no second copy of the steps that they share.
+        It is for threads whose steps are appended, and not inserted.
+        """
+        from unspool.replay.branches import Trunk
+
+        history = self._history
+        last = history.last if last is None else last
+        doubt = history.first_doubt_after(last)
+        self._trunk = self._trunk or Trunk(history)
+        branch = self._threads.open_thread(id, self_contained=True)
+        branch._folded = branch._timeline.history_so_far = self._trunk.split(step, last)
+        branch.append = branch._folded.add
+        branch.owner, branch.origin = self.owner, Origin(self.id, step, "branch")
+        if doubt is not None:
+            branch.doubt(doubt)
+        return branch
+
+    def expect_return(self) -> None:
+        """The thread may soon go back to its last step. That will then fold nothing again."""
+        self._history.keep_snapshot()
 
     def append_damage(
         self, record: Json, line: int | None, cause: str, file: str | None = None

@@ -148,17 +148,26 @@ class Index:
 
     def cut(self, step: int) -> "Index":
         """A copy that knows nothing after `step`."""
+        return self.between(0, step)
+
+    def between(self, first: int, last: int) -> "Index":
+        """A copy that knows only of steps `first` to `last`."""
         lists = (getattr(self, each.name) for each in fields(self))
-        index = Index(*(facts[: up_to(facts, step)] for facts in lists))
+        index = Index(*(facts[up_to(facts, first - 1) : up_to(facts, last)] for facts in lists))
         index.calls_by_id = {call.id: call for call in index.calls}
-        for pointer, steps in self.writes.items():
-            if steps[0] <= step:
-                index.writes[pointer] = steps[: bisect_right(steps, step)]
-        for pointer, steps in self.append_steps.items():
-            if count := bisect_right(steps, step):
-                index.append_steps[pointer] = steps[:count]
-                index.append_indexes[pointer] = self.append_indexes[pointer][:count]
+        index.take_writes(self, first, last)
         return index
+
+    def take_writes(self, source: "Index", first: int, last: int) -> None:
+        """Add what `source` has for steps `first` to `last`, which come after all that is here."""
+        for pointer, steps in source.writes.items():
+            if within := steps[bisect_right(steps, first - 1) : bisect_right(steps, last)]:
+                self.writes[pointer] += within
+        for pointer, steps in source.append_steps.items():
+            part = slice(bisect_right(steps, first - 1), bisect_right(steps, last))
+            if part.start < part.stop:
+                self.append_steps[pointer] += steps[part]
+                self.append_indexes[pointer] += source.append_indexes[pointer][part]
 
     def trust_at(self, step: int) -> TrustChange:
         count = up_to(self.trust, step)

@@ -85,13 +85,13 @@ class TranscriptReader(Reader):
         if self._held or self._unclaimed:
             return None
         trees = list(self._titles)
-        number = {None: None, **{tree: at for at, tree in enumerate(trees)}}
+        number: dict[Tree | None, int] = {tree: at for at, tree in enumerate(trees)}
         return {
             "trees": [tree.save() for tree in trees],
             "titles": [titles.save() for titles in self._titles.values()],
             "session_titles": None if self._session else self._session_titles.save(),
-            "session": number[self._session],
-            "latest": number[self._latest],
+            "session": number.get(self._session),
+            "latest": number.get(self._latest),
             "agents": {id: number[tree] for id, tree in self._agents.items()},
             "agent_facts": list(self._agent_facts),
             # For a uuid that several trees have, the one that had it last.

@@ -18,7 +18,7 @@ from unspool.values.types import Json
 # Matching is quadratic, so longer changes are shown as one removal and one addition.
 _LINES_MATCHED = 600
 _EXIT_CODE = re.compile(r"Exit code (-?\d{1,10})(?:\n|\Z)")
-_STATUSES: dict[str | None, Literal["active", "done"]] = {
+_STATUSES: dict[str | None, Literal["pending", "active", "done"]] = {
     "in_progress": "active",
     "completed": "done",
 }
@@ -110,7 +110,7 @@ def _prose(*texts: str | None) -> list[Block]:
 def _checklist(items: list[Json] | None, text_key: str) -> list[Block]:
     """Empty unless every item has its text."""
     tasks = [
-        Task(text, _STATUSES.get(lenient(item, "status", str), "pending"))
+        Task(text, _STATUSES.get(lenient(item, "status", str)) or "pending")
         for item in items or []
         if (text := lenient(item, text_key, str))
     ]

@@ -69,6 +69,9 @@ class Tree:
         call = next(filter(None, calls), None)
         before = self._live.exchange
         branch, exchange = self._place(line, parent, call)
+        if may_rewind and self._abandoned:
+            # Whoever has gone back once is likely to again, and then to just before a prompt.
+            self.thread.expect_return()
         hint = LineHint(broken_link=broken_link)
         if exchange is not before and exchange.reply_id is not None:
             hint = hint._replace(reuses_id=exchange.reply_id == self._last_reply_id)
@@ -206,17 +209,21 @@ class Tree:
         # The session's own thread stays the live one, because callers hold on to it.
         left.first_id = _take_free(f"{self.thread.id}~{self._latest.uuid}", self._first_ids)
         temporary_id = self._context.free_id(left.first_id)
-        left.thread = self.thread.branch(self.thread.last, temporary_id)
+        # The lines that lead up to the new prompt were never part of the other branch.
+        leading = {node for node, _ in carried if node.answers is None}
+        if source is left:
+            last = left.take_back(leading, self.thread.last)
+            left.thread = self.thread.abandon(cut, temporary_id, last)
+        else:
+            left.thread = self.thread.branch(self.thread.last, temporary_id)
+            self.thread.rebase(source.thread, cut)
+            if source is self._live:
+                self._first_ids.remove(source.first_id)
+                source.thread.drop()
+            else:
+                source.thread.truncate(source.take_back(leading, source.thread.last))
         left.thread.parent, left.thread.project = self.thread.parent, self.thread.project
         self._abandoned.append(left)
-        self.thread.rebase(source.thread, cut)
-        if source is self._live:
-            self._first_ids.remove(source.first_id)
-            source.thread.drop()
-        else:
-            # The lines that lead up to the new prompt were never part of the other branch.
-            leading = {node for node, _ in carried if node.answers is None}
-            source.thread.truncate(source.take_back(leading, source.thread.last))
         self._live.thread = self.thread
         for node, hint in carried:
             line = self._context.record(node.ref)
