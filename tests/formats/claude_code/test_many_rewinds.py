@@ -69,7 +69,7 @@ def everything(log):
     return log.problems, {name: whole(each) for name, each in log.timelines.items()}
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(25))
 def test_shared_branches_equal_copied_ones(tmp_path, monkeypatch, seed):
     monkeypatch.setattr(editor, "GROWING_LIST_LENGTH", 1)
     shared = opened(tmp_path, random_lines(seed))

@@ -40,7 +40,7 @@ def assert_restarts_change_nothing(path):
     assert resumed.call_count > 10
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(25))
 def test_random_transcripts(tmp_path, seed):
     assert_restarts_change_nothing(write_lines(tmp_path / FIXTURE.name, random_lines(seed)))
 

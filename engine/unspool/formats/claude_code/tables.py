@@ -1,11 +1,13 @@
 """The parts of a tree as tables of JSON, in which they name one another by row."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
+from operator import attrgetter
 from typing import Generic, TypeVar
 
 from unspool.adapter import ThreadWriter
 from unspool.formats.claude_code.nodes import Branch, Exchange, Node
-from unspool.values.types import JsonObject
+from unspool.values.types import Json, JsonObject
 
 T = TypeVar("T")
 
@@ -37,34 +39,42 @@ class Numbers:
             [each.thread.id, exchange(each.exchange), each.first_id, node(each.tip)]
             for each in self.branches.items
         ]
+        listed = self.nodes.items
+        parents, earlier = [], []
         # The list grows while it is gone through.
-        nodes = [
-            [
-                *(each.uuid, each.ref, each.step, each.answers),
-                *(exchange(each.exchange), branch(each.branch)),
-                *(each.parent and node(each.parent), each.previous and node(each.previous)),
-            ]
-            for each in self.nodes.items
-        ]
-        exchanges = [
-            [each.last, each.reply_id, each.request, each.has_result, each.is_compaction]
-            for each in self.exchanges.items
-        ]
-        return {"nodes": nodes, "exchanges": exchanges, "branches": branches}
+        for each in listed:
+            parents.append(each.parent and node(each.parent))
+            earlier.append(each.previous and node(each.previous))
+        # By column, which is many times quicker to parse than a list for each row.
+        return {
+            "nodes": _columns(listed, "uuid", "ref", "step", "answers"),
+            "places": [
+                [exchange(each.exchange) for each in listed],
+                [branch(each.branch) for each in listed],
+            ],
+            "links": [parents, earlier],
+            "exchanges": _columns(self.exchanges.items, *(each.name for each in fields(Exchange))),
+            "branches": branches,
+        }
+
+
+def _columns(items: Sequence[object], *names: str) -> list[list[Json]]:
+    return [list(map(attrgetter(name), items)) for name in names]
 
 
 def from_tables(
     tables: JsonObject, threads: Mapping[str, ThreadWriter]
 ) -> tuple[list[Node], list[Exchange], list[Branch]]:
-    exchanges = [Exchange(*row) for row in tables["exchanges"]]
+    exchanges = list(map(Exchange, *tables["exchanges"]))
     branches = [
         Branch(threads[id], exchanges[at], first) for id, at, first, _ in tables["branches"]
     ]
+    rows = zip(*tables["nodes"], *tables["places"], strict=True)
     nodes = [
         Node(uuid, ref, None, exchanges[exchange], branches[branch], step, answers)
-        for uuid, ref, step, answers, exchange, branch, _, _ in tables["nodes"]
+        for uuid, ref, step, answers, exchange, branch in rows
     ]
-    for node, (*_, parent, previous) in zip(nodes, tables["nodes"], strict=True):
+    for node, parent, previous in zip(nodes, *tables["links"], strict=True):
         node.parent = None if parent is None else nodes[parent]
         node.previous = None if previous is None else nodes[previous]
     for each, (*_, tip) in zip(branches, tables["branches"], strict=True):

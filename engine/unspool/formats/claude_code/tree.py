@@ -72,9 +72,10 @@ class Tree:
         if may_rewind and self._abandoned:
             # Whoever has gone back once is likely to again, and then to just before a prompt.
             self.thread.expect_return()
-        hint = LineHint(broken_link=broken_link)
+        hint = NO_HINT if broken_link is None else LineHint(broken_link=broken_link)
         if exchange is not before and exchange.reply_id is not None:
-            hint = hint._replace(reuses_id=exchange.reply_id == self._last_reply_id)
+            if exchange.reply_id == self._last_reply_id:
+                hint = hint._replace(reuses_id=True)
             self._last_reply_id = exchange.reply_id
         if lines.is_boundary(line):
             hint = self._compaction(line, hint)
@@ -297,7 +298,7 @@ class Tree:
         numbers = Numbers()
         node, exchange = numbers.nodes.of, numbers.exchanges.of
         counts, *others = self._usage.total
-        twins = self._by_parent_and_time.items()
+        twins, replies = self._by_parent_and_time.items(), self._usage.by_reply
         return {
             "thread": self.thread.id,
             "session": self._session_id,
@@ -314,10 +315,9 @@ class Tree:
             "carried_over": sorted(map(node, self._carried_over)),
             "totals_are_behind": self._totals_are_behind,
             "usage": [list(counts), *others],
-            "replies": [
-                [exchange(reply) if isinstance(reply, Exchange) else reply, unfinished, *counts]
-                for reply, (counts, unfinished) in self._usage.by_reply.items()
-            ],
+            "replies": [exchange(key) if isinstance(key, Exchange) else key for key in replies],
+            "unfinished": [unfinished for _, unfinished in replies.values()],
+            "counts": [[own[at] for own, _ in replies.values()] for at in range(len(counts))],
             # Last, once everything that it must hold has its number.
             "parts": numbers.tables(),
         }
@@ -341,10 +341,9 @@ class Tree:
         tree._totals_are_behind = saved["totals_are_behind"]
         counts, *others = saved["usage"]
         tree._usage.total = UsageTotals(tuple(counts), *others)
-        tree._usage.by_reply = {
-            exchanges[reply] if type(reply) is int else reply: (tuple(counts), unfinished)
-            for reply, unfinished, *counts in saved["replies"]
-        }
+        replies = (exchanges[key] if type(key) is int else key for key in saved["replies"])
+        counted = zip(zip(*saved["counts"], strict=True), saved["unfinished"], strict=True)
+        tree._usage.by_reply = dict(zip(replies, counted, strict=True))
         return tree
 
 

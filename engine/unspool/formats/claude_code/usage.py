@@ -23,6 +23,8 @@ class UsageCounter:
     def __init__(self) -> None:
         self.total = UsageTotals()
         self.by_reply: dict[Hashable, tuple[Counts, bool]] = {}
+        # The arguments that were last counted.
+        self._latest: tuple[Hashable, JsonObject, bool] | None = None
 
     def take(self, line: JsonObject, reply_id: Hashable) -> bool:
         """Count a line, and return whether the total changed. Raises `BadRecord`."""
@@ -30,7 +32,10 @@ class UsageCounter:
         if line.get("type") == "cost-state":
             self.total = before._replace(cost=checked_cost(required(line, "totalCostUSD", float)))
         elif (usage := optional(lines.response_in(line), "usage", dict)) is not None:
-            self._count(reply_id, usage, lines.response_in(line).get("stop_reason") is None)
+            report = (reply_id, usage, lines.response_in(line).get("stop_reason") is None)
+            if report != self._latest:
+                self._count(*report)
+                self._latest = report
         return self.total != before
 
     def _count(self, reply_id: Hashable, usage: JsonObject, unfinished: bool) -> None:
