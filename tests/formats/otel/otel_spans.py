@@ -200,5 +200,5 @@ def everything(log):
 def requests(timeline):
     history = timeline.history
     steps = (each.step for each in history.index.model_calls)
-    ask = timeline.request_source.request
+    ask = history.request_source.request
     return [ask(timeline.step(step).record, history.hints[step]) for step in steps]

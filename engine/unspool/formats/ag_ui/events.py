@@ -47,6 +47,10 @@ _STREAM_TABLES = ("current", "chunking", "waiting")
 _STATUSES = {"success": "Completed", "cancelled": "Cancelled", "interrupt": "Waiting"}
 INTERRUPT_EVENT = "on_interrupt"
 _TABLES = (*TABLES, *_STREAM_TABLES, "texts", "arguments", "subagents")
+_BOOKKEEPING = frozenset(
+    {"STEP_STARTED", "STEP_FINISHED", "RAW"}
+    | {"REASONING_START", "REASONING_END", "REASONING_ENCRYPTED_VALUE"}
+)
 
 _MESSAGE: Schema = {"messageId": text}
 _CALL: Schema = {"toolCallId": text}
@@ -130,6 +134,8 @@ def fold_event(doc: Doc, event: JsonObject, hint: Any) -> int:
         if doc.scratch.value["chunking"] or name.endswith("_CHUNK"):
             event = streams.with_subagent(doc, name, event)
             streams.track_chunks(doc, name, event)
+        if name in _BOOKKEEPING:
+            doc.mark_bookkeeping()
         return _FOLDS[name](doc, event)
     if name in _RUN_FOLDS:
         return _RUN_FOLDS[name](doc, event, hint)
@@ -264,7 +270,9 @@ _RUN_FOLDS = {"RUN_STARTED": _run_started, "RUN_FINISHED": _run_finished, "RUN_E
 
 def _state_snapshot(doc: Doc, event: JsonObject) -> int:
     # Some servers send one after every node; those that change nothing must not slow blame down.
-    if not equal(doc.state.value, event["snapshot"]):
+    if equal(doc.state.value, event["snapshot"]):
+        doc.mark_bookkeeping()
+    else:
         doc.state.set((), event["snapshot"])
     doc.scratch.set(("has_snapshot",), True)
     doc.set_trust("exact")

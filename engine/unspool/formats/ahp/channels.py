@@ -37,6 +37,7 @@ class Channel:
         self.doubt: Doubt | None = None
         # The tool's name for each call that has started, by call id.
         self._tools: dict[str, str] = {}
+        self.terminal_calls: set[str] = set()
         # The highest `serverSeq` whose action the state includes.
         self._applied_seq: int | None = None
         # The `serverSeq` and step of each envelope that came before the first snapshot.
@@ -97,6 +98,9 @@ class Channel:
             return None
         if name := lenient(holder, "toolName", str):
             self._tools[call_id] = name
+            self.terminal_calls.discard(call_id)
+        if lenient(holder.get("_meta"), "toolKind", str) == "terminal":
+            self.terminal_calls.add(call_id)
         return self._tools.get(call_id)
 
 
@@ -314,8 +318,10 @@ class AhpReader(Reader):
         if uri is None and not kind.startswith("root/"):
             uri = required(envelope, "channel", str)
         channel = self._channel(uri)
-        if "toolCallId" in action and (tool := channel.tool_of(action)):
-            hint = hint if kind.endswith("Delta") else (hint or NO_HINT)._replace(tool=tool)
+        tool = channel.tool_of(action) if "toolCallId" in action else None
+        if tool and not kind.endswith("Delta"):
+            is_terminal = action["toolCallId"] in channel.terminal_calls
+            hint = (hint or NO_HINT)._replace(tool=tool, is_terminal=is_terminal)
         if envelope.get("rejectionReason") is not None:
             channel.add(ref, record, hint)
             return

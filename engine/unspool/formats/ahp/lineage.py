@@ -4,6 +4,7 @@ import binascii
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from urllib.parse import unquote
 
 from unspool.adapter import ThreadWriter
 from unspool.formats.ahp import conversation
@@ -29,6 +30,8 @@ class _ChannelInfo:
     session: str | None = None
     # The chat whose tool call started this sub-agent.
     caller: str | None = None
+    call_id: str | None = None
+    project: str | None = None
     title: str | None = None
     # The first prompt, which stands in for a title.
     prompt: str | None = None
@@ -62,6 +65,7 @@ class Lineage:
 
     def read_snapshot(self, uri: str, state: JsonObject) -> None:
         info = self._info(uri)
+        self._set_project(uri, _project_in(header_of(state)))
         is_older_session = header_of(state) is not state and "turns" in state
         if is_older_session or "chats" in state:
             info.is_default = is_older_session
@@ -122,6 +126,12 @@ class Lineage:
             self._info(uri).session = session
             self._update_thread(uri)
 
+    def _set_project(self, uri: str, project: str | None) -> None:
+        if project is not None and project != self._info(uri).project:
+            self._info(uri).project = project
+            for chat in [each for each, info in self._infos.items() if info.session == uri]:
+                self._update_thread(chat)
+
     def _read_prompts(self, uri: str, turns: list[Json]) -> None:
         info = self._info(uri)
         if info.prompt is None:
@@ -134,6 +144,7 @@ class Lineage:
         if chat is not None:
             info = self._info(chat)
             info.is_chat, info.title = True, lenient(summary, "title", str) or info.title
+            info.project = _project_in(summary) or info.project
             self._read_origin(chat, summary.get("origin"), is_new=is_new)
             self._set_session(session, chat)
 
@@ -147,7 +158,7 @@ class Lineage:
         info, kind = self._info(uri), lenient(origin, "kind", str)
         source = kind and uri_text(origin.get("chat"))
         if kind == "tool" and source:
-            info.caller = source
+            info.caller, info.call_id = source, lenient(origin, "toolCallId", str)
         elif kind in (FORK, SIDE_CHAT) and source and info.origin is None:
             turn, selection = lenient(origin, "turnId", str), lenient(origin, "selection", dict)
             info.origin = Origin(source, None, kind, turn=turn, selection=selection)
@@ -190,9 +201,19 @@ class Lineage:
         if thread is not None:
             thread.title = info.title or info.prompt
             thread.parent = info.caller or info.session
+            of_session = self._infos.get(info.session or "")
+            thread.project = info.project or (of_session.project if of_session else None)
+            thread.parent_call = info.call_id
             thread.origin, thread.context = info.origin, info.context
             thread.is_default = info.is_default or stands_in
             thread.metadata = without_nulls({"session": info.session if info.is_chat else None})
+
+
+def _project_in(holder: JsonObject) -> str | None:
+    """The first working directory: as a path if it is local, and otherwise as its URI."""
+    listed = lenient(holder, "workingDirectories", list) or [holder.get("workingDirectory")]
+    uri = uri_text(listed[0])
+    return unquote(uri.removeprefix("file://")) if uri and uri.startswith("file:///") else uri
 
 
 def _history_through(source: ThreadWriter, turn_id: str, *, is_active: bool) -> tuple[Message, ...]:

@@ -35,6 +35,8 @@ class StepHint(NamedTuple):
     arrival: str | None = None
     # The tool of the call that an action is about.
     tool: str | None = None
+    # The host has marked that call as a shell command.
+    is_terminal: bool = False
     # For a request and its response: the method, the seconds between, and a preview of the other.
     method: str | None = None
     latency: float | None = None

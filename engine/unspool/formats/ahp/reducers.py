@@ -41,6 +41,15 @@ _KINDS = {
     "toolCallComplete": kinds.RESULT,
     "truncated": kinds.RESTORE,
 }
+# Actions, named in the same way, and methods that a person reading the chat would not miss.
+_ROUTINE_ACTIONS = frozenset(
+    {"usage", "turnComplete", "activityChanged", "titleChanged", "isReadChanged", "draftChanged"}
+    | {"chatUpdated", "metaChanged", "activeSessionsChanged", "activeClientSet", "resized"}
+    | {"activeClientRemoved", "serverToolsChanged", "commandDetectionAvailable", "modelChanged"}
+)
+_ROUTINE_METHODS = frozenset(
+    {"initialize", "ping", "subscribe", "unsubscribe", "listSessions", "dispatchAction"}
+)
 
 
 def fold_start(doc: Doc, version: Version) -> None:
@@ -67,6 +76,8 @@ def fold(doc: Doc, record: JsonObject, hint: StepHint | None) -> int:
     if record.get("error") is not None:
         doc.mark_failed(failure_text(hint and hint.method, record["error"]))
         return kinds.ERROR
+    if (protocol.method_of(record) or (hint and hint.method)) in _ROUTINE_METHODS:
+        doc.mark_bookkeeping()
     is_call = protocol.expects_answer(record) or protocol.is_response(record)
     is_call |= record.get("method") == "dispatchAction"
     return kinds.REQUEST if is_call else kinds.EVENT
@@ -84,7 +95,9 @@ def _fold_envelope(doc: Doc, record: JsonObject) -> int:
         return kinds.UNKNOWN
     reducer(edit)
     _doubt_if_truncated(doc, record)
-    kind = _KINDS.get(action["type"].partition("/")[2], kinds.PATCH)
+    kind = _KINDS.get(name := action["type"].partition("/")[2], kinds.PATCH)
+    if name in _ROUTINE_ACTIONS:
+        doc.mark_bookkeeping()
     if kind != kinds.DELTA or not doc.scratch.value["has_snapshot"]:
         conversation.update_status(doc)
     # An empty part only opens the stream of deltas that fills it.

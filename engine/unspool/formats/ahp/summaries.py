@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from unspool.adapter import Description
+from unspool.adapter.content import Block, Command, Output, Prose
 from unspool.formats.ahp import messages, protocol
 from unspool.formats.ahp.protocol import (
     ACTIVITY_BITS,
@@ -70,7 +71,29 @@ def _describe_envelope(envelope: JsonObject, hint: StepHint) -> Description:
         content=_content_of(action) + ([] if rejection is None else [rejection]),
         details=without_nulls(details),
         stream=lenient(action, "toolCallId", str) or lenient(action, "partId", str),
+        blocks=_terminal_blocks(action, hint) if rejection is None else (),
     )
+
+
+def _terminal_blocks(action: JsonObject, hint: StepHint) -> list[Block]:
+    kind = action["type"]
+    if kind == "terminal/commandExecuted":
+        return [Command(_text(action, "commandLine"))]
+    if kind == "terminal/data":
+        return [Output(_text(action, "data"))]
+    if hint.is_terminal and kind.endswith("/toolCallReady"):
+        given = messages.arguments_of(action.get("toolInput"))
+        command = given if type(given) is str else lenient(given, "command", str)
+        purpose = lenient(given, "description", str)
+        return [*([Prose(purpose)] if purpose else []), Command(command)] if command else []
+    result = lenient(action, "result", dict) if kind.endswith("/toolCallComplete") else None
+    items = list(objects_in(result, "content"))
+    terminals = [each for each in items if each.get("type") == "terminal"]
+    if result is None or not (terminals or hint.is_terminal):
+        return []
+    rest = [each for each in items if each.get("type") != "terminal"]
+    code = lenient(terminals[-1].get("result"), "exitCode", int) if terminals else None
+    return [Output(messages.result_text(result | {"content": rest}), code)]
 
 
 def _content_of(action: JsonObject) -> list[Json]:

@@ -34,6 +34,11 @@ _SHORTEST_RETRY = 8
 MISSING_START = "the log begins after the start of the run"
 _ENDINGS = ("RunCompleted", "RunFailed", "RunCancelled")
 _FAILURE_KEYS = {"RunFailed": "error", "DoomLoopDetected": "description"}
+# A commit is one of these only where it adds no text and no result.
+_BOOKKEEPING = frozenset(
+    {"ContextBuilt", "ModelStarted", "UsageRecorded", "CacheMetrics", "ToolExecutionStarted"}
+    | {"AssistantMessageCommitted", "ToolMessageCommitted"}
+)
 RUNTIME = "runtime"
 _RETRIED = "the stream seems to have broken and been retried; the reply keeps only the retry"
 _PAIRED = "the event names no call, so results are paired with calls in order"
@@ -126,6 +131,9 @@ def fold_event(doc: Doc, line: Json, hint: EventHint | None) -> int:
     if event.variant in _FAILURE_KEYS:
         doc.mark_failed(event.fields[_FAILURE_KEYS[event.variant]])
         return kinds.ERROR
+    is_retry = hint is not None and hint.broken_text is not None
+    if kind == kinds.EVENT and event.variant in _BOOKKEEPING and not is_retry:
+        doc.mark_bookkeeping()
     return kind
 
 

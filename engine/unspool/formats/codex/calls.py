@@ -23,7 +23,7 @@ from unspool.values.fields import lenient
 from unspool.values.types import Json, JsonObject
 
 SHELL_TOOLS = ("shell", "shell_command", "exec_command", "local_shell", "container.exec")
-_STATUSES: dict[str | None, Literal["active", "done"]] = {
+_STATUSES: dict[str | None, Literal["pending", "active", "done"]] = {
     "in_progress": "active",
     "completed": "done",
 }

@@ -44,6 +44,10 @@ class Otel(Format):
         if hint.splice:
             start, stop, inserted = hint.splice
             doc.splice_messages(start, stop, [Message.from_json(each) for each in inserted])
+            if hint.message is None and hint.request is None and len(inserted) < stop - start:
+                doc.mark_compaction()
+        if hint.is_bookkeeping:
+            doc.mark_bookkeeping()
         if hint.request is not None:
             doc.mark_request()
             chat.forget_open_calls(doc)

@@ -27,3 +27,5 @@ class Hint(NamedTuple):
     inferred: str | None = None
     # For a model's answer or failure: the ref of the span that has what was sent.
     request: int | None = None
+    # The span only encloses steps that are shown already.
+    is_bookkeeping: bool = False

@@ -43,6 +43,8 @@ class Trace:
         # What the walk has found. By span id: the conversation that is least far below it.
         self._owners: dict[str, tuple[int, Conversation]] = {}
         self._lookup: dict[Hashable, Conversation] = {}
+        # By the id of a tool's span: the call that it ran.
+        self._call_ids: dict[str, str | None] = {}
         self._doubt: str | None = None
 
     def add(self, span: Span) -> None:
@@ -119,6 +121,9 @@ class Trace:
             return top
         holds_calls = about.id in self._above_call
         if span.tool:
+            call = conversation.open_call(span.tool)
+            call_id = call.id if call else span.tool.call_id
+            self._journal.put(self._call_ids, about.id, call_id)
             conversation.add_tool(span, span.tool, hint)
         elif about.error and holds_calls and not conversation.has_failed:
             conversation.add_failure(span, hint)
@@ -126,7 +131,8 @@ class Trace:
             conversation.add_results(span)
             is_last = span.results or not about.parent
             is_over = is_last and not conversation.has_failed
-            conversation.add(span, hint._replace(run={"status": "Completed"} if is_over else None))
+            run = {"status": "Completed"} if is_over else None
+            conversation.add(span, hint._replace(run=run, is_bookkeeping=not about.error))
         else:
             kind = kinds.UNKNOWN if span.kind == "other" else kinds.EVENT
             conversation.add(span, hint._replace(kind=kind, error=about.error))
@@ -210,6 +216,16 @@ class Trace:
     def parent_of(self, conversation: Conversation) -> Conversation:
         others = (each for each in self._owners_above(conversation) if each is not conversation)
         return next(others, None) or self.top()
+
+    def call_above(self, conversation: Conversation) -> str | None:
+        """The call whose tool ran this conversation, unless another agent lies in between."""
+        parent = self.parent_of(conversation)
+        for id, span in self._ancestors(conversation.first_call) if conversation.first_call else ():
+            if span and span.tool:
+                return self._call_ids.get(id)
+            if id in self._owners and self._owners[id][1] is parent:
+                break
+        return None
 
 
 class TraceReader(Reader):
@@ -311,5 +327,6 @@ class TraceReader(Reader):
                 self._threads[id] = PlannedThread(self.context.open_thread(id, self_contained=True))
             thread = self._threads[id].thread
             thread.parent = None if each is top else self._ids[trace.parent_of(each)]
+            thread.parent_call = None if each is top else trace.call_above(each)
             thread.title = ": ".join(filter(None, (each.agent, each.question))) or None
             yield from self._threads[id].update(each.steps)

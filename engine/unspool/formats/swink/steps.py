@@ -232,6 +232,8 @@ def _totals(record: JsonObject) -> tuple[JsonObject | None, float | None]:
 def _fold_rewrite(doc: Doc, hint: RewriteHint) -> int:
     _set_conversation(doc, hint.conversation)
     if not hint.went_back:
+        if hint.added < hint.dropped:
+            doc.mark_compaction()
         return kinds.EVENT
     _wait_for(doc, unanswered_calls(doc.messages))
     doc.update_run(status="Waiting")
@@ -246,6 +248,8 @@ def _fold_save(doc: Doc, record: Json, hint: SaveHint) -> int:
         doc.set_trust("uncertain", "part of the file is damaged")
     elif hint.kind is not FileKind.INTERRUPT:
         doc.set_trust("exact")
+    if hint.is_whole and not hint.ops and hint.kind in (FileKind.SESSION, FileKind.CHECKPOINT):
+        doc.mark_bookkeeping()
     if hint.kind is FileKind.SESSION:
         return kinds.SNAPSHOT
     take_settings(doc, record)
@@ -280,6 +284,10 @@ def _fold_entry(doc: Doc, record: JsonObject) -> int:
     if entry_type == "model_change":
         required(required(data, "to", dict), "model_id", str)
         take_settings(doc, data["to"])
+    if entry_type in ("model_change", "thinking_level_change"):
+        doc.mark_bookkeeping()
+    elif entry_type == "compaction":
+        doc.mark_compaction()
     return kinds.NOTE if entry_type in ("label", "custom") else kinds.EVENT
 
 

@@ -45,6 +45,7 @@ ERASED = "the patches of these steps were erased by a snapshot, so the state is 
 # In scratch: the calls that wait for a result, and the tokens counted so far for each run.
 _OPEN_CALLS = ("open_calls",)
 _COUNTED = "tokens:"
+_BOUNDARIES = ("__context", "boundaries")
 _STOPPED = (*TERMINAL_STATUSES, "Waiting")
 _CHANGES_NAMED = 9
 _SIGNS = {"increment": "+=", "decrement": "-="}
@@ -158,6 +159,7 @@ def _fold_patch(doc: Doc, record: Json, hint: StepHint) -> int:
     except BadRecord as error:
         # As a failed patch it keeps its index for `patch:I`, which a damaged record would not.
         raise PatchError(str(error), "parse") from None
+    compactions = _count_compactions(doc)
     try:
         apply_ops(doc.state, ops)
     except PatchError as error:
@@ -174,7 +176,18 @@ def _fold_patch(doc: Doc, record: Json, hint: StepHint) -> int:
         _count_tokens(doc, run.id if run else doc.run.run_id, tokens_in(doc.state.value))
     if ERROR_KEY in written:
         _take_inference_error(doc)
+    if _BOUNDARIES[0] in written and _count_compactions(doc) > compactions:
+        doc.mark_compaction()
+    elif all(is_bookkeeping(op["path"]) for op in ops):
+        has_stopped = hint.ending or (RUN_KEY in written and doc.run.status in _STOPPED)
+        if not has_stopped and ERROR_KEY not in written:
+            doc.mark_bookkeeping()
     return kinds.PATCH
+
+
+def _count_compactions(doc: Doc) -> int:
+    boundaries = doc.state.get(_BOUNDARIES)
+    return len(boundaries) if type(boundaries) is list else 0
 
 
 def _fold_new_base(doc: Doc, header: Json, hint: StepHint) -> int:

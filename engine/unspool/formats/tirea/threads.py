@@ -30,7 +30,9 @@ from unspool.formats.tirea.records import (
     u64_field,
 )
 from unspool.formats.tirea.steps import ERASED, MESSAGE_HINT, StepHint
+from unspool.formats.tirea.sub_agents import messages_beside, run_of, starting_call
 from unspool.formats.tirea.thread_file import Unreadable, Version
+from unspool.model.detached import peek
 from unspool.values.equality import common_prefix, equal, identical
 from unspool.values.fields import as_object, lenient, required
 from unspool.values.types import MISSING, Json, JsonObject
@@ -77,7 +79,19 @@ class TireaReader(Reader):
             if record := self._latest_records.get(thread_id):
                 parent = lenient(record, "parent_thread_id", str)
                 _fill_in_lineage(thread.writer, parent, lenient(record, "agent_id", str))
+            self._find_parent_call(thread.writer)
             yield None
+
+    def _find_parent_call(self, writer: ThreadWriter) -> None:
+        run_id = run_of(writer.id)
+        if writer.parent_call or not (writer.parent and run_id):
+            return
+        if parent := self.context.threads.get(writer.parent):
+            natives = (peek(each, "native") for each in parent.head.messages)
+            writer.parent_call = starting_call(natives, run_id)
+        else:
+            messages = messages_beside(Path(writer.file), writer.parent)
+            writer.parent_call = starting_call(messages, run_id)
 
     def _read_run_record(self, version: Version) -> None:
         record = version.fields
