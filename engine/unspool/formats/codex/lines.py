@@ -20,6 +20,7 @@ _TYPES = (
     *("session_meta", "response_item", "event_msg", "turn_context"),
     *("token_usage_record", "compacted", "world_state"),
 )
+_NAMED_TYPES = ("response_item", "event_msg")
 # Lines that are shown as they are, and change neither the conversation nor the state.
 NOTICE_TYPES = (
     *("dynamic_tools_updated", "inter_agent_communication_metadata", "retained_context"),
@@ -114,11 +115,14 @@ class Line(NamedTuple):
 
     @property
     def role(self) -> str | None:
-        return lenient(self.payload, "role", str) if self.is_item("message") else None
+        is_message = self.name == "message" and self.type == "response_item"
+        return lenient(self.payload, "role", str) if is_message else None
 
     @property
     def is_from_model(self) -> bool:
-        return self.role == "assistant" or self.is_item("reasoning", *openai.CALLS)
+        if self.type != "response_item":
+            return False
+        return self.name == "reasoning" or self.name in openai.CALLS or self.role == "assistant"
 
     @property
     def is_silent(self) -> bool:
@@ -147,6 +151,11 @@ class Line(NamedTuple):
 
 def read_line(record: Json) -> Line:
     """Unwrap a line. Very early versions wrote the header and the items with no envelope."""
+    # Most lines are sound items and events, which need none of the checks below.
+    if type(record) is dict and type(payload := record.get("payload")) is dict:
+        kind, name = record.get("type"), payload.get("type")
+        if kind in _NAMED_TYPES and type(name) is str and name != "item_completed":
+            return Line(kind, name, payload)
     if "payload" not in as_object(record, "a line"):
         if "record_type" in record:
             return Line("world_state", None, record)
@@ -163,7 +172,7 @@ def read_line(record: Json) -> Line:
     payload = required(record, "payload", dict)
     if kind == "event_msg" and payload.get("type") == "item_completed":
         payload = required(payload, "item", dict)
-    named = kind in ("response_item", "event_msg")
+    named = kind in _NAMED_TYPES
     return Line(kind, required(payload, "type", str) if named else None, payload)
 
 
