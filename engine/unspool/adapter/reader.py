@@ -1,6 +1,6 @@
 """A reader routes the records of one source, or one group of files, to their threads."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
@@ -33,6 +33,15 @@ class Context(Protocol):
 
     # The file being read. A reader of several may set it, to report a problem of another.
     file: str
+    # For a large database: whether all its threads are to be read, and whether to be listed.
+    wants_all: bool
+    wants_list: bool
+    # The reader sets it while it leaves threads of a database unread.
+    is_partly_read: bool
+
+    @property
+    def sought(self) -> Set[str]:
+        """The ids that were asked for by name. `poll` is called anew when one is added."""
 
     @property
     def stem(self) -> str:

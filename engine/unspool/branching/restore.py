@@ -99,7 +99,7 @@ def plan_restore(log: Log, timeline: Timeline, at: int | str, edits: Edits) -> R
     )
     try:
         if not isinstance(format := format_named(source.format), Restores):
-            raise Refusal(f"a {format.name} log cannot be restored in place; fork it instead")
+            raise Refusal(f"{format.name} logs cannot be restored in place; fork it instead")
         restoration = format.restore(draft)
     except Refusal as refusal:
         raise Refusal(f"{source.file}: {refusal}") from None

@@ -317,7 +317,7 @@ class SqliteSource(Source):
         if (version := database.version()) != self._version:
             self._version = None
             with ExitStack() as transaction:
-                yield from on_worker_thread(lambda: self._begin(transaction))
+                yield from on_worker_thread(lambda: self._begin(transaction, follow))
                 database.was_replaced, self._inode = self._inode != version[0], version[0]
                 self._version = version
                 yield Transaction(database)
@@ -326,8 +326,8 @@ class SqliteSource(Source):
                 self._version = self._inode = None
         self.bytes_read = self.size
 
-    def _begin(self, transaction: ExitStack) -> None:
-        transaction.enter_context(self._database.reading())
+    def _begin(self, transaction: ExitStack, follow: bool) -> None:
+        transaction.enter_context(self._database.reading(will_repeat=follow))
         self._database.tables()  # The first query is the one that waits for the lock.
 
     def needs_polling(self, *, is_gone: bool) -> bool:

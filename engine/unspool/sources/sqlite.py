@@ -77,7 +77,11 @@ def why_unrecognised(path: Path) -> str:
     except SourceError as error:
         return str(error)
     has = f"its tables are {clip(', '.join(tables))}" if tables else "it has no tables"
-    return f"it is an SQLite database, but in no format that unspool knows ({has})"
+    return (
+        f"it is an SQLite database, but in no format that unspool knows ({has}); it reads those of "
+        "LangGraph, Google ADK and the OpenAI Agents SDK. For another program's, export its rows "
+        "as JSON Lines and open that file, or see docs/writing-a-format.md"
+    )
 
 
 class SqliteFile:
@@ -129,13 +133,16 @@ class SqliteFile:
         return self._had_writer and not has_writer and self.signature()[4] > 0
 
     @contextmanager
-    def reading(self) -> Iterator[None]:
+    def reading(self, *, will_repeat: bool = True) -> Iterator[None]:
+        """With `will_repeat`, later reads hardly wait for a lock."""
         try:
             with self._as_source_errors(), closing(self._connect()) as self._connection:
                 self._connection.execute("BEGIN")
                 yield
         finally:
-            self._connection, self._timeout = None, min(self._timeout, _POLL_TIMEOUT_SECONDS)
+            self._connection = None
+            if will_repeat:
+                self._timeout = min(self._timeout, _POLL_TIMEOUT_SECONDS)
 
     def tables(self) -> list[str]:
         listed = "SELECT name FROM sqlite_master WHERE type = 'table' AND rootpage > 0"

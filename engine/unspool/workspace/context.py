@@ -40,7 +40,9 @@ class ReadingContext:
         self.problems: defaultdict[str, list[Problem]] = defaultdict(list)
         # Listed from a file's first lines, and not yet opened by the reader.
         self.listed: dict[str, Timeline] = {}
-        self.wants_all = False
+        self.wants_all = self.is_partly_read = False
+        self.wants_list = True
+        self.sought: set[str] = set()
         # For threads yet to be opened: why their start may be missing, and how step 0 reads.
         self.early_damage: str | None = None
         self.start_summary = "start"
@@ -96,6 +98,8 @@ class ReadingContext:
 
     def drop_listed(self) -> None:
         """Forget the listed threads that were asked for, and that the reader did not find."""
+        if self.is_partly_read:
+            return  # One may have been asked for since the poll, or the database may be locked.
         for id in [id for id, timeline in self.listed.items() if not timeline.is_unread]:
             self.unlist_thread(id)
 

@@ -99,7 +99,8 @@ class Group:
         feeds = [(each.source.bytes_read, *each.problems()) for each in self.feeds]
         reported = sum(map(len, self.context.problems.values()))
         steps = sum(each.last + each.revision for each in histories)
-        seen = (steps, len(histories), feeds, reported)
+        listed = [(id, each.listed_time) for id, each in self.context.listed.items()]
+        seen = (steps, len(histories), feeds, reported, listed)
         news, self._last_seen = seen != self._last_seen, seen
         return news
 

@@ -49,6 +49,9 @@ class Scheduler:
         self.feeds: dict[str, tuple[Group, Feed]] = {}
         # Counts the times that a read has ended with something new.
         self.changes = 0
+        # Whether large databases list their threads, and the ids that they are asked for.
+        self.lists_threads = True
+        self._sought: set[str] = set()
         self._catalog = catalog
         self._forced = forced
         self._follow = follow
@@ -73,16 +76,47 @@ class Scheduler:
 
     def start_reading_all(self) -> None:
         for group in self.groups.values():
-            if group.is_unread or group.context.listed:
+            if group.is_unread or group.context.listed or group.context.is_partly_read:
                 self._start_reading(group)
+
+    def partly_read(self) -> list[Group]:
+        """The databases that have threads which nobody has needed yet."""
+        return [group for group in self.groups.values() if group.context.is_partly_read]
+
+    def seek(self, thread: str) -> None:
+        """Have large databases read the thread with this id, or the one that it is a branch of."""
+        if thread not in self._sought:
+            self._sought.add(thread)
+            for group in self.partly_read():
+                self._poll_again(group)
+
+    def start_listing(self) -> None:
+        self.lists_threads = True
+        for group in self.partly_read():
+            if not group.context.wants_list:
+                group.context.wants_list = True
+                self._poll_again(group)
+
+    def start_reading_databases(self) -> None:
+        for group in self.partly_read():
+            self._start_reading(group)
+
+    def finish_databases(self) -> None:
+        """Do what large databases were asked to. Raises `SourceError` if one cannot be reached."""
+        for group in self.partly_read():
+            if any(feed.failure for feed in group.feeds):
+                self._poll_again(group)
+            self._finish(group)
 
     def load(self, timeline: Timeline) -> None:
         """Read a listed thread now, and to its end."""
         group, _ = self.feeds[timeline.file]
         self._ask_for(group, timeline)
-        with collector_paused():
-            while group in self._reads:
-                self._advance(group)
+        try:
+            self._finish(group)
+        except SourceError:
+            timeline.is_unread = True
+            raise
 
     def relatives(self, timeline: Timeline) -> Iterator[Timeline]:
         return self._catalog.relatives(timeline)
@@ -120,6 +154,7 @@ class Scheduler:
         is_new = key not in self.groups
         if is_new:
             context = ReadingContext(format, self.store, self._catalog, self)
+            context.wants_list, context.sought = self.lists_threads, self._sought
             self.groups[key] = Group(format, context)
         group = self.groups[key]
         group.feeds.append(feed)
@@ -175,6 +210,17 @@ class Scheduler:
         except NewRun as new_run:
             self._start_again(group, f"a new run: {new_run.rotation.value}", new_run.appended)
 
+    def _finish(self, group: Group) -> None:
+        with collector_paused():
+            while group in self._reads:
+                self._advance(group)
+        # A database that is followed is tried again, and shows its problem meanwhile.
+        for feed in group.feeds if group.context.is_partly_read and not self._follow else ():
+            if feed.failure:
+                raise SourceError(f"{feed.source.name}: {feed.failure.message}")
+            if not feed.source.path.exists():
+                raise SourceError(f"{feed.source.name}: it has been deleted since it was opened")
+
     def _ask_for(self, group: Group, timeline: Timeline) -> None:
         if group.is_unread:
             self._start_reading(group)
@@ -187,6 +233,9 @@ class Scheduler:
         group.is_unread, group.context.wants_all = False, True
         for timeline in group.timelines:
             timeline.is_unread = False
+        self._poll_again(group)
+
+    def _poll_again(self, group: Group) -> None:
         for feed in group.feeds:
             feed.source.read_again()
             self.refresh(feed.source.name)

@@ -30,7 +30,8 @@ class Workspace:
 
     With `follow`, call `look` now and then to take up changes. `wake` is called from other threads
     when there is reason to; a caller with no loop of its own can `wait` instead. One that
-    gives `wake` is never kept waiting for a server.
+    gives `wake` is never kept waiting for a server. Without `lists_threads`, a large database
+    shows no thread until `seek`, `list_databases` or `read_databases` is called.
     """
 
     def __init__(
@@ -40,6 +41,7 @@ class Workspace:
         follow: bool = False,
         wake: Callable[[], None] | None = None,
         standard_input: int = 0,
+        lists_threads: bool = True,
     ) -> None:
         load_plug_ins_if_any()
         self.catalog = Catalog()
@@ -52,6 +54,7 @@ class Workspace:
         self._servers_without_forks: list[ServerFeed] = []
         self._forced = forced = None if format_name is None else format_named(format_name)
         self._scheduler = Scheduler(self.catalog, forced, follow=follow)
+        self._scheduler.lists_threads = lists_threads
         self._discovery = Discovery(self._scheduler, forced, wake)
         self._follower: Follower | None = None
         if wake is not None:
@@ -66,8 +69,10 @@ class Workspace:
     ) -> None:
         """Open a file, folder, pipe or database; with `origin`, a fork that was made there.
 
-        `thread` is the one that the caller will choose, which a server may have to be asked for.
+        `thread` is the one that the caller will choose, which a database may have to be asked for.
         """
+        if thread is not None:
+            self._scheduler.seek(thread)
         if isinstance(path, DatabaseUrl):
             self._add_server(path, thread)
         elif origin is None and is_pipe(path):
@@ -158,6 +163,7 @@ class Workspace:
         """Do all the work there is; with `everything`, also read the threads only listed."""
         if everything:
             self._scheduler.start_reading_all()
+            self._scheduler.finish_databases()
         with collector_paused():
             while self.work():
                 pass
@@ -170,6 +176,21 @@ class Workspace:
         for server in self._servers.values():
             server.find(thread)
             server.finish()
+
+    def seek(self, thread: str) -> None:
+        """Read the thread with this id from each large SQLite file. Raises `SourceError`."""
+        self._scheduler.seek(thread)
+        self._scheduler.finish_databases()
+
+    def list_databases(self) -> None:
+        """Have each large SQLite file list its threads. Raises `SourceError`."""
+        self._scheduler.start_listing()
+        self._scheduler.finish_databases()
+
+    def read_databases(self) -> None:
+        """Read every thread of each large SQLite file, from now on. Raises `SourceError`."""
+        self._scheduler.start_reading_databases()
+        self._scheduler.finish_databases()
 
     def list_threads(self, *, only_recent: bool) -> None:
         """Have each server list its threads, and wait. Raises `SourceError`."""
@@ -185,6 +206,8 @@ class Workspace:
     def prioritise(self, timeline: Timeline) -> None:
         """Read this thread ahead of the others."""
         self._servers.get(timeline.file, self._scheduler).prioritise(timeline)
+        if timeline.origin and not self.catalog.origin_of(timeline):
+            self._scheduler.seek(timeline.origin.thread)  # It may be a branch of a listed thread.
 
     def is_behind_on(self, timeline: Timeline) -> bool:
         return self._servers.get(timeline.file, self._scheduler).is_behind_on(timeline)
@@ -237,7 +260,7 @@ class Workspace:
             return str(self._discovery.refusals[path])
         feeds = self._scheduler.feeds.values()
         groups = [group for group, feed in feeds if feed.source.path.is_relative_to(path)]
-        if any(group.timelines for group in groups) or self.busy:
+        if any(group.timelines or group.context.is_partly_read for group in groups) or self.busy:
             return None
         if path.is_dir():
             causes = [f" ({problem})" for problem in self.problems()[:1]]
@@ -246,7 +269,7 @@ class Workspace:
             for problem in group.problems():
                 line = f"line {problem.line}: " if problem.line else ""
                 return f"{line}{problem.message}"
-            return f"it is a {group.format.name} log with no thread in it"
+            return f"it is in the {group.format.name} format, but has no thread in it"
         return None
 
     def may_become_a_log(self, path: Location) -> bool:
