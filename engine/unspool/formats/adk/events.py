@@ -15,6 +15,11 @@ SESSION_KEY = ("app_name", "user_id", "id")
 PATCH, REWIND, ERROR, SUMMARY = "patch", "rewind", "error", "summary"
 OTHER, STORED = "other", "stored"
 _ROUTINE = ("id", "invocationid", "author", "timestamp", "actions", "nodeinfo", "branch")
+# An event with no more than these is the runner's own: token counts, or where an agent has got to.
+_BOOKKEEPING = {
+    *("usage_metadata", "model_version", "turn_complete", "end_of_agent", "agent_state"),
+    *("usageMetadata", "modelVersion", "turnComplete", "endOfAgent", "agentState"),
+}
 
 
 class Hint(NamedTuple):
@@ -96,6 +101,10 @@ def fold(doc: Doc, event: Any, hint: Hint) -> int:
         doc.update_run(status="Failed", last_error=error)
         return kinds.ERROR
     if hint.part in (SUMMARY, OTHER):
+        if hint.part == SUMMARY:
+            doc.mark_compaction()
+        elif event.get("author") and _beyond_routine(event).keys() <= _BOOKKEEPING:
+            doc.mark_bookkeeping()
         return kinds.EVENT if event.get("author") else kinds.UNKNOWN
     apply_delta(doc, delta_of(event))
     if hint.rewind:
@@ -142,6 +151,10 @@ def _describe_part(event: Any, part: int | str) -> Description:
         content = field(action(event, "compaction", dict), "compacted_content")
         text = " ".join(each.content for each in messages_of({"content": content}))
         return Description(one_line(f"compaction: {text}"), content=[text])
-    members = {**event, **(event.get("actions") or {})}.items()
-    rest = {k: v for k, v in members if v and k.replace("_", "").lower() not in _ROUTINE}
+    rest = _beyond_routine(event)
     return chat.describe_unknown(None, rest) if rest else Description("(no content)")
+
+
+def _beyond_routine(event: Any) -> dict[str, Any]:
+    members = {**event, **(event.get("actions") or {})}.items()
+    return {k: v for k, v in members if v and k.replace("_", "").lower() not in _ROUTINE}

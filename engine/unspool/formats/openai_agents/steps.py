@@ -68,6 +68,10 @@ def fold_item(doc: Doc, item: Any, stored: Stored) -> int:
     kind = chat.add(doc, message)
     if message.role != "custom":
         return kind
+    if message.name == "compaction":
+        doc.mark_compaction()
+    elif message.name == "mcp_list_tools":
+        doc.mark_bookkeeping()
     if message.name == ENCRYPTED:
         doc.set_trust("partial", "the session's items are encrypted")
         return kind

@@ -172,6 +172,8 @@ def fold(doc: Doc, record: Any) -> int:
             if not doc.scratch.get((_HAS_OWN_PROMPT,)):
                 doc.update_run(system_prompt=message.content)
         chat.add(doc, message)
+    if parts_of(record, "compaction"):
+        doc.mark_compaction()
     if record["kind"] == "response":
         _count_response(doc, record)
     elif not chat.open_calls(doc):
