@@ -1,6 +1,6 @@
 """Following an SQLite table whose rows are mostly appended, but may be deleted or rewritten."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from typing import Any
 
@@ -55,6 +55,7 @@ class TableMirror:
         self.groups: dict[str, list[Row]] = {}
         # The keys whose rows have changed. The caller removes those that it has dealt with.
         self.changed: dict[str, None] = {}
+        self._key = key
         self._from = f"FROM {quoted(table)}"
         self._select = f"SELECT coalesce(CAST({key} AS TEXT), ''), id, {columns} {self._from}"
         self._shrink = shrink
@@ -79,6 +80,30 @@ class TableMirror:
             keys = before | self.groups
             differ = (key for key in keys if before.get(key) != self.groups.get(key))
             self.changed = changed | dict.fromkeys(differ)
+
+    def read_groups(self, database: SqliteFile, keys: Iterable[str], *, was_written: bool) -> Work:
+        """Read the rows of these keys only. Unless the file `was_written`, none changed in place."""
+        self._last, where = None, f"WHERE {self._key} = ?"
+        for key in keys:
+            known = self.groups.get(key, [])
+            tally = f"SELECT count(*), max(id) {self._from} {where}"
+            held = (len(known), known[-1][0] if known else None)
+            if not was_written and database.row(tally, key) == held:
+                continue
+            rows = []
+            for row in database.rows(f"{self._select} {where} ORDER BY id", key):
+                rows.append(self._shrink(row[1:]))
+                if len(rows) % _ROWS_PER_SLICE == 0:
+                    yield None
+            if rows != known:
+                self.groups[key], self.changed[key] = rows, None
+            yield None
+
+    def last_values(self, database: SqliteFile, column: str) -> dict[Any, Any]:
+        """Every key as it is stored, oldest first, with the SQL `column` of its last row."""
+        ends = f"SELECT min(id) AS first_id, max(id) AS last_id {self._from} GROUP BY {self._key}"
+        query = f"SELECT {self._key}, {column} {self._from} JOIN ({ends}) ON id = last_id"
+        return dict(database.rows(f"{query} ORDER BY first_id"))
 
     def _add(self, database: SqliteFile, condition: str, *parameters: object) -> Work:
         for row in database.rows(f"{self._select} {condition} ORDER BY id", *parameters):

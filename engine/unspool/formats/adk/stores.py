@@ -7,12 +7,13 @@ from operator import itemgetter
 from typing import Any, TypeAlias
 
 from unspool.adapter import BadRecord, Context, Reader, required
-from unspool.adapter.deltas import as_object, to_unix
+from unspool.adapter.deltas import as_object, from_unix, to_unix
 from unspool.adapter.files import dumps, read_document
+from unspool.adapter.lazy_threads import LazyThreads, ThreadNames, can_look_up
 from unspool.adapter.pickles import read_pickle
 from unspool.adapter.reader import Work
 from unspool.adapter.sqlite import SqliteFile
-from unspool.adapter.table_rows import Row, TableTail, json_in, require, rows_of
+from unspool.adapter.table_rows import Condition, Row, TableTail, json_in, require, rows_of
 from unspool.dialects.gemini import field, key_of
 from unspool.formats.adk.events import SESSION_KEY, member
 from unspool.formats.adk.sessions import SHARED, Event, Session, read_event
@@ -44,6 +45,10 @@ class AdkReader(Reader):
         self._write_times: defaultdict[Key, list[float]] = defaultdict(list)
         # What each session was last built from.
         self._built: dict[Key, object] = {}
+        self._names = ThreadNames[Key](context)
+        self._lazy = LazyThreads(context, _time_of)
+        # The sessions that are read; None for all.
+        self._chosen: set[Key] | None = None
 
     def version(self, data: bytes) -> Work:
         document = read_document(data, list_key="sessions")
@@ -79,13 +84,21 @@ class AdkReader(Reader):
         require(database, {"events": needed, **_COLUMNS}, _ADVICE)
         is_v1 = "adk_internal_metadata" in database.tables()
         self._store = "v0" if is_old else "v1" if is_v1 else "sqlite"
+        ids = yield from self._lazy.choose(
+            lambda _: database.row("SELECT count(*) FROM sessions")[0],
+            lambda: self._stamps(database),
+        )
+        self._chosen = chosen = None if ids is None else set(map(self._names.key_of, ids))
         self._states, self._gap = {}, "the database could not be read to its end"
         for table, names in _COLUMNS.items():
-            for row in rows_of(database, table):
+            only = None if chosen is None else {_matching(names[:-1], key) for key in chosen}
+            for row in rows_of(database, table, only=only):
                 self._states[tuple(str(row[name]) for name in names[:-1])] = row
                 if len(self._states) % _ROWS_PER_SLICE == 0:
                     yield None
-        starts_over, rows = self._tail.read(database)
+        column = "actions" if is_old else "event_data"
+        only = None if chosen is None else _events_needed(chosen, self._states, column)
+        starts_over, rows = self._tail.read(database, only)
         for each in (self._rows, self._events, self._write_times, self._built) * starts_over:
             each.clear()
         for row in rows:
@@ -103,6 +116,8 @@ class AdkReader(Reader):
             if len(rows) % _ROWS_PER_SLICE == 0:
                 yield None
         for key in dict.fromkeys([*(key for key in states if len(key) == 3), *self._events]):
+            if self._chosen is not None and key not in self._chosen:
+                continue
             found, own = [states.get(key[:n]) for n in (1, 2, 3)], self._events.get(key, ())
             if self._built.get(key) == (source := (len(own), found, self._gap)):
                 continue
@@ -115,6 +130,23 @@ class AdkReader(Reader):
             times = partial(self._times_of, key)
             yield from self._session(key).update(listed, stored, times, self._gap or fault)
             yield None
+
+    def _stamps(self, database: SqliteFile) -> dict[str, Any]:
+        """When each session was last updated, by its thread's id."""
+        listed = f"SELECT {', '.join(SESSION_KEY)}, update_time FROM sessions ORDER BY rowid"
+        times = {row[:-1]: row[-1] for row in database.rows(listed)}
+        columns = ", ".join(_EVENT_KEY)
+        with_events = f"SELECT {columns} FROM events GROUP BY {columns} ORDER BY min(rowid)"
+        for key in database.rows(with_events):
+            times.setdefault(key, None)
+        if not all(can_look_up(part) for key in times for part in key):
+            self._lazy.read_all()
+            return {}
+        return {self._name(key): time for key, time in times.items()}
+
+    def _name(self, key: Key) -> str:
+        app, user, id = key
+        return self._names.name(key, id, f"{id}~{user}", f"{id}~{app}~{user}")
 
     def _add_row(self, row: Row) -> None:
         key = tuple(str(row[name]) for name in _EVENT_KEY)
@@ -144,15 +176,34 @@ class AdkReader(Reader):
 
     def _session(self, key: Key) -> Session:
         if key not in self._sessions:
-            app, user, id = key
-            names = (id, f"{id}~{user}", f"{id}~{app}~{user}")
-            name = next((each for each in names if each not in self.context.threads), names[-1])
-            thread = self.context.open_thread(self.context.free_id(name), self_contained=True)
+            thread = self.context.open_thread(self._name(key), self_contained=True)
             self._sessions[key] = Session(self.context, thread)
         thread = self._sessions[key].thread
         thread.owner, thread.metadata = key[1], dict(zip(SESSION_KEY, key, strict=True))
         thread.metadata["store"] = self._store
         return self._sessions[key]
+
+
+def _time_of(stamp: Any) -> str | None:
+    seconds = stamp if type(stamp) in (int, float) else to_unix(str(stamp))
+    return None if seconds is None else from_unix(seconds)
+
+
+def _matching(columns: tuple[str, ...], key: Key) -> Condition:
+    return " AND ".join(f"{name} = ?" for name in columns), *key[: len(columns)]
+
+
+def _events_needed(sessions: set[Key], states: dict[Key, Row], column: str) -> set[Condition]:
+    """The sessions' own events, and those of others that may write a key which they share."""
+    needed = {_matching(_EVENT_KEY, key) for key in sessions}
+    for key in sessions:
+        stored, _ = _stored_state([states.get(key[:n]) for n in (1, 2, 3)])
+        for length, prefix in enumerate(SHARED, 1):
+            if stored is None or any(name.startswith(prefix) for name in stored):
+                test, *values = _matching(_EVENT_KEY[:length], key)
+                mentions = f"instr(CAST({column} AS BLOB), CAST(? AS BLOB))"
+                needed.add((f"{test} AND {mentions}", *values, prefix))
+    return needed
 
 
 def _stored_state(rows: list[Row | None]) -> tuple[dict[str, Any] | None, str | None]:

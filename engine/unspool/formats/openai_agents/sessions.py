@@ -7,6 +7,7 @@ from typing import Any
 
 from unspool.adapter import BadRecord, Context, Reader, ThreadWriter
 from unspool.adapter.files import common_prefix
+from unspool.adapter.lazy_threads import LazyThreads, ThreadNames, can_look_up
 from unspool.adapter.message_lists import one_line
 from unspool.adapter.reader import Work
 from unspool.adapter.sqlite import SqliteFile
@@ -30,6 +31,8 @@ _STEPS_PER_SLICE = 100
 
 # The rows of a branch's items, in order, each with the number of its turn.
 _Items = dict[Row, int]
+# Of a thread: its table of items, its session and its branch.
+_Key = tuple[str, str, str]
 
 
 class SessionReader(Reader):
@@ -37,6 +40,8 @@ class SessionReader(Reader):
         super().__init__(context)
         self._stores: dict[str, _Store] = {}
         self._signature: tuple[int, ...] = ()
+        self._names = ThreadNames[_Key](context)
+        self._lazy = LazyThreads(context, utc_time)
 
     def poll(self, database: SqliteFile) -> Work:
         tables = [each for each in database.tables() if holds_items(database.columns(each))]
@@ -44,11 +49,32 @@ class SessionReader(Reader):
             raise SourceError("it has no table of items, with session_id and message_data")
         signature, before = database.signature(), self._signature
         self._signature = ()  # If this poll fails, the next one reads everything.
-        for table in tables:
-            store = self._stores.setdefault(table, _Store(self.context, table))
-            afresh = database.was_replaced or not before
-            yield from store.update(database, afresh=afresh, was_written=signature != before)
+        stores = [
+            self._stores.setdefault(table, _Store(self.context, table, self._names))
+            for table in tables
+        ]
+        for store in stores:
+            store.find_tables(database)
+        ids = yield from self._lazy.choose(
+            lambda limit: sum(store.count(database, limit) for store in stores),
+            lambda: self._stamps(database, stores),
+        )
+        afresh, was_written = database.was_replaced or not before, signature != before
+        for table, store in zip(tables, stores, strict=True):
+            if ids is None:
+                yield from store.update(database, afresh=afresh, was_written=was_written)
+            else:
+                chosen = [key[1] for key in map(self._names.key_of, ids) if key[0] == table]
+                yield from store.update_only(database, chosen, was_written=was_written)
         self._signature = signature
+
+    def _stamps(self, database: SqliteFile, stores: list["_Store"]) -> dict[str, Any]:
+        """When each session's last item was stored, by its thread's id."""
+        found = [(store, *each) for store in stores for each in store.times(database).items()]
+        if not all(can_look_up(session) for _, session, _ in found):
+            self._lazy.read_all()
+            return {}
+        return {store.thread_id(session, _MAIN): time for store, session, time in found}
 
 
 @dataclass
@@ -63,14 +89,47 @@ class _Branch:
 class _Store:
     """One table of items, with the tables that belong to it."""
 
-    def __init__(self, context: Context, table: str) -> None:
-        self._context, self._table = context, table
+    def __init__(self, context: Context, table: str, names: ThreadNames[_Key]) -> None:
+        self._context, self._table, self._names = context, table, names
+        # The SQL for when an item was stored.
+        self._time = "NULL"
         self._sessions_table: str | None = None
         self._mirrors: dict[str, TableMirror] = {}
         self._branches: dict[str, dict[str, _Branch]] = {}
 
+    def count(self, database: SqliteFile, limit: int) -> int:
+        """How many sessions have items, up to `limit`."""
+        some = f"SELECT DISTINCT session_id FROM {quoted(self._table)} LIMIT ?"
+        return int(database.row(f"SELECT count(*) FROM ({some})", limit)[0])
+
+    def times(self, database: SqliteFile) -> dict[Any, Any]:
+        """Every session, with the time of its last item."""
+        times = self._mirrors["items"].last_values(database, self._time)
+        others = [
+            session
+            for name, mirror in self._mirrors.items()
+            for session in (mirror.last_values(database, "NULL") if name != "items" else ())
+        ]
+        for session in (*others, *self._listed_sessions(database)):
+            times.setdefault(session, None)
+        return times
+
+    def thread_id(self, session: str, branch: str) -> str:
+        wanted = session if session and branch == _MAIN else f"{session}/{branch}"
+        return self._names.name((self._table, session, branch), wanted)
+
+    def update_only(self, database: SqliteFile, sessions: list[str], *, was_written: bool) -> Work:
+        mirrors, sessions = self._mirrors.values(), [*dict.fromkeys([*self._branches, *sessions])]
+        for mirror in mirrors:
+            yield from mirror.read_groups(database, sessions, was_written=was_written)
+        for session in sessions:
+            if session not in self._branches or any(session in each.changed for each in mirrors):
+                self._open(session, _MAIN)
+                yield from self._update_session(database, session)
+        for mirror in mirrors:
+            mirror.changed.clear()
+
     def update(self, database: SqliteFile, *, afresh: bool, was_written: bool) -> Work:
-        self._find_tables(database)
         mirrors, damage = self._mirrors.values(), None
         try:
             for mirror in mirrors if not afresh else ():
@@ -97,7 +156,7 @@ class _Store:
         for mirror in mirrors:
             mirror.changed.clear()
 
-    def _find_tables(self, database: SqliteFile) -> None:
+    def find_tables(self, database: SqliteFile) -> None:
         """The tables of branches can appear at any time. Items come last, as they need those."""
         tables, wanted = database.tables(), {}
         self._sessions_table = _referred_to(database, self._table, "session_id")
@@ -110,7 +169,9 @@ class _Store:
                 details = "CAST(input_tokens_details AS TEXT)"
                 columns = ", ".join(["CAST(branch_id AS TEXT)", turn, details, *_USAGE])
                 wanted["usage"] = TableMirror("turn_usage", "session_id", columns)
-        time = "created_at" if "created_at" in database.columns(self._table) else "NULL"
+        self._time = time = (
+            "created_at" if "created_at" in database.columns(self._table) else "NULL"
+        )
         wanted["items"] = TableMirror(
             self._table, "session_id", f"{time}, {_DATA}", lambda row: (*row[:2], hash(row[2]))
         )
@@ -130,9 +191,7 @@ class _Store:
     def _open(self, session: str, name: str) -> _Branch:
         branches = self._branches.setdefault(session, {})
         if name not in branches:
-            id = self._context.free_id(
-                session if session and name == _MAIN else f"{session}/{name}"
-            )
+            id = self.thread_id(session, name)
             branches[name] = _Branch(self._context.open_thread(id, self_contained=True))
         return branches[name]
 
