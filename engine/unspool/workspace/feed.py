@@ -170,7 +170,7 @@ class Group:
 
     def take_news(self) -> bool:
         """Whether anything has been read since the last call. Most polls find nothing."""
-        histories = [each.history_so_far for each in self.timelines]
+        histories = [each.history_so_far for each in self.context.timelines]
         feeds = [(each.source.bytes_read, *each.problems()) for each in self.feeds]
         reported = sum(map(len, self.context.problems.values()))
         steps = sum(each.last + each.revision for each in histories)

@@ -122,7 +122,7 @@ class Scheduler:
 
     def read_for_a_moment(self, group: Group) -> Work:
         """Read all of a group's threads. Afterwards, `put_away` frees what that took."""
-        if group.is_unread or group.context.listed:
+        if group.is_unread or group.context.listed or group.context.is_partly_read:
             self._start_reading(group)
         while group in self._reads:
             self._advance(group)

@@ -187,6 +187,8 @@ class Workspace:
 
         scheduler, cache = self._scheduler, SummaryCache(prices)
         for group in sorted(scheduler.groups.values(), key=self._age):
+            if only_to_summarise and self._follower and group.context.is_partly_read:
+                continue  # Following a large database is cheap only while it is not read whole.
             is_known = group.is_unread and group.earlier_problems is not None
             if (
                 only_to_summarise
