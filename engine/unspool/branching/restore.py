@@ -79,7 +79,7 @@ def is_recorded_run(timeline: Timeline, threads: Iterable[Timeline]) -> bool:
 def plan_restore(log: Log, timeline: Timeline, at: int | str, edits: Edits) -> RestorePlan:
     if timeline.retired or timeline.file == "-" or not Path(timeline.file).is_file():
         raise Refusal(f"{timeline.file}: there is no file to restore; fork the thread instead")
-    if is_recorded_run(timeline, log.timelines.values()) and platform.is_locked(
+    if is_recorded_run(timeline, log.workspace.catalog.threads()) and platform.is_locked(
         Path(timeline.file)
     ):
         raise Refusal(

@@ -23,7 +23,11 @@ class Log:
 
     @property
     def timelines(self) -> Mapping[str, Timeline]:
-        """By id. A thread of a server or a large folder is read when it is first used."""
+        """By id. A thread of a server or a large folder is read when it is first used.
+
+        Asking reads all of an SQLite file, since only that shows its branches.
+        """
+        self.workspace.read_databases()
         self.workspace.list_threads(only_recent=self.only_recent)
         return MappingProxyType(dict(self.workspace.catalog.timelines))
 
@@ -40,16 +44,31 @@ class Log:
             self.workspace.list_threads(only_recent=True)
         else:
             self.workspace.find(thread_id)
+            self.workspace.seek(thread_id)
+        if thread_id not in catalog.timelines:
+            self.workspace.list_databases()
         if thread_id is not None and thread_id not in catalog.timelines:
             # A branch is found only by reading the thread that it leaves.
             for timeline in list(catalog.timelines.values()):
                 if thread_id.startswith(f"{timeline.id}~"):
                     timeline.load()
         try:
+            self._seek_with_origins(catalog.choose(thread_id))
             return catalog.choose(thread_id)
         except ThreadChoiceError as error:
             more = ", besides older ones" if self.workspace.has_unlisted_threads else ""
             raise ThreadChoiceError(f"{self.name}: {error}{more}") from None
+
+    def _seek_with_origins(self, timeline: Timeline) -> None:
+        """In a large SQLite file, read the thread and those that it was forked from."""
+        seen: set[Timeline] = set()
+        each: Timeline | None = timeline
+        while each is not None and each not in seen:
+            seen.add(each)
+            self.workspace.seek(each.source_id)
+            if each.origin is not None:
+                self.workspace.seek(each.origin.thread)
+            each = self.workspace.catalog.above(each)
 
     @property
     def name(self) -> str:
@@ -72,9 +91,12 @@ class Log:
 def open_log(
     path: str | os.PathLike[str], *more_paths: str | os.PathLike[str], format: str | None = None
 ) -> Log:
-    """Read what is in these files, folders, pipes or databases now; `-` is standard input."""
+    """Read what is in these files, folders, pipes or databases now; `-` is standard input.
+
+    The threads of a large folder or database are read only when they are asked for.
+    """
     paths = [locate(each) for each in (path, *more_paths)]
-    workspace = Workspace(format)
+    workspace = Workspace(format, lists_threads=False)
     for each in paths:
         workspace.add(each)
     workspace.run()

@@ -66,10 +66,18 @@ def _complete_thread(ctx: click.Context, _: click.Parameter, start: str) -> list
     try:
         # A server is not asked: a key press in the shell must not wait for one.
         is_file = path and path != "-" and not is_database_url(path)
-        ids = open_log(path).timelines if path and is_file else ()
+        ids = _thread_ids(path, start) if path and is_file else []
     except UnspoolError:
         return []
     return [CompletionItem(each) for each in ids if each.startswith(start) and each.isprintable()]
+
+
+def _thread_ids(path: str, start: str) -> list[str]:
+    """In a large database, only the branches of the thread that `start` names are looked for."""
+    workspace = open_log(path).workspace
+    workspace.list_databases()
+    workspace.seek(start)
+    return list(workspace.catalog.timelines)
 
 
 thread_option = click.option(

@@ -212,6 +212,8 @@ def record(
         mirror = Mirror(workspace.catalog, out, thread)
         try:
             for _ in _rounds(workspace, locate(path), once=once):
+                if thread is None:
+                    workspace.read_databases()
                 mirror.catch_up()
         finally:
             mirror.close()

@@ -79,7 +79,8 @@ def origin_thread(timeline: Timeline) -> Timeline | None:
     if found is None and isinstance(source := source_of(Path(timeline.file)), Path):
         try:
             log, wanted = open_log(source), origin.thread if origin else None
-            same = (each for each in log.timelines.values() if each.source_id == wanted)
+            known = log.workspace.catalog.threads()
+            same = (each for each in known if each.source_id == wanted)
             found = next(same, None) or log.timeline(wanted)
         except UnspoolError:
             return None
