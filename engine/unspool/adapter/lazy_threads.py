@@ -55,6 +55,10 @@ class LazyThreads:
         for id in (id for name in sorted(context.sought) for id in _stems(name)):
             if id not in self._chosen and (has(id) if has else id in listed):
                 self._chosen[id] = None
+                # At once, or its id would pass for a prefix of others while they are listed.
+                if id not in context.threads and id not in self._listed:
+                    context.list_thread(Listing(id))
+                    self._listed[id] = None
         if context.wants_list:
             yield from self._list(listed)
         return list(self._chosen)

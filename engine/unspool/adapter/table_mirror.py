@@ -82,7 +82,7 @@ class TableMirror:
             self.changed = changed | dict.fromkeys(differ)
 
     def read_groups(self, database: SqliteFile, keys: Iterable[str], *, was_written: bool) -> Work:
-        """Read the rows of these keys only. Unless the file `was_written`, none changed in place."""
+        """Read only these keys' rows. Unless the file `was_written`, none changed in place."""
         self._last, where = None, f"WHERE {self._key} = ?"
         for key in keys:
             known = self.groups.get(key, [])

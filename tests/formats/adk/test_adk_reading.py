@@ -174,3 +174,16 @@ def test_a_project_folder_finds_its_hidden_sessions_and_not_its_artifacts(tmp_pa
     assert set(unspool.open(tmp_path).timelines) == {"crossing", "storm"}
     assert list(files_in(tmp_path, 2, hidden=False)) == [database]  # As the start screen looks.
     assert is_searched(tmp_path, database) and not is_searched(tmp_path, artifact)
+
+
+def test_the_runners_own_events_are_bookkeeping(tmp_path):
+    listed = [
+        event(1, "i", "user", "Hello"),
+        event(2, "i", "desk") | {"usage_metadata": {"total_token_count": 5}},
+        event(3, "i", "desk", end_of_agent=True),
+        event(4, "i", "desk", artifact_delta={"ticket.pdf": 0}),
+        event(5, "i", "user", compaction={"compacted_content": {"parts": [{"text": "Hi"}]}}),
+    ]
+    index = unspool.open(exported(tmp_path / "s.json", listed)).timeline().history.index
+    assert [each.step for each in index.bookkeeping] == [2, 3]
+    assert [each.step for each in index.compactions] == [5]

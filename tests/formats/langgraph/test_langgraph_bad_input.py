@@ -59,7 +59,8 @@ def test_only_a_database_with_the_saver_s_tables_is_claimed(path, named):
 
 def test_an_unclaimed_database_is_explained_by_its_tables_or_its_damage(path):
     execute(path, "CREATE TABLE recipes (name)")
-    assert why_unrecognised(path).endswith("unspool knows (its tables are recipes)")
+    assert "unspool knows (its tables are recipes)" in why_unrecognised(path)
+    assert "export its rows as JSON Lines" in why_unrecognised(path)
     path.write_bytes(path.read_bytes()[:100] + b"\xff" * 8092)
     assert why_unrecognised(path).startswith("the database is corrupt")
     path.write_bytes(gzip.compress(fixture_copy(path.parent).read_bytes())[:-100])

@@ -9,7 +9,7 @@ import uuid
 from typing import Annotated, TypedDict
 
 import pytest
-from langchain_core.messages import AIMessage, HumanMessage, SystemMessage
+from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
 from langgraph.channels import EphemeralValue
 from langgraph.channels.delta import DeltaChannel
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
@@ -430,3 +430,23 @@ def test_a_second_call_of_a_subgraph_by_one_node_is_titled_so(path):
         graph.invoke({}, thread("t"))
     titles = {each.title for each in unspool.open(path).timelines.values()}
     assert titles == {None, "only", "only (call 2)"}
+
+
+def test_a_subgraph_that_ran_as_a_tool_names_its_call(tmp_path):
+    inner = StateGraph(MessagesState).add_node("weigh", lambda _: {"messages": [AIMessage("2 kg")]})
+    scales = inner.add_edge(START, "weigh").compile()
+
+    def tool(call):
+        answer = scales.invoke({"messages": [HumanMessage(call["id"])]})["messages"][-1]
+        return {"messages": [ToolMessage(answer.content, tool_call_id=call["id"])]}
+
+    calls = [{"id": id, "name": "weigh", "args": {}} for id in ("rye", "spelt")]
+    outer = StateGraph(MessagesState).add_node("tool", tool).add_node("plain", scales)
+    outer.add_node("ask", lambda _: {"messages": [AIMessage("", tool_calls=calls)]})
+    outer.add_edge(START, "ask").add_edge("tool", "plain")
+    outer.add_conditional_edges("ask", lambda _: [Send("tool", call) for call in calls])
+    with running(outer, path := tmp_path / "tools.sqlite") as graph:
+        graph.invoke({"messages": [HumanMessage("Weigh them")]}, thread("t"))
+    children = unspool.open(path).timeline("t").children()
+    found = {each.at().messages[0].content: each.parent_call for each in children}
+    assert found == {"rye": "rye", "spelt": "spelt", "Weigh them": None}

@@ -189,3 +189,10 @@ def test_a_new_row_is_read_without_the_old_ones(plain, follow, monkeypatch):
     following.until(lambda: following.log.timelines["bell"].last_step == 4)
     scans = [each for each in queries if "message_data" in each]
     assert scans and all("WHERE id > ?" in each for each in scans)
+
+
+def test_a_list_of_tools_is_bookkeeping_and_a_compaction_is_marked(plain):
+    add(plain, "s", user("Hi"), {"type": "mcp_list_tools", "tools": []}, {"type": "compaction"})
+    index = unspool.open(plain).timeline("s").history.index
+    assert [each.step for each in index.bookkeeping] == [2]
+    assert [each.step for each in index.compactions] == [3]

@@ -173,3 +173,9 @@ def test_a_rewritten_file_is_followed(tmp_path, follow):
     replace_by_rename(path, json.dumps([request("Anew")]))
     following.until(lambda: texts(timeline) == ["Anew"])
     assert timeline.at("end").run.system_prompt is None
+
+
+def test_a_compaction_is_marked(opened):
+    compacted = response({"part_kind": "compaction", "content": "So far: a greeting."}, "Go on.")
+    timeline = opened([request("Hi"), response("Hello"), request("More"), compacted]).timeline()
+    assert [each.step for each in timeline.history.index.compactions] == [4]

@@ -200,9 +200,9 @@ def _events_needed(sessions: set[Key], states: dict[Key, Row], column: str) -> s
         stored, _ = _stored_state([states.get(key[:n]) for n in (1, 2, 3)])
         for length, prefix in enumerate(SHARED, 1):
             if stored is None or any(name.startswith(prefix) for name in stored):
-                test, *values = _matching(_EVENT_KEY[:length], key)
+                test = _matching(_EVENT_KEY[:length], key)[0]
                 mentions = f"instr(CAST({column} AS BLOB), CAST(? AS BLOB))"
-                needed.add((f"{test} AND {mentions}", *values, prefix))
+                needed.add((f"{test} AND {mentions}", *key[:length], prefix))
     return needed
 
 

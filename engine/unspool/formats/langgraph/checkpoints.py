@@ -180,6 +180,16 @@ def read_body(
     _read_routing(parsed, {**dict.fromkeys(packed), **decoded}, fields.get("pending_sends"))
 
 
+def names_its_nodes(blob: Blob) -> bool:
+    """Whether a checkpoint is from before LangGraph 0.3, when each node wrote its own channel."""
+    if why_opaque(blob.encoding):
+        return False
+    try:
+        return (lenient(_parts(blob, Decoder())[0], "v", int) or 1) < _NO_NODE_CHANNELS
+    except BadRecord:
+        return False
+
+
 def _parts(blob: Blob, decoder: Decoder) -> tuple[JsonObject, dict[str, bytes], dict[str, Decoded]]:
     """A checkpoint's other fields, its channels that are still packed, and those that are not."""
     if blob.encoding == "msgpack":

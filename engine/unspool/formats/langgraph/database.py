@@ -1,14 +1,17 @@
 """The tables of LangGraph's SQLite saver, which are the form in which all rows are read."""
 
+import re
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
+from copy import copy as shallow_copy
 from pathlib import Path
 from typing import Any, NamedTuple, NewType, Protocol, Self
 
 from unspool.adapter.sqlite import SqliteFile
 from unspool.errors import SourceError
 from unspool.values.preview import clip
+from unspool.values.times import from_unix
 
 # Where a row is stored. Other modules may only compare positions, which rise in the order of
 # writing, and hand them back. Here it is the rowid.
@@ -19,6 +22,15 @@ _COLUMNS = {
     "checkpoints": (*_KEY, "parent_checkpoint_id", "type", "checkpoint", "metadata"),
     "writes": (*_KEY, "task_id", "task_path", "idx", "channel", "type", "value"),
 }
+_UUID_6 = re.compile(r"([0-9a-f]{8})-([0-9a-f]{4})-6([0-9a-f]{3})-[0-9a-f-]{17}")
+# A UUID counts tenths of a microsecond from the year 1582. This is the count for 1970.
+_UUID_TICKS_AT_EPOCH = 0x01B21DD213814000
+# Goes from each thread to the next in the index, without passing through their checkpoints.
+_THREADS = """WITH RECURSIVE threads(id) AS (
+    SELECT min(thread_id) FROM checkpoints UNION ALL
+    SELECT (SELECT min(thread_id) FROM checkpoints WHERE thread_id > id)
+    FROM threads WHERE id NOT NULL LIMIT ?
+)"""
 SCHEMA = """
 CREATE TABLE checkpoints (
     thread_id TEXT NOT NULL, checkpoint_ns TEXT NOT NULL DEFAULT '', checkpoint_id TEXT NOT NULL,
@@ -101,6 +113,8 @@ class Database:
     def __init__(self, file: _Queries, *, has_task_path: bool) -> None:
         self._file = file
         self._task_path = "task_path" if has_task_path else "''"
+        # The condition that limits this view to one thread, and its parameters.
+        self._scope, self._scope_values = "1", tuple[str, ...]()
 
     @classmethod
     def of_file(cls, file: SqliteFile) -> Self:
@@ -113,6 +127,35 @@ class Database:
         file = SqliteFile(path)
         with file.reading():
             yield cls.of_file(file)
+
+    def of_thread(self, thread: str) -> Self:
+        """A view that lists and counts only this thread's rows."""
+        view = shallow_copy(self)
+        view._scope, view._scope_values = "thread_id = ?", (thread,)
+        return view
+
+    def count_threads(self, limit: int) -> int:
+        """Stops at `limit`."""
+        return int(self._file.row(f"{_THREADS} SELECT count(id) FROM threads", limit)[0])
+
+    def has_thread(self, thread: str) -> bool:
+        query = "SELECT 1 FROM checkpoints WHERE thread_id = ?"
+        try:
+            return self._file.row(query, thread) is not None
+        except UnicodeEncodeError:
+            return False
+
+    def threads(self) -> dict[Any, Any]:
+        """Each thread's id as it is stored, oldest first, with the id of its newest checkpoint."""
+        own = "FROM checkpoints WHERE thread_id = id AND checkpoint_ns = ''"
+        query = f"""{_THREADS} SELECT id, (SELECT max(checkpoint_id) {own}) FROM threads
+            WHERE id NOT NULL ORDER BY (SELECT min(checkpoint_id) {own}), id"""
+        return dict(self._file.rows(query, -1))
+
+    def extent(self) -> Any:
+        """How many checkpoints there are, and which was stored last."""
+        last = "FROM checkpoints ORDER BY rowid DESC LIMIT 1"
+        return self._file.row(f"SELECT (SELECT count(*) FROM checkpoints), checkpoint_id {last}")
 
     def checkpoint_rows(self, after: Position | None = None) -> Iterator[CheckpointRow]:
         """In the order of their positions."""
@@ -129,8 +172,9 @@ class Database:
 
     def row_counts(self) -> tuple[int, int]:
         """How many checkpoints there are, and how many writes."""
-        query = "SELECT (SELECT count(*) FROM checkpoints), (SELECT count(*) FROM writes)"
-        checkpoints, writes = self._file.row(query)
+        where = f" WHERE {self._scope}" if self._scope_values else ""
+        counts = ", ".join(f"(SELECT count(*) FROM {table}{where})" for table in _COLUMNS)
+        checkpoints, writes = self._file.row(f"SELECT {counts}", *self._scope_values * 2)
         return checkpoints, writes
 
     def checkpoint(self, row: CheckpointRow) -> tuple[Blob, bytes]:
@@ -185,10 +229,13 @@ class Database:
     def _select(
         self, columns: Iterable[str], table: str, operator: str, position: Position | None
     ) -> Iterator[Any]:
-        query = f"SELECT rowid, {', '.join(columns)} FROM {table}"
+        query = f"SELECT rowid, {', '.join(columns)} FROM {table} WHERE {self._scope}"
+        # The plus keeps SQLite from walking other threads' rows, for the sake of their order.
+        rowid = "+rowid" if self._scope_values and operator != "=" else "rowid"
         if position is None:
-            return self._file.rows(f"{query} ORDER BY rowid")
-        return self._file.rows(f"{query} WHERE rowid {operator} ? ORDER BY rowid", position)
+            return self._file.rows(f"{query} ORDER BY {rowid}", *self._scope_values)
+        query += f" AND {rowid} {operator} ? ORDER BY {rowid}"
+        return self._file.rows(query, *self._scope_values, position)
 
     def _checkpoint_columns(self, row: CheckpointRow) -> dict[str, Any]:
         return self._all_columns("checkpoints", row.position)
@@ -204,6 +251,13 @@ class Database:
             cause = f"row {position} of '{table}' cannot be found"
             raise SourceError(f"the database is corrupt: {cause}")
         return row
+
+
+def time_of(checkpoint_id: object) -> str | None:
+    """When a checkpoint was made, if its id is a UUID of version 6, as LangGraph's are."""
+    if not (found := _UUID_6.fullmatch(str(checkpoint_id))):
+        return None
+    return from_unix((int("".join(found.groups()), 16) - _UUID_TICKS_AT_EPOCH) / 1e7)
 
 
 def _check_schema(file: SqliteFile) -> None:

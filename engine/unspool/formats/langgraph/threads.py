@@ -1,11 +1,14 @@
 """The reader: it finds a database's new rows, and keeps a thread for each branch of checkpoints."""
 
 from collections import defaultdict
-from collections.abc import Container
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import count
+from typing import Any
 
-from unspool.adapter import Context, Reader, ThreadWriter
+from unspool.adapter import Context, Reader, ThreadWriter, lenient
+from unspool.adapter.lazy_threads import LazyThreads, can_look_up
 from unspool.adapter.reader import Work
 from unspool.adapter.sqlite import SqliteFile
 from unspool.errors import SourceError
@@ -15,8 +18,10 @@ from unspool.formats.langgraph.checkpoints import (
     branch_id,
     branches,
     enclosing,
+    names_its_nodes,
 )
-from unspool.formats.langgraph.database import CheckpointRow, Database, WriteRow
+from unspool.formats.langgraph.database import CheckpointRow, Database, WriteRow, time_of
+from unspool.formats.langgraph.steps import added_message
 from unspool.formats.langgraph.supersteps import RecordBuilder
 from unspool.model.origin import Origin
 from unspool.values.equality import common_prefix
@@ -25,18 +30,42 @@ from unspool.values.types import JsonObject
 _ROWS_PER_SLICE = 500
 _STEPS_PER_SLICE = 100
 
+# By thread id, then by namespace.
+_Spaces = defaultdict[str, dict[str, Namespace]]
+
 
 class LangGraphReader(Reader):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._rows = _RowIndex()
+        self._spaces: _Spaces = defaultdict(dict)
+        self._rows = _RowIndex(self._spaces)
+        # In a large database, each thread that is read has an index of its own instead.
+        self._rows_by_thread: dict[str, _RowIndex] = {}
+        self._lazy = LazyThreads(context, time_of)
+        # The list of threads, and the version of the file that it is from.
+        self._list: tuple[dict[str, Any], object] = ({}, None)
         self._records = RecordBuilder()
-        self._threads = _ThreadBuilder(context, self._rows.threads)
+        self._threads = _ThreadBuilder(context, self._is_thread)
+        # While a large database is polled, its tables.
+        self._tables: Database | None = None
         self._must_rescan = False
 
     def poll(self, database: SqliteFile) -> Work:
         self._must_rescan |= database.was_replaced
-        yield from self.read(Database.of_file(database))
+        tables = Database.of_file(database)
+        chosen = yield from self._lazy.choose(
+            tables.count_threads, lambda: self._stamps(tables, database), tables.has_thread
+        )
+        if chosen is not None and any(
+            _is_old(tables, id) for id in chosen if id not in self._spaces
+        ):
+            # Whether such a run is over is told from what the threads before it show of the graph.
+            self._lazy.read_all()
+        if chosen is None or self.context.wants_all:
+            rescan, self._rows_by_thread, self._tables = bool(self._rows_by_thread), {}, None
+            yield from self.read(tables, rescan=rescan)
+        else:
+            yield from self._read_only(tables, chosen)
 
     def read(self, tables: Database, *, rescan: bool = False) -> Work:
         """Take what is new. With `rescan`, known rows may have changed too."""
@@ -47,7 +76,28 @@ class LangGraphReader(Reader):
             yield from self._rows.scan(tables, rescan=rescan)
         except SourceError as error:
             damage = error  # The rows before the damage are still worth showing.
-        for spaces in self._rows.threads.values():
+        yield from self._make_steps(tables, damage)
+
+    def _read_only(self, tables: Database, chosen: list[str]) -> Work:
+        rescan, self._must_rescan = self._must_rescan, True
+        self._tables, damage = tables, None
+        for id in dict.fromkeys([*self._spaces, *chosen]):
+            is_new = id not in self._rows_by_thread
+            if is_new:
+                self._rows_by_thread[id] = _RowIndex(self._spaces, id)
+            try:
+                yield from self._rows_by_thread[id].scan(
+                    tables.of_thread(id), rescan=rescan or is_new
+                )
+            except SourceError as error:
+                damage = error
+            yield None
+        yield from self._make_steps(tables, damage)
+        for id in chosen:
+            self.context.unlist_thread(id)  # It is still listed if only its subgraphs are left.
+
+    def _make_steps(self, tables: Database, damage: SourceError | None) -> Work:
+        for spaces in self._spaces.values():
             stale = sorted(name for name, space in spaces.items() if space.stale)
             for name in stale:
                 yield from self._records.update(spaces[name], tables)
@@ -59,13 +109,29 @@ class LangGraphReader(Reader):
             raise damage
         self._must_rescan = False
 
+    def _stamps(self, tables: Database, file: SqliteFile) -> dict[str, Any]:
+        # Each write is followed by several polls, of which most find nothing.
+        if self._list[1] != (version := (file.signature(), tables.extent())):
+            self._list = (tables.threads(), version)
+            if not all(map(can_look_up, self._list[0])):
+                self._lazy.read_all()
+        return self._list[0]
+
+    def _is_thread(self, id: str) -> bool:
+        return id in self._spaces or (self._tables is not None and self._tables.has_thread(id))
+
+
+def _is_old(tables: Database, thread: str) -> bool:
+    first = next(tables.of_thread(thread).checkpoint_rows(), None)
+    return first is not None and names_its_nodes(tables.checkpoint(first)[0])
+
 
 class _RowIndex:
-    """The rows seen so far, sorted into threads and namespaces."""
+    """Sorts rows into threads and namespaces: those of the thread `only`, or else all."""
 
-    def __init__(self) -> None:
-        # By thread id, then by namespace.
-        self.threads: defaultdict[str, dict[str, Namespace]] = defaultdict(dict)
+    def __init__(self, threads: _Spaces, only: str | None = None) -> None:
+        self._threads = threads
+        self._only = only
         self._last_checkpoint: CheckpointRow | None = None
         self._last_write: WriteRow | None = None
         self._checkpoint_count = self._write_count = 0
@@ -79,7 +145,8 @@ class _RowIndex:
                 return
         self._last_checkpoint = self._last_write = None
         self._checkpoint_count = self._write_count = 0
-        for spaces in self.threads.values():
+        threads = self._threads
+        for spaces in threads.values() if self._only is None else [threads[self._only]]:
             for space in spaces.values():
                 space.forget_rows()
         yield from self._add_new_rows(database)
@@ -99,7 +166,7 @@ class _RowIndex:
                 yield None
 
     def _namespace_of(self, row: CheckpointRow | WriteRow) -> Namespace:
-        spaces = self.threads[row.thread]
+        spaces = self._threads[row.thread]
         if row.namespace not in spaces:
             spaces[row.namespace] = Namespace(row.thread, row.namespace, spaces)
         return spaces[row.namespace]
@@ -120,9 +187,9 @@ class _ThreadBuilder:
     branch, the thread stays and its steps are replaced.
     """
 
-    def __init__(self, context: Context, thread_ids: Container[str]) -> None:
+    def __init__(self, context: Context, is_thread: Callable[[str], bool]) -> None:
         self._context = context
-        self._thread_ids = thread_ids
+        self._is_thread = is_thread
         # By the id of their first own checkpoint; the head's branch has None.
         self._branches: dict[Namespace, dict[str | None, _Branch]] = {}
         # The branch that a checkpoint is on, and its step there.
@@ -146,10 +213,13 @@ class _ThreadBuilder:
 
     def set_parents(self, spaces: dict[str, Namespace]) -> None:
         """Put each subgraph of one thread under the branch that ran it."""
+        calls = cache(_calls_answered)
         for space in spaces.values():
             for branch in self._branches.get(space, {}).values() if space.name else ():
                 caller = self._caller(space, branch, spaces)
                 branch.thread.parent = caller.thread.id if caller else space.thread
+                task = space.name.rpartition(":")[2].partition("|")[0]
+                branch.thread.parent_call = calls(caller).get(task) if caller else None
 
     def _caller(
         self, space: Namespace, branch: _Branch, spaces: dict[str, Namespace]
@@ -170,7 +240,7 @@ class _ThreadBuilder:
         # Not `context.free_id`: the id must also stay free for a thread that is yet to be opened.
         names = (wanted if number == 1 else f"{wanted}-{number}" for number in count(1))
         free = (each for each in names if each not in self._context.threads)
-        name = next(each for each in free if each == space.thread or each not in self._thread_ids)
+        name = next(each for each in free if each == space.thread or not self._is_thread(each))
         thread = self._context.open_thread(name, self_contained=True)
         thread.metadata = {"thread_id": space.thread, "checkpoint_ns": space.name}
         thread.title = _title(space.name)
@@ -202,6 +272,16 @@ class _ThreadBuilder:
                 thread.append(self._context.keep(record), record)
             if number % _STEPS_PER_SLICE == 0:
                 yield None
+
+
+def _calls_answered(branch: _Branch) -> dict[str, str | None]:
+    """By task, the call that its only message answers: a subgraph of that task ran as a tool."""
+    calls: dict[str, str | None] = {}
+    for record in branch.records:
+        if record["type"] == "write" and "task" in record and (op := added_message(record)):
+            task = record["task"]
+            calls[task] = None if task in calls else lenient(op["value"], "tool_call_id", str)
+    return calls
 
 
 def _title(namespace: str) -> str | None:
