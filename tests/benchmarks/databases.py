@@ -20,7 +20,7 @@ THREADS = 1000
 OPENED = "t0500"
 _FIXTURE = HERE.parents[1] / "fixtures/logs/langgraph/bakery.sqlite"
 _TABLES = ("checkpoints", "writes")
-_SUBGRAPHS = 2
+_BRANCHES = 3
 _SECONDS_FOLLOWED = 10
 _UNSPOOL = (sys.executable, "-m", "unspool_tui")
 
@@ -72,8 +72,8 @@ def _follow_cost(path):
                 terminal.drain(1)
         seconds = _cpu_seconds_of(terminal.process.pid) - before
         share = seconds / (time.monotonic() - started)
-        # The count of threads, which includes the open one's subgraphs, shows that it kept up.
-        left = THREADS - _SECONDS_FOLLOWED + _SUBGRAPHS
+        # The count of threads, which includes the open one's branches, shows that it kept up.
+        left = THREADS - _SECONDS_FOLLOWED + _BRANCHES
         terminal.expect(rf"\b{left}\b")
     return seconds, share
 
@@ -84,7 +84,7 @@ def _cpu_seconds_of(process):
 
 
 def _write(path, threads):
-    """Each thread is a copy of the fixture's `order`: 19 checkpoints, with two subgraph calls."""
+    """Each thread is a copy of the fixture's `order`: 19 checkpoints, a branch and two subgraphs."""
     shutil.copy(_FIXTURE, path)
     with closing(sqlite3.connect(path)) as database, database:
         for table in _TABLES:
