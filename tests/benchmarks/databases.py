@@ -84,7 +84,7 @@ def _cpu_seconds_of(process):
 
 
 def _write(path, threads):
-    """Each thread is a copy of the fixture's `order`: 19 checkpoints, a branch and two subgraphs."""
+    """Each thread copies the fixture's `order`: 19 checkpoints, a branch and two subgraphs."""
     shutil.copy(_FIXTURE, path)
     with closing(sqlite3.connect(path)) as database, database:
         for table in _TABLES:
