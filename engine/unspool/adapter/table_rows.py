@@ -13,7 +13,7 @@ from unspool.values.types import Json
 # It also has the key `rowid`.
 Row: TypeAlias = dict[str, Any]
 # An SQL condition, which must not come from a log, and then its parameters.
-Condition: TypeAlias = tuple[str, *tuple[object, ...]]
+Condition: TypeAlias = tuple[str, ...]
 _FIRST_ROWID = -(2**63)
 
 
