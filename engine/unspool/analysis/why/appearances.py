@@ -172,6 +172,25 @@ def parts_of_step(timeline: Timeline, effects: Effects) -> list[Place]:
     return parts
 
 
+def parts_of_steps(timeline: Timeline, *steps: int | None) -> list[Place]:
+    """What these steps said and wrote, in the order given."""
+    wanted = sorted({step for step in steps if step})
+    parts = {it.step: parts_of_step(timeline, it) for it in effects_at(timeline.history, wanted)}
+    return [part for step in dict.fromkeys(steps) if step for part in parts[step]]
+
+
+def arguments_of(result: Place) -> tuple[int, list[Place]]:
+    """The step of the call that a result answers, and its arguments as one place."""
+    calls = result.timeline.history.index.calls
+    made = (it for it in reversed(calls) if it.id == result.call_id and it.step <= result.step)
+    if (call := next(made, None)) is None:
+        return result.step, []
+    given = call.arguments
+    return call.step, [
+        Place(result.timeline, call.step, "argument", (), given, call.name, call.id, given)
+    ]
+
+
 def values_in(part: Place, most: int = _LEAVES_OF_A_STEP) -> list[Place]:
     """Each leaf of a part, and each number and id in its prose."""
     places = []

@@ -1,5 +1,6 @@
 """The places that a value passes through, and the chain of them."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -54,6 +55,30 @@ class Place:
             "pointer": format_pointer(self.path) if has_pointer else None,
             "value": self.value,
         }
+
+
+def has_same_key(first: Place, second: Place) -> bool:
+    """`order_id` and `orderId` are the same key, and an index in a list is none."""
+    one, other = (
+        next((key for key in reversed(it.path) if not key.isdigit()), "")
+        .casefold()
+        .replace("_", "")
+        for it in (first, second)
+    )
+    return bool(one) and one == other
+
+
+class Trail:
+    """Where a walk has been, so that it never goes round in a circle."""
+
+    def __init__(self) -> None:
+        self.places: dict[tuple[object, ...], Place] = {}
+
+    def add(self, place: Place) -> None:
+        self.places[place.key] = place
+
+    def new(self, places: Iterable[Place]) -> list[Place]:
+        return [place for place in places if place.key not in self.places]
 
 
 @dataclass
