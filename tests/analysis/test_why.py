@@ -8,6 +8,7 @@ import pytest
 import unspool
 from piloting import debugger
 from planted import planted_run, verdict
+from scripted_provider import Reply
 from support import FIXTURES, call, header, json_rows, patch, put, run_cli, say, write_lines
 from unspool_demos import DEMOS
 from unspool_tui.launch import demo_launch
@@ -230,3 +231,77 @@ async def test_a_long_walk_shows_progress_and_can_be_cancelled(tmp_path):
             await user.press("escape")
         assert "Following the value" not in user.screen
         assert "Origin" not in user.screen
+
+
+@pytest.mark.parametrize(
+    ("given", "value"),
+    [
+        ("id,total\n17,4990\n18,1200", 4990),
+        ("x,17,499,y", 499),
+        ("total:4990", 4990),
+        ("See issue#4990", 4990),
+        ("https://shop.test/orders/48213", 48213),
+        ("Es kostet 1.249,99 €", 1249.99),
+        ("金额是4990元", 4990),
+        ({"SKU-4411": {"left": 3}}, "SKU-4411"),
+        (repr({"text": "one\nORD-771"}), "ORD-771"),
+        ({"at": "2026-03-14T10:00:00Z"}, "2026-03-14"),
+    ],
+)
+def test_a_value_that_a_tool_gave_is_not_called_made_up(opened, given, value):
+    timeline = opened(call("a", "get"), result("a", given), call("b", "use", x=value))
+    last = unspool.why(timeline, argument="/x")[-1]
+    assert (last.origin, last.step) == ("tool", 2)
+
+
+@pytest.mark.parametrize("decoy", ["4,499", "1,499,000", "12:499", "3/499", "1.499,50"])
+def test_a_group_of_digits_is_not_a_number(opened, decoy):
+    timeline = opened(say("user", f"See {decoy} first"), call("a", "pay", amount=499))
+    assert unspool.why(timeline, argument="/amount")[-1].origin == "model"
+
+
+def test_a_user_who_quotes_the_agent_is_not_the_origin(opened):
+    timeline = opened(
+        call("a", "get"),
+        result("a", {"total": 4990}),
+        say("assistant", "It is 4990."),
+        say("user", "Then pay the 4990."),
+        call("b", "pay", amount=4990),
+    )
+    for hops in (
+        unspool.why(timeline, argument="/amount"),
+        unspool.why(timeline, at=4, text="4990"),
+    ):
+        assert (hops[-1].origin, hops[-1].step) == ("tool", 2)
+
+
+def test_an_operation_is_not_undone_to_explain_its_own_operand(opened):
+    timeline = opened(put("/cost", {"a": 1845, "b": 735, "c": 1110, "again": {"a": 1845}}))
+    values = [hop.value for hop in unspool.why(timeline, "/cost/a")]
+    assert values.count(1845) == 1
+
+
+@pytest.mark.parametrize(("to", "origin"), [("tirea", "user"), ("pydantic-ai", None)])
+def test_an_edit_in_a_native_fork_is_not_put_down_to_the_tool(opened, tmp_path, to, origin):
+    timeline = opened(say("user", "Go."), call("a", "get"), result("a", {"total": 4990, "n": 731}))
+    path = unspool.fork(timeline, result="/total=7712", to=to, out=tmp_path / "fork.json").path
+    fork = unspool.open(path).timeline()
+    origins = [unspool.why(fork, result=pointer)[-1].origin for pointer in ("/total", "/n")]
+    assert origins == [origin, "tool"]
+
+
+def test_what_only_the_request_holds_is_not_called_made_up(bench):
+    arguments = {"fare": "economy_plus", "promo": "SAVE-771", "order": "B-2210", "seat": "14C-9"}
+    bench.provider.script = lambda seen: (
+        Reply(calls=[("book", arguments)]) if seen.results else Reply(calls=[("look", {})])
+    )
+    bench.write_agent("""
+        tools = [{"type": "function", "function": {"name": "book", "description": "economy_plus"}}]
+        reply = complete([system("Book."), user("Go.")], tools=tools)
+        found = {"role": "tool", "tool_call_id": reply["tool_calls"][0]["id"], "content": "B-2210"}
+        complete([system("Book B-2210."), user("Go. Use SAVE-771."), reply, found], tools=tools)
+    """)
+    bench.run()
+    timeline = unspool.open(bench.log).timeline()
+    origins = [unspool.why(timeline, argument=f"/{key}")[-1].origin for key in arguments]
+    assert origins == ["start", "code", "tool", "model"]

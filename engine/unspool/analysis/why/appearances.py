@@ -5,9 +5,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from unspool.analysis.blame import ValueChange, writes_to
+from unspool.analysis.requests import read_request, request_step
 from unspool.analysis.search import candidate_steps
 from unspool.analysis.why.hops import Path, Place
 from unspool.analysis.why.values import Wanted, leaves_of, opened, tokens_in
+from unspool.errors import SourceError
 from unspool.model.detached import peek
 from unspool.model.message import Message
 from unspool.replay.doc import Splice, TextAppended
@@ -102,7 +104,7 @@ def parts_of(timeline: Timeline, step: int, message: Message) -> Iterator[Place]
 def inside(part: Place, wanted: Wanted) -> list[Place]:
     places = (
         replace(part, path=() if part.kind == "message" else (*part.path, *path), value=leaf)
-        for path, leaf in wanted.found_in(part.value)[:MOST_PLACES]
+        for path, leaf in wanted.found_in(part.value, keys=part.kind == "result")[:MOST_PLACES]
     )
     return [_holding(place, wanted) for place in places]
 
@@ -110,10 +112,6 @@ def inside(part: Place, wanted: Wanted) -> list[Place]:
 def in_conversation(timeline: Timeline, wanted: Wanted, step: int) -> Sliced[list[Place]]:
     """The places in the conversation as it is after `step`, oldest first."""
     snapshot, places = timeline.history.snapshot_at(step), []
-    if (prompt := snapshot.run.system_prompt) and wanted.found_in(prompt):
-        places.append(
-            Place(timeline, 0, "start", (), wanted.value, "the system prompt", None, prompt)
-        )
     for message in timeline.context:
         for part in parts_of(timeline, 0, message):
             places += [replace(it, kind="start", name="the context") for it in inside(part, wanted)]
@@ -132,7 +130,47 @@ def in_conversation(timeline: Timeline, wanted: Wanted, step: int) -> Sliced[lis
         came = step_of(timeline, message, wanted, step)
         places += [it for part in parts_of(timeline, came, message) for it in inside(part, wanted)]
         yield 0.0
+    if prompt := _in_system_prompt(timeline, wanted, step):
+        # Code that rewrites the prompt as the run goes on may only be quoting the conversation.
+        is_quote = prompt.step and any(it.kind == "result" or it.name == "user" for it in places)
+        places = places if is_quote else [prompt, *places]
     return sorted(places, key=lambda place: place.step)
+
+
+def _in_system_prompt(timeline: Timeline, wanted: Wanted, step: int) -> Place | None:
+    """The thread's first prompt counts as its start, though a later step may state it."""
+
+    def prompt_at(at: int) -> str:
+        return timeline.history.snapshot_at(at).run.system_prompt or ""
+
+    if not (prompt := prompt_at(step)) or not wanted.found_in(prompt):
+        return None
+    came = bisect_left(range(step), True, key=lambda at: bool(wanted.found_in(prompt_at(at))))
+    if came and prompt_at(came - 1):
+        return Place(timeline, came, "message", (), wanted.value, "system", None, prompt)
+    return Place(timeline, 0, "start", (), wanted.value, "the system prompt", None, prompt)
+
+
+def in_request(place: Place, wanted: Wanted) -> Place | None:
+    """In what the model was sent and the conversation does not show, such as a tool's enum."""
+    timeline = place.timeline
+    if (step := request_step(timeline.history, place.step)) is None:
+        return None
+    try:
+        request = read_request(timeline.history, step)
+    except SourceError:
+        return None
+    for message in request.messages:
+        for part in parts_of(timeline, step, message):
+            for found in inside(part, wanted):
+                return replace(found, kind="message", path=(), name="rewritten", call_id=None)
+    settings = {f"the definition of {name}": tool for name, tool in request.tools.items()}
+    settings |= {f"the parameter {name}": value for name, value in request.parameters.items()}
+    for name, setting in settings.items():
+        # `max_tokens` is no source for a number, as the schema in `response_format` may be.
+        for _, leaf in wanted.found_in(setting) if type(setting) is dict else ():
+            return Place(timeline, 0, "start", (), wanted.value, name, None, leaf)
+    return None
 
 
 def step_of(timeline: Timeline, message: Message, wanted: Wanted | None, latest: int) -> int:

@@ -139,8 +139,11 @@ def _pools(trail: Trail, place: Place, near_only: bool) -> Sliced[list[list[Plac
         or not rarity(it.value)
         or not any(_holds(path, it.path) for path in later)
     ]
+    # If a = b + c has led here, then b = a − c says nothing.
+    explained = {as_number(it.value) for it in trail.places.values() if it.step == step}
     number = as_number(place.value)
     values = [it for it in values if as_number(it.value) not in (None, number)]
+    values = [it for it in values if it.step != step or as_number(it.value) not in explained]
     last = max((it.step for it in values if it.step < step), default=step)
     nearest = [it for it in values if it.step in (step, *(exchange if linked else [last]))]
     tiers = [nearest, [it for it in values if it.step >= step - _RECENT_STEPS[0]]]

@@ -83,8 +83,9 @@ def same_value(trail: Trail, place: Place, wanted: Wanted) -> Sliced[Hop | None]
         return Hop(best, "same-value", _how_alike(place, best), ties=[] if named else ties)
     if not sources:
         return None
-    named = [each for each in sources if has_same_key(each, place) or each.kind == "message"]
-    best, *ties = named or sources
+    # Prose has no keys, so it wins only if it came first: later, the user may be quoting.
+    first_said = sources[:1] if sources[0].kind == "message" else []
+    best, *ties = [*first_said, *(it for it in sources if has_same_key(it, place))] or sources
     ties = [each for each in ties if (each.step, each.call_id) != (best.step, best.call_id)]
     return Hop(best, "same-value", _how_alike(place, best), ties=ties[:MOST_PLACES])
 

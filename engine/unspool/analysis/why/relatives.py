@@ -1,9 +1,10 @@
 """Following a value into a sub-agent, out to its parent, and into the origin of a fork."""
 
 from bisect import bisect_right
+from functools import lru_cache
 from pathlib import Path
 
-from unspool.analysis.why.appearances import in_conversation, in_state
+from unspool.analysis.why.appearances import in_conversation, in_state, inside, parts_of
 from unspool.analysis.why.hops import Place
 from unspool.analysis.why.values import Wanted
 from unspool.errors import UnspoolError
@@ -74,15 +75,38 @@ def in_parent(place: Place, wanted: Wanted, *, same_place: bool = False) -> Slic
 
 def origin_thread(timeline: Timeline) -> Timeline | None:
     """The thread that this one was forked from, while that is still as it was."""
-    origin, found = timeline.origin, timeline.origin_thread()
-    if found is None and (source := source_of(Path(timeline.file))) is not None:
-        try:
-            log, wanted = open_log(source), origin.thread if origin else None
-            same = (each for each in log.timelines.values() if each.source_id == wanted)
-            found = next(same, None) or log.timeline(wanted)
-        except UnspoolError:
-            return None
-    return found
+    return timeline.origin_thread() or _opened_origin(timeline)
+
+
+@lru_cache(maxsize=1)  # Blame walks once for each write.
+def _opened_origin(timeline: Timeline) -> Timeline | None:
+    if (source := source_of(Path(timeline.file))) is None:
+        return None
+    try:
+        log, wanted = open_log(source), timeline.origin.thread if timeline.origin else None
+        same = (each for each in log.timelines.values() if each.source_id == wanted)
+        return next(same, None) or log.timeline(wanted)
+    except UnspoolError:
+        return None
+
+
+def differs_in_origin(place: Place, wanted: Wanted) -> bool:
+    """Whether the origin had this very call or result at the cut, and without the value."""
+    timeline, origin = place.timeline, place.timeline.origin
+    # An unspool log says what was edited.
+    source = origin_thread(timeline) if place.call_id and timeline.format != "unspool" else None
+    if source is None or outdated_origin(timeline, source):
+        return False
+    cut = source.last_step if origin is None or origin.step is None else origin.step
+
+    def namesakes(thread: Timeline, step: int) -> list[Place]:
+        messages = thread.history.snapshot_at(min(step, thread.last_step)).messages.value
+        parts = (part for message in messages for part in parts_of(thread, step, message))
+        return [it for it in parts if (it.kind, it.call_id) == (place.kind, place.call_id)]
+
+    # Some servers give every call the same id.
+    count, theirs = len(namesakes(timeline, place.step)), namesakes(source, cut)
+    return 0 < count <= len(theirs) and not inside(theirs[count - 1], wanted)
 
 
 def in_origin(place: Place, wanted: Wanted) -> Sliced[Place | None]:

@@ -11,6 +11,7 @@ from unspool.analysis.why.appearances import (
     changes_until,
     first_in_history,
     in_conversation,
+    in_request,
     in_state,
     inside,
     parts_of_steps,
@@ -77,7 +78,7 @@ def _into_container(trail: Trail, place: Place) -> Sliced[Found]:
     leaves = [leaf for part in parts for leaf in values_in(part) if leaf.path != place.path]
     yield 0.0
     if not leaves:
-        return Ending("code", f"Step {place.step} only removed something from it.")
+        return Ending("code", f"Step {place.step} put no new value in it.")
     best = max(leaves, key=lambda leaf: (rarity(leaf.value), abs(as_number(leaf.value) or 0)))
     others = [leaf for leaf in leaves if leaf is not best][:MOST_PLACES]
     return Hop(best, "recorded", "the most telling of its new values", operands=others)
@@ -149,6 +150,8 @@ def _before_result(trail: Trail, place: Place, wanted: Wanted) -> Sliced[Found]:
     timeline, about = place.timeline, describe(place.timeline.history, place.step)[1]
     if about.actor == OWN_ACTOR or "edited" in about.details:
         return Ending("user", "This result was edited by hand.")
+    if edited := _edited_in_a_fork(place, wanted):
+        return edited
     if timeline.parent is not None and (handed := (yield from handed_down(trail, place, wanted))):
         return handed
     called_at, arguments = arguments_of(place)
@@ -176,12 +179,17 @@ def _before_input(trail: Trail, place: Place, wanted: Wanted) -> Sliced[Found]:
     if found and trail.new([found]):
         return Hop(found, "same-value", "handed over by this thread")
     if place.name == "user" and place.timeline.parent is None:
+        if wanted.rarity == Rarity.TELLING:
+            earlier = yield from in_conversation(place.timeline, wanted, place.step - 1)
+            was_told = any((it.kind, it.name) == ("message", "assistant") for it in earlier)
+            if was_told and (quoted := (yield from same_value(trail, place, wanted))):
+                return quoted
         return Ending("user", "The user said it.")
-    if place.name == "system":
-        return Ending("start", "It is in the system prompt.")
-    # Code wrote this message: a summary, a reminder, or a sub-agent's task.
+    # Code wrote this message: a prompt, a summary, a reminder, or a sub-agent's task.
     if wanted.rarity and (same := (yield from same_value(trail, place, wanted))):
         return same
+    if place.name == "system":
+        return Ending("start", "It is in the system prompt.")
     return Ending("code", f"It first appears in this {place.name} message.")
 
 
@@ -189,9 +197,14 @@ def _before_model(trail: Trail, place: Place, wanted: Wanted) -> Sliced[Found]:
     about = describe(place.timeline.history, place.step)[1]
     if about.actor == OWN_ACTOR or "an edit" in about.details.get("answer", ""):
         return Ending("user", "This reply was edited by hand.")
+    if edited := _edited_in_a_fork(place, wanted):
+        return edited
     if not wanted.rarity:
         return (yield from _before_common(trail, place, wanted))
     found = yield from same_value(trail, place, wanted)
+    sent = None if found or wanted.rarity < Rarity.TELLING else in_request(place, wanted)
+    if sent and trail.new([sent]):
+        return Hop(sent, "same-value", "it was in the request")
     found = found or (yield from computed_from(trail, place, near_only=True))
     if found := found or (yield from _new_value(trail, place, wanted)):
         return found
@@ -219,6 +232,15 @@ def _new_value(trail: Trail, place: Place, wanted: Wanted) -> Sliced[Hop | None]
             if handed and trail.new([handed]) and is_timed:
                 return Hop(handed, "same-value", "handed over by this thread")
     return (yield from computed_from(trail, place, near_only=False))
+
+
+def _edited_in_a_fork(place: Place, wanted: Wanted) -> Ending | None:
+    """A fork in a runtime's own format holds an edit as if the run had made it."""
+    if not relatives.differs_in_origin(place, wanted):
+        return None
+    if place.timeline.origin is None or place.timeline.origin.step is None:
+        return Ending(None, "The fork's origin has it otherwise: it was edited, or made again.")
+    return Ending("user", "It was edited by hand, in the fork.")
 
 
 def _nowhere(place: Place, wanted: Wanted, origin: Origin, words: str) -> Ending:

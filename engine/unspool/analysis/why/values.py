@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from decimal import Decimal
 from enum import IntEnum
+from itertools import chain
 
 import orjson
 
@@ -14,9 +15,15 @@ from unspool.values.types import Json
 
 # Not the digits of an id, a date, a version or a time of day.
 _NUMBER = re.compile(
-    r"(?<![\w.])(?<!\w[-/:#])(?<!\d,)-?(?:\d{1,3}(?:,\d{3})+|0|[1-9]\d*)(?:\.\d+)?"
-    r"(?![-/:.,]?\d)(?!-\w)(?:(?!\w)|(?=[A-Za-z]{1,3}\b))"
+    r"(?<![\w.])(?<!\w-)(?<!\d[/:#,])-?(?:\d{1,3}(?:,\d{3})+|0|[1-9]\d*)(?:\.\d+)?"
+    r"(?![-/:.,]?\d)(?!-\w)(?:(?!\w)|(?=[A-Za-z]{1,3}\b))",
+    re.ASCII,  # Chinese and Japanese have no space around a number.
 )
+# Numbers with commas between them: fields of a table, or one number with a decimal comma.
+_WITH_COMMAS = re.compile(r"(?<![\w.])(?<!\w-)-?\d[\d.]*+(?:,-?\d[\d.]*+)++", re.ASCII)
+_FIELD = re.compile(r"(?<![^,\s])-?\d+(?:\.\d+)?(?![^,\s])", re.ASCII)
+_DECIMAL_COMMA = re.compile(r"-?(?:\d{1,3}(?:\.\d{3})+|\d+),\d\d?", re.ASCII)
+_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _ID = re.compile(
     r"(?<![\w@./-])(?=[\w@./-]*[\d@_])(?=[\w@./-]*[A-Za-z-])\w[\w@./-]{2,80}(?<![./-])"
 )
@@ -113,6 +120,18 @@ def numbers_in(text: str) -> Iterator[tuple[float | int, re.Match[str]]]:
     return ((_parsed(each[0]), each) for each in found)
 
 
+def _comma_readings(text: str) -> Iterator[tuple[float | int, tuple[int, int]]]:
+    """The numbers in `17,4990` and in `49,99`, with their spans. `4,990` is only one number."""
+    for run in _WITH_COMMAS.finditer(text):
+        digits, start = run[0].rstrip("."), run.start()
+        if len(digits) <= _LONGEST_NUMBER and _DECIMAL_COMMA.fullmatch(digits):
+            yield float(digits.replace(".", "").replace(",", ".")), (start, start + len(digits))
+        if text[start - 1 : start] == "," or not _NUMBER.fullmatch(digits):
+            for field in _FIELD.finditer(digits):
+                if len(field[0]) <= _LONGEST_NUMBER:
+                    yield _parsed(field[0]), (start + field.start(), start + field.end())
+
+
 def tokens_in(text: str) -> list[Json]:
     """The numbers and ids in prose, in their order."""
     numbers = [(found.start(), number) for number, found in numbers_in(text)]
@@ -138,8 +157,10 @@ class Wanted:
             words = [number_text(abs(self.number)).partition(".")[0][-3:]]
         elif type(value) is str and value.strip():
             text = value.strip()
-            before = r"(?<![A-Za-z0-9_])(?<![A-Za-z0-9]-)" if text[0].isalnum() else ""
-            after = r"(?![A-Za-z0-9_]|-[A-Za-z0-9])" if text[-1].isalnum() else ""
+            # In a repr, a line feed before a word is the letter n.
+            before = r"(?:(?<![A-Za-z0-9_])(?<![A-Za-z0-9]-)|(?<=\\[nt]))" * text[0].isalnum()
+            is_date = _DATE.fullmatch(text)
+            after = r"(?!\d)" if is_date else r"(?![A-Za-z0-9_]|-[A-Za-z0-9])" * text[-1].isalnum()
             self._pattern = re.compile(before + re.escape(text) + after, re.IGNORECASE)
             words = re.findall(r"[a-z0-9]+", text.lower()[:200])
         # Bytes that the lower-case JSON of anything that holds the value must have.
@@ -152,15 +173,18 @@ class Wanted:
 
     def span_in(self, text: str) -> tuple[int, int] | None:
         if self._decimal is not None and self.needle.decode() in text:
-            same = (
-                found for number, found in numbers_in(text) if decimal_of(number) == self._decimal
-            )
-            return next((found.span() for found in same), None)
+            plain = ((number, found.span()) for number, found in numbers_in(text))
+            readings = chain(plain, _comma_readings(text))
+            return next((span for it, span in readings if decimal_of(it) == self._decimal), None)
         found = self._pattern.search(text) if self._pattern else None
         return found.span() if found else None
 
-    def find(self, holder: Json) -> Iterator[tuple[Path, Json] | None]:
-        """Each leaf that is the value or holds it, with its path. None is a moment to pause."""
+    def find(self, holder: Json, *, keys: bool = False) -> Iterator[tuple[Path, Json] | None]:
+        """Each leaf that is the value or holds it, with its path. None is a moment to pause.
+
+        With `keys`, so is each key of an object, as in a result that lists things by their ids.
+        """
+        keys = keys and self.rarity == Rarity.TELLING
         pending: list[tuple[Path, Json]] = [((), holder)]
         while pending:
             path, item = pending.pop()
@@ -172,6 +196,8 @@ class Wanted:
                 for at in range(0, len(members), _ITEMS_TESTED_TOGETHER):
                     some = members[at : at + _ITEMS_TESTED_TOGETHER]
                     if len(members) < 16 or self._may_hold(some):
+                        if keys and type(item) is dict:
+                            yield from (((*path, it), it) for it, _ in some if self.is_same(it))
                         kept += [((*path, str(key)), member) for key, member in some]
                     if at:
                         yield None
@@ -179,8 +205,8 @@ class Wanted:
             elif type(item) is str and self.rarity and self.span_in(item):
                 yield path, item
 
-    def found_in(self, holder: Json) -> list[tuple[Path, Json]]:
-        return list(filter(None, self.find(holder)))
+    def found_in(self, holder: Json, *, keys: bool = False) -> list[tuple[Path, Json]]:
+        return list(filter(None, self.find(holder, keys=keys)))
 
     def _may_hold(self, value: Json) -> bool:
         try:
