@@ -10,6 +10,7 @@ import unspool
 from piloting import debugger
 from scripted_provider import KEY, Reply
 from support import FIXTURES, UNSPOOL, json_rows, run_cli
+from unspool.analysis.requests import request_changes
 from unspool.model.request import NO_REQUESTS
 from unspool_tui.launch import Launch, demo_launch
 
@@ -228,3 +229,50 @@ async def test_the_dialog_asks_and_takes_a_follow_up(bench, monkeypatch):
         ("assistant", "Answer number 1."),
         ("user", "And then?"),
     ]
+
+
+def lost_messages(log):
+    history = unspool.open(log).timeline().history
+    changes = (
+        it for call in history.index.model_calls for it in request_changes(history, call.step)
+    )
+    return [each.summary for each in changes if each.loses_history]
+
+
+def test_arguments_that_come_back_spelled_otherwise_are_not_rewritten(bench):
+    bench.provider.script = lambda seen: Reply("Adding.", [("add", {"b": 1.0, "a": 2})])
+    bench.write_agent("""
+        history = [user("Add.")]
+        history.append(reply := complete(history))
+        reply["tool_calls"][0]["function"]["arguments"] = '{"a":2,"b":1}'
+        added = {"role": "tool", "tool_call_id": reply["tool_calls"][0]["id"], "content": "3"}
+        complete([*history, added])
+    """)
+    bench.run()
+    assert lost_messages(bench.log) == []
+
+
+def test_a_reply_after_an_assistants_message_is_not_rewritten(bench):
+    bench.provider.script = lambda seen: Reply("Adding.", [("add", {})])
+    bench.write_agent("""
+        history = [user("Add."), {"role": "assistant", "content": "So far: nothing."}]
+        history += json.load(post({"input": history}, "/responses"))["output"]
+        call_id = history[-1]["call_id"]
+        history.append({"type": "function_call_output", "call_id": call_id, "output": "3"})
+        post({"input": history}, "/responses").read()
+    """)
+    bench.run()
+    assert lost_messages(bench.log) == []
+
+
+def test_a_reply_that_comes_back_as_a_reference_is_not_dropped(bench):
+    bench.provider.script = lambda seen: Reply("Hello.")
+    read = bench.provider._read_responses
+    bench.provider._read_responses = lambda body: read(body | {"input": body["input"][-1:]})
+    bench.write_agent("""
+        said = json.load(post({"input": [user("Hi.")]}, "/responses"))["output"][-1]
+        again = [user("Hi."), {"type": "item_reference", "id": said["id"]}, user("Bye.")]
+        post({"input": again}, "/responses").read()
+    """)
+    bench.run()
+    assert (lost_messages(bench.log), len(unspool.open(bench.log).timelines)) == ([], 1)

@@ -115,6 +115,8 @@ def _setting_changes(old: Request, new: Request) -> Iterator[RequestChange]:
 def _message_changes(
     sent: Sequence[Message], reply: Sequence[Message], now: Sequence[Message]
 ) -> Iterator[RequestChange]:
+    if _references(now) - _references(sent):
+        reply = ()  # It comes back as a pointer to what the provider has stored.
     old, new = _spoken([*sent, *reply]), _spoken(now)
     start = common_prefix(old, new, lambda one, other: _key(one) == _key(other))
     left, right = list(map(_key, old[start:])), list(map(_key, new[start:]))
@@ -136,13 +138,33 @@ def _message_changes(
 
 def _spoken(messages: Sequence[Message]) -> list[Message]:
     """Each reply as one message. Reasoning alone is often not sent back, and is no loss."""
-    joined = joined_replies(messages)
+    parts: list[Message] = []
+    for message in messages:
+        # Text and calls join the same way, whether they come as one message or as two.
+        if message.content and message.tool_calls and parts and parts[-1].role == "assistant":
+            parts.append(Message("assistant", message.content))
+            message = Message("assistant", tool_calls=message.tool_calls)
+        parts.append(message)
+    joined = joined_replies(parts)
     return [it for it in joined if it.role != "assistant" or it.content or it.tool_calls]
 
 
+def _references(messages: Sequence[Message]) -> set[str]:
+    return {it.content for it in messages if (it.role, it.name) == ("custom", "item_reference")}
+
+
 def _key(message: Message) -> tuple[object, ...]:
-    calls = tuple((it.name, repr(peek(it, "arguments"))) for it in message.tool_calls)
+    calls = tuple((it.name, _hashable(peek(it, "arguments"))) for it in message.tool_calls)
     return message.role, message.tool_call_id, message.content.strip(), calls
+
+
+def _hashable(value: Json) -> object:
+    """A client that parses arguments may send them back with sorted keys, or with 1 for 1.0."""
+    if type(value) is dict:
+        return frozenset((key, _hashable(item)) for key, item in value.items())
+    if type(value) is list:
+        return tuple(map(_hashable, value))
+    return (bool, value) if type(value) is bool else value
 
 
 def _is_version_of(old: Message, new: Message) -> bool:
