@@ -358,3 +358,53 @@ def test_a_signal_leaves_a_readable_log_and_no_process(bench, victim, number, st
     log = unspool.open(bench.log)
     assert (log.problems, log.timeline().at().run.status) == ([], ending)
     assert [kind for kind, _ in summaries(bench.log)][:3] == ["message", "call", "result"]
+
+
+def test_a_key_that_only_a_header_gives_away_leaves_the_stored_command(bench):
+    bench.provider.script = echo
+    bench.write_agent("""
+        os.environ["OPENAI_API_KEY"] = sys.argv[1]
+        try: complete([user("hi")])
+        except SystemExit: pass
+    """)
+    bench.command.append("gw0123456789abcdef")
+    bench.run()
+    assert "gw0123" not in bench.log.read_text()
+    assert json.loads(bench.log.read_text().splitlines()[0])["run"]["command"][-1] == "[masked]"
+    assert not unspool.open(bench.log).problems
+
+
+def test_conversations_that_share_a_preamble_are_threads_of_their_own(bench):
+    bench.write_agent("""
+        for order in ("A-1", "B-2"):
+            loop([system("Be brief."), user("You work for the shop."), user(f"Refund {order}.")])
+    """)
+    bench.run()
+    threads = unspool.open(bench.log).timelines.values()
+    assert [len(each.at().messages) for each in threads] == [7, 7]
+
+
+def test_a_reply_that_equals_an_example_does_not_continue_the_conversation(bench):
+    bench.provider.script = lambda seen: Reply("good")
+    bench.write_agent("""
+        examples = [user("Tasty."), {"role": "assistant", "content": "good"}]
+        for review in ("Lovely.", "Fine."):
+            complete([*examples, user(review)], tools=[{"name": "rate"}])
+    """)
+    bench.run()
+    threads = unspool.open(bench.log).timelines.values()
+    assert [each.at().messages[2].content for each in threads] == ["Lovely.", "Fine."]
+
+
+@pytest.mark.parametrize("said", ["", "Passing on."])
+def test_a_handoff_that_retells_the_history_stays_in_its_thread(bench, said):
+    bench.provider.script = lambda s: (
+        Reply("Done.") if s.system else Reply(said, [("transfer", {})])
+    )
+    bench.write_agent("""
+        reply = complete([user("Help me.")], tools=[{"name": "transfer"}])
+        retold = reply["content"] or f"So far: {json.dumps(reply)}"
+        complete([system("Bill."), {"role": "assistant", "content": retold}])
+    """)
+    bench.run()
+    assert list(unspool.open(bench.log).timelines) == ["run"]

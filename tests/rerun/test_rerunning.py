@@ -153,6 +153,9 @@ DAY = 86400
         (f"{NOON}.25", f"{NOON + DAY}.5", DAY, True),
         (f"{NOON}000", f"{NOON + DAY}123", DAY, True),
         ("2026-12-29", "2026-12-30", 5, False),
+        ("2026-12-30", "2026-12-31", 3600, False),
+        ("2026-12-29T23:59:59", "2026-12-30T23:59:59", 5, False),
+        ("2026-12-29T13:00:07", "2026-12-29T13:10:08", 600, True),
         ("2026-12-29T19:00", "2026-12-29T20:00", 5, False),
         ("2026-03-01T10:11:12", "2026-03-01T10:11:13", 5, False),
         ("1234567890", "1234567891", 5, False),
@@ -302,3 +305,55 @@ def test_a_typed_result_comes_back_as_its_type_and_an_opaque_one_runs_again(benc
     again = bench.replay()
     assert again.stdout == "opaque ran\nOrder(total=3) object\n"
     assert "with their side effects: opaque\n" in again.stderr
+
+
+def test_an_edited_time_or_uuid_is_not_taken_for_the_recorded_one(bench):
+    bench.provider.script = lambda s: (
+        Reply(s.results[0]) if s.results else Reply(calls=[("ask", {})])
+    )
+    bench.write_agent("""
+        import datetime, uuid
+        def ask(): return {"at": datetime.datetime.now().isoformat(), "id": str(uuid.uuid4())}
+        print(loop([user("When?")], [ask]))
+    """)
+    bench.run()
+    earlier = time.strftime("%Y-%m-%dT%H:%M:07", time.localtime(time.time() - 7200))
+    for key, value in (("at", earlier), ("id", "0b1e5c0e-58d1-4f0a-9d53-2f6f1d7c9a10")):
+        edited = bench.rerun("--at", 3, "--result", f'/{key}="{value}"')
+        assert (json.loads(edited.stdout)[key], edited.paid) == (value, 1)
+
+
+def test_a_pointer_edit_keeps_this_runs_ids_and_masked_values(bench):
+    bench.provider.script = lambda s: Reply("ok") if s.results else Reply(calls=[("ask", {})])
+    bench.write_agent("""
+        import uuid
+        print(ticket := str(uuid.uuid4()))
+        def ask(): return {"ticket": ticket, "email": "ann@example.test", "pin": 1, "total": 4999}
+        loop([user("How much?")], [ask])
+    """)
+    bench.run("--mask", "email", "--mask", "pin")
+    edited = bench.rerun("--at", 3, "--result", "/total=49.99", "--result", '/pin="new-pin"')
+    assert json.loads(bench.provider.seen[-1].results[0]) == {
+        "ticket": edited.stdout.strip(),
+        "email": "ann@example.test",
+        "pin": "new-pin",
+        "total": 49.99,
+    }
+    assert not re.search("ann@|new-pin", edited.log.read_text())
+    assert bench.replay(log=edited.log).counts == (2, 0, 0)
+
+
+def test_a_pointer_into_a_repr_is_refused(bench):
+    bench.provider.script = lambda s: Reply("ok") if s.results else Reply(calls=[("ask", {})])
+    bench.write_agent("""
+        def ask(): return str({"total": 4999})
+        loop([user("How much?")], [ask])
+    """)
+    bench.run()
+    refused = bench.rerun("--at", 3, "--result", "/total=49.99", status=2)
+    assert ("the result is not JSON" in refused.stderr, refused.paid) == (True, 0)
+
+
+def test_a_date_follows_the_time_zone_of_its_own_run():
+    in_tokyo, in_london = Clock(NOON + 18000, NOON + 18000, 32400), Clock(*[NOON + 18005] * 2, 0)
+    assert Correspondence().pairs(["2026-12-30"], ["2026-12-29"], in_tokyo, in_london) is not None

@@ -1,5 +1,6 @@
 """`--result` and `--arguments`: edits that name their message by the step that brought it."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import takewhile
@@ -13,12 +14,14 @@ from unspool.values.codec import loads, parse_embedded
 from unspool.values.preview import clip
 from unspool.values.types import Json
 
+# Several frameworks send a tool's dict or dataclass as Python prints it.
+_LIKE_A_REPR = re.compile(r"\s*(?:[{\[]|\w+\(\w+=)")
+
 
 def edited_result(old: str, given: Sequence[str]) -> str:
     """Each text replaces the result, unless it is `POINTER=JSON` and the result spells JSON."""
     for text in given:
-        spells_json = parse_embedded(old) is not old
-        assignment = _assignment(text) if spells_json else None
+        assignment = assignment_in(old, text)
         old = text if assignment is None else set_value(old, *assignment)
     return old
 
@@ -39,8 +42,16 @@ def edited_arguments(old: Json, given: Sequence[str]) -> Json:
     return old
 
 
-def _assignment(text: str) -> tuple[str, Json] | None:
+def assignment_in(result: str, text: str) -> tuple[str, Json] | None:
+    """The pointer and value that `text` sets in the result; None if it replaces the whole."""
     if not (text.startswith("/") and "=" in text):
+        return None
+    if parse_embedded(result) is result:
+        if _LIKE_A_REPR.match(result):
+            raise Refusal(
+                f"the result is not JSON, so {clip(text, 60)} points at nothing; give the whole "
+                f"new text. It is: {clip(result, 200)}"
+            )
         return None
     try:
         return parse_assignment(text)

@@ -5,19 +5,31 @@ An edit to requests is JSON, and is kept in the new log, which must apply it to 
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
-from unspool.branching.step_edits import call_at, edited_arguments, edited_result, result_at
+from unspool.branching.edits import set_value
+from unspool.branching.step_edits import (
+    assignment_in,
+    call_at,
+    edited_arguments,
+    edited_result,
+    result_at,
+)
 from unspool.dialects.requests import history_of, item_messages, system_prompt_of, tools_of
-from unspool.errors import Refusal
+from unspool.errors import BadPointer, Refusal
 from unspool.model.native import with_arguments
+from unspool.recording.masking import MASKED
 from unspool.replay.timeline import Frame
 from unspool.rerun.apis import APIS
 from unspool.rerun.apis.base import Api
 from unspool.rerun.digests import Digested, shape_of
 from unspool.rerun.recording import TOOL, Call, Recording
 from unspool.rerun.secrets import Secrets
+from unspool.rerun.volatile import blanked
+from unspool.values.codec import parse_embedded
 from unspool.values.fields import lenient
+from unspool.values.pointer import parse_pointer
 from unspool.values.preview import clip
 from unspool.values.types import Json, JsonObject
 
@@ -55,6 +67,8 @@ class Plan:
     request_edits: list[JsonObject] = field(default_factory=list)
     inherited: int = 0
     edited_answers: dict[Call, JsonObject] = field(default_factory=dict)
+    # The times and UUIDs in the new edit, which must not be taken for the recording's.
+    typed_tokens: Sequence[str] = ()
 
 
 def unedited(recording: Recording) -> Plan:
@@ -67,6 +81,7 @@ def plan_edits(recording: Recording, frame: Frame, edits: RerunEdits) -> Plan:
     plan = unedited(recording)
     cut = (frame.timeline.step(frame.step).line or 0) if frame.step else 0
     later = [call for call in recording.calls if call.line > cut and call.kind != TOOL]
+    plan.typed_tokens = blanked(" ".join([*edits.result, *edits.arguments, edits.answer or ""]))[1]
     if edits.result:
         plan.request_edits.append(_result_edit(recording, frame, edits))
     if edits.answer is not None or edits.arguments:
@@ -88,6 +103,10 @@ def _result_edit(recording: Recording, frame: Frame, edits: RerunEdits) -> JsonO
     call_id = message.tool_call_id
     text = edited_result(message.content, edits.result)
     edit: JsonObject = {"edit": RESULT, "call": call_id, "text": text}
+    assignments = [assignment_in(message.content, each) for each in edits.result]
+    # A result that `unspool.tool` has edited is edited again in the request, so none may append.
+    if all(each and not each[0].endswith("/-") for each in assignments):
+        edit["set"] = [list(each or ()) for each in assignments]
     namesakes = (it for each in recording.threads for it in each.history.index.calls)
     if sum(call.id == call_id for call in namesakes) > 1:
         # Some servers give every call the same id, so its name and arguments must tell it.
@@ -163,7 +182,38 @@ def describe_edit(edit: JsonObject) -> str:
     return f"the {str(edit.get('edit')).replace('_', ' ')}"
 
 
+def stored_edit(edit: JsonObject, secrets: Secrets) -> JsonObject:
+    """An edit as the new log may hold it."""
+    stored = edit | {"text": secrets.text(edit["text"])}
+    if assignments := _assignments(edit):
+        stored["set"] = []
+        for pointer, value in assignments:
+            is_hidden = any(map(secrets.mask.hides, parse_pointer(pointer)))
+            hidden = MASKED if is_hidden else secrets.value(secrets.mask.value(value))
+            stored["set"].append([pointer, hidden])
+    return stored
+
+
+def _assignments(edit: JsonObject) -> list[tuple[str, Json]]:
+    """The pointers that a result's edit sets, and their values. Empty if any is damaged."""
+    pairs = lenient(edit, "set", list) or []
+    with suppress(BadPointer):
+        if all(type(it) is list and len(it) == 2 and type(it[0]) is str for it in pairs):
+            return [(pointer, value) for pointer, value in pairs if parse_pointer(pointer)]
+    return []
+
+
 # Applying edits to a request
+
+
+def result_after(edit: JsonObject, actual: str) -> str:
+    """Pointers are set in this run's result, whose ids, times and masked values the log lacks."""
+    if (assignments := _assignments(edit)) and parse_embedded(actual) is not actual:
+        with suppress(Refusal):
+            for pointer, value in assignments:
+                actual = set_value(actual, pointer, value)
+            return actual
+    return str(edit["text"])
 
 
 def with_setting(
@@ -196,7 +246,9 @@ def with_result(
         return None
     edited = list(history)
     for at in places:
-        edited[at] = api.with_result(history[at], str(call_id), edit["text"])
+        results = (it.content for it in item_messages(history[at]) if it.tool_call_id == call_id)
+        text = result_after(edit, next(results, ""))
+        edited[at] = api.with_result(history[at], str(call_id), text)
     return request.body | {api.history_key: edited}
 
 

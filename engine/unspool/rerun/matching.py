@@ -27,8 +27,9 @@ class Matcher:
         digester: Digester,
         secrets: Secrets,
         ignored: Sequence[Sequence[str]] = (),
+        typed: Iterable[str] = (),
     ) -> None:
-        self.correspondence = Correspondence()
+        self.correspondence = Correspondence(typed)
         self._digester, self._secrets, self._ignored = digester, secrets, ignored
         self._by_key: dict[int, list[Call]] = {}
         self._unused = dict.fromkeys(calls)

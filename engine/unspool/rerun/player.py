@@ -9,13 +9,13 @@ from dataclasses import dataclass, field
 
 from unspool.rerun.apis.base import Api
 from unspool.rerun.digests import Digested, Digester
-from unspool.rerun.edits import RESULT, Plan, describe_edit, with_result, with_setting
+from unspool.rerun.edits import RESULT, Plan, describe_edit, result_after, with_result, with_setting
 from unspool.rerun.matching import Matcher
 from unspool.rerun.recording import TOOL, Call
 from unspool.rerun.secrets import Secrets
 from unspool.rerun.stored_state import ServedResponses
 from unspool.rerun.volatile import Clock
-from unspool.values.codec import loads
+from unspool.values.codec import dumps, loads
 from unspool.values.fields import lenient
 from unspool.values.types import JsonObject
 
@@ -57,7 +57,7 @@ class Player:
         self._plan, self._secrets, self._digester = plan, secrets, digester
         # A rerun tries again what failed. A replay must give the agent what it got.
         calls = (call for call in plan.calls if offline or "failure" not in call.stored)
-        self._matcher = Matcher(calls, digester, secrets, ignored)
+        self._matcher = Matcher(calls, digester, secrets, ignored, plan.typed_tokens)
         self._began = time.time()
         self._applied: set[int | Call] = set()
         self._releases = {call.number: asyncio.Event() for call in plan.calls if call.number}
@@ -152,8 +152,9 @@ class Player:
         for number, edit in enumerate(self._plan.request_edits):
             is_new = number >= self._plan.inherited and "asked" not in edit
             if is_new and edit.get("edit") == RESULT and edit["call"] == run.get("call"):
-                result = edit["text"]
-                if type(run["result"]) is not str:
+                is_text = type(run["result"]) is str
+                result = result_after(edit, result if is_text else dumps(result))
+                if not is_text:
                     with contextlib.suppress(ValueError):
                         result = loads(result)
                 self._note_applied(number)

@@ -85,11 +85,29 @@ class RunLog:
         self._packer = Packer()
         self._answers = 0
         self._tool_runs: list[JsonObject] = []
+        self._first_line: JsonObject = {}
 
     def start(self, run: JsonObject, origin: JsonObject | None, title: str) -> None:
         with self._file.opening():
             run = {"version": RUN_VERSION, **run}
-            self._write_header(self.threads.main, title=title, origin=origin, run=run)
+            self._first_line = self._write_header(
+                self.threads.main, title=title, origin=origin, run=run
+            )
+
+    @_never_raises
+    def scrub_command(self) -> None:
+        """Take a key out of the first line, if only a request has shown that it is one."""
+        old, run = self._first_line, self._first_line["run"]
+        command = list(map(self._secrets.without_keys, run["command"]))
+        if command == run["command"] or not self.path.is_file():
+            return
+        # The title is the start of the command, and may end in the middle of the key.
+        new = {key: old[key] for key in old if key != "title"} | {"run": run | {"command": command}}
+        with self.path.open("r+b") as file:
+            length = len(file.readline()) - 1
+            file.seek(0)
+            file.write(dumps(new).encode().ljust(length))
+        self._first_line = new
 
     def size(self) -> int:
         """How much a debugger must have read, the lines of the agent's own recorder included."""
@@ -234,10 +252,12 @@ class RunLog:
             wire["tools"], self._tool_runs = list(map(self._packer.body, self._tool_runs)), []
         return line
 
-    def _write_header(self, thread: Thread, **keys: Json) -> None:
+    def _write_header(self, thread: Thread, **keys: Json) -> JsonObject:
         header = {"unspool": VERSION, "type": "thread", "id": thread.id, "time": time.time()}
-        self._file.write(Line(dumps(header | without_nulls(keys)).encode() + b"\n"))
+        header |= without_nulls(keys)
+        self._file.write(Line(dumps(header).encode() + b"\n"))
         thread.has_header = True
+        return header
 
     def _write(self, thread: Thread, line: JsonObject) -> Line:
         record = {"type": line["type"], "thread": thread.id, "time": round(time.time(), 3), **line}

@@ -16,7 +16,7 @@ from unspool.errors import Refusal, describe_os_error
 from unspool.model.origin import Origin
 from unspool.recording import joining
 from unspool.rerun.digests import Digester
-from unspool.rerun.edits import Plan, unedited
+from unspool.rerun.edits import Plan, stored_edit, unedited
 from unspool.rerun.environment import Upstreams, agent_environment, placeholder_keys
 from unspool.rerun.pausing import Gates
 from unspool.rerun.player import Player
@@ -115,7 +115,7 @@ async def _run(
         "folder": str(setup.folder.absolute()),
         "utc_offset": time.localtime().tm_gmtoff,
         "masked": sorted(secrets.mask.keys) or None,
-        "edits": [it | {"text": secrets.text(it["text"])} for it in plan.request_edits] or None,
+        "edits": [stored_edit(it, secrets) for it in plan.request_edits] or None,
         "via": None if setup.hook else "env",
     }
     title = one_line(shlex.join([os.path.basename(command[0]), *command[1:]]), 80)

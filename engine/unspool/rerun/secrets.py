@@ -62,10 +62,13 @@ class Secrets:
         if len(value) >= _SHORTEST_SECRET and value not in self._values:
             self._values = sorted([*self._values, value], key=len, reverse=True)
 
-    def text(self, text: str) -> str:
+    def without_keys(self, text: str) -> str:
         for value in self._values:
             text = text.replace(value, MASKED)
-        return str(self.mask.value(text))
+        return text
+
+    def text(self, text: str) -> str:
+        return str(self.mask.value(self.without_keys(text)))
 
     def value(self, value: Json) -> Json:
         """A request or a response, or a part of one, as it may be stored."""

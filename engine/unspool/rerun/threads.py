@@ -1,6 +1,7 @@
 """Telling which conversation a request belongs to. This is for display: matching ignores it."""
 
 import re
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -10,10 +11,14 @@ from unspool.model.message import Message, ToolCall
 from unspool.rerun.digests import Digested, Digester, mark_of, reference_mark, shape_of
 from unspool.values.equality import leaves
 from unspool.values.fields import lenient
+from unspool.values.types import JsonObject
 from unspool.workspace.catalog import free_name
 
 # A shorter argument, such as a city, may be in a parallel agent's task by chance.
 _SHORTEST_TASK = 12
+_SHORTEST_QUOTED_ID = 8
+# Of the conversations that start with the same message, only the latest are remembered.
+_MOST_OPENINGS = 64
 
 
 @dataclass(eq=False)
@@ -35,6 +40,8 @@ class Thread:
     system_prompt: str | None = None
     # The system prompt's shape, while every request has been a conversation of one exchange.
     one_shot_prompt: int | None = None
+    # The marks of its first request.
+    opening: Sequence[int] = ()
 
 
 @dataclass
@@ -54,7 +61,7 @@ class Threads:
         self._unanswered: dict[int, list[Thread]] = {}
         self._waiting_for_tools: dict[Thread, None] = {}
         self._one_shots: dict[int, list[Thread]] = {}
-        self._by_opening: dict[int, Thread] = {}
+        self._by_opening: dict[int, deque[Thread]] = {}
         self._is_first = True
 
     def route(self, request: Digested, key: int) -> Routed:
@@ -91,7 +98,9 @@ class Threads:
                 del self._by_reply[mark]
         spoken = [each for each in reply if each.tool_calls or each.content]
         references = (reference_mark(each.id) for each in reply if each.id)
-        thread.reply = frozenset([*map(mark_of, spoken), *references])
+        # A handoff may send a reply back without its calls.
+        texts = [Message("assistant", it.content) for it in spoken if it.tool_calls and it.content]
+        thread.reply = frozenset([*map(mark_of, [*spoken, *texts]), *references])
         for mark in thread.reply:
             self._by_reply.setdefault(mark, []).append(thread)
         if response_id is not None:
@@ -118,21 +127,34 @@ class Threads:
     def _continued(self, request: Digested, marks: Sequence[int]) -> Thread | None:
         if cited := self._by_response.get(lenient(request.body, "previous_response_id", str) or ""):
             return cited
+        present = set(marks)
         for mark in reversed(marks):
-            if idle := [each for each in self._by_reply.get(mark, ()) if not each.in_flight]:
-                present = set(marks)
+            idle = [each for each in self._by_reply.get(mark, ()) if not each.in_flight]
+            # A reply may equal an example in the prompt, which is there whatever was asked.
+            if idle := [it for it in idle if mark not in it.sent or it.sent[-1] in present]:
                 best = max(idle, key=lambda each: len(present.intersection(each.sent)))
                 # Two conversations may well get the same short reply, or the same call id.
                 if not present.isdisjoint(best.sent) or mark == marks[0] or best.open_calls:
                     return best
         last_results = request.items[-1].answered if request.items else ()
+        retold = _retelling(request.body)
         for thread, call in self.open_calls():
-            if call.id in last_results and not thread.in_flight:
+            is_quoted = len(call.id) >= _SHORTEST_QUOTED_ID and call.id in retold
+            if (call.id in last_results or is_quoted) and not thread.in_flight:
                 return thread
-        # A history that was trimmed or summarised may have kept only its first message.
-        same_start = self._by_opening.get(marks[0]) if len(marks) > 1 else None
-        is_free = same_start and not same_start.in_flight and same_start.one_shot_prompt is None
-        return same_start if is_free and same_start and list(same_start.sent) != marks else None
+        return self._trimmed(marks)
+
+    def _trimmed(self, marks: Sequence[int]) -> Thread | None:
+        """A history that was trimmed or summarised may have kept only how it began.
+
+        That is all of its first request, since other conversations may share a preamble.
+        """
+        for thread in reversed(self._by_opening.get(marks[0], ()) if marks else ()):
+            count = len(thread.opening)
+            goes_on = len(marks) > count and marks[:count] == thread.opening
+            if goes_on and not thread.in_flight and thread.sent != marks:
+                return thread
+        return None
 
     def _begun(self, request: Digested, marks: Sequence[int]) -> Thread:
         body = request.body
@@ -151,7 +173,8 @@ class Threads:
             peers.append(thread)
         self._is_first = False
         if marks and not is_one_shot:
-            self._by_opening[marks[0]] = thread
+            thread.opening = marks
+            self._by_opening.setdefault(marks[0], deque(maxlen=_MOST_OPENINGS)).append(thread)
         return thread
 
     def _new(self, task: str, caller: tuple[Thread, ToolCall] | None) -> Thread:
@@ -175,6 +198,13 @@ def _unseen(thread: Thread, marks: Sequence[int], request: Digested) -> list[int
         return list(range(after, len(marks)))
     seen = set(thread.sent) if is_whole_history or thread.unanswered is not None else set()
     return [at for at in range(after or 0, len(marks)) if marks[at] not in seen]
+
+
+def _retelling(body: JsonObject) -> str:
+    """A handoff may retell the conversation so far in an assistant's message, which comes first."""
+    messages = (message for item in history_of(body) for message in item_messages(item))
+    first = next((each for each in messages if each.role != "system"), None)
+    return first.content if first and first.role == "assistant" else ""
 
 
 def _hands_over(call: ToolCall, task: str) -> bool:

@@ -1,7 +1,7 @@
 """The parts of a prompt that differ in every run: UUIDs, and readings of the clock."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import NamedTuple
@@ -54,9 +54,13 @@ def blanked(text: str) -> tuple[str, list[str]]:
 
 
 class Correspondence:
-    """Which tokens of the recording stand for which of this run."""
+    """Which tokens of the recording stand for which of this run.
 
-    def __init__(self) -> None:
+    The `typed` ones are in the user's edit. They were chosen, so they stand only for themselves.
+    """
+
+    def __init__(self, typed: Iterable[str] = ()) -> None:
+        self._typed = frozenset(typed)
         self._new_ids: dict[str, str] = {}
         self._old_ids: dict[str, str] = {}
         self._times: set[tuple[str, str]] = set()
@@ -75,6 +79,8 @@ class Correspondence:
             was, became = pair
             if pair in self._times or self._new_ids.get(was) == became:
                 continue
+            if was != became and became in self._typed:
+                return None
             found[pair] = are_ids = bool(_IS_UUID.fullmatch(was) and _IS_UUID.fullmatch(became))
             if are_ids:
                 is_taken = was in self._new_ids or became in self._old_ids
@@ -119,16 +125,35 @@ def _both_read_the_clock(old: str, then: Clock, new: str, now: Clock) -> bool:
     if max(abs(was.seconds - then.now), abs(became.seconds - now.now)) > _NEAR_SECONDS:
         return False
     if was.unit == became.unit == _DAY:
-        days = (became.seconds - was.seconds) / _DAY
-        moments = ((then.now, now.now), (then.began, now.began))
-        zones = range(-12 * _HOUR, 14 * _HOUR + 1, _HOUR // 2)
-        return any((b + z) // _DAY - (a + z) // _DAY == days for a, b in moments for z in zones)
-    if was.unit == became.unit == 1 and not was.is_exact:
+        return _moved_with_the_date(
+            int(was.seconds // _DAY), then, int(became.seconds // _DAY), now
+        )
+    # Such as when a file was written. A time to come, such as a deadline, was not read.
+    are_past = _is_past(was, then) and _is_past(became, now)
+    if was.unit == became.unit == 1 and not was.is_exact and are_past:
         return True
     # A round time, or a bare number, may well be chosen and not read: 19:00 is not 20:00.
     spread = max(then.now - then.began, now.now - now.began) + _SLACK_SECONDS
     shift = (became.seconds - now.now) - (was.seconds - then.now)
     return any(abs(shift - zone) <= spread for zone in (0, now.utc_offset - then.utc_offset))
+
+
+def _is_past(reading: _Reading, clock: Clock) -> bool:
+    return reading.seconds <= clock.now + max(0, clock.utc_offset) + _SLACK_SECONDS
+
+
+def _moved_with_the_date(was: int, then: Clock, became: int, now: Clock) -> bool:
+    """Whether two dates, as days since 1970, are as far apart as the dates of their runs."""
+    usual = [(0, 0), (then.utc_offset, now.utc_offset)]
+    others = [(zone, zone) for zone in range(-12 * _HOUR, 14 * _HOUR + 1, _HOUR // 2)]
+    for old_moment, new_moment in ((then.now, now.now), (then.began, now.began)):
+        for zones in (*usual, *others):
+            old_day, new_day = (old_moment + zones[0]) // _DAY, (new_moment + zones[1]) // _DAY
+            # It is midnight somewhere every half hour, which must not excuse the next day's date.
+            is_credible = zones in usual or was == old_day or became - was > 1
+            if new_day - old_day == became - was and is_credible:
+                return True
+    return False
 
 
 def _reading(token: str, clock: Clock) -> _Reading | None:
