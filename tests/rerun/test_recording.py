@@ -408,3 +408,19 @@ def test_a_handoff_that_retells_the_history_stays_in_its_thread(bench, said):
     """)
     bench.run()
     assert list(unspool.open(bench.log).timelines) == ["run"]
+
+
+def test_the_keys_of_mcp_servers_in_a_body_are_not_stored(bench):
+    bench.provider.script = echo
+    bench.write_agent("""
+        key = os.environ["MCP"]
+        tool = {"type": "mcp", "authorization": f"a{key}", "headers": {"X-Api-Key": f"b{key}"}}
+        tool["server_url"] = f"https://mcp.test/sse?token=c{key}"
+        post({"input": "Hi.", "tools": [tool]}, "/responses").read()
+        server = {"type": "url", "url": "https://mcp.test", "authorization_token": f"d{key}"}
+        post({"messages": [user("Hi.")], "mcp_servers": [server]}, "/messages").read()
+    """)
+    bench.run(env={"MCP": "first-secret"})
+    assert bench.provider.seen[0].body["tools"][0]["authorization"] == "afirst-secret"
+    assert "first-secret" not in bench.log.read_text()
+    assert bench.replay(env={"MCP": "other-secret"}).counts == (2, 0, 0)

@@ -185,13 +185,11 @@ def describe_edit(edit: JsonObject) -> str:
 def stored_edit(edit: JsonObject, secrets: Secrets) -> JsonObject:
     """An edit as the new log may hold it."""
     stored = edit | {"text": secrets.text(edit["text"])}
-    if assignments := _assignments(edit):
-        stored["set"] = []
-        for pointer, value in assignments:
-            is_hidden = any(map(secrets.mask.hides, parse_pointer(pointer)))
-            hidden = MASKED if is_hidden else secrets.value(secrets.mask.value(value))
-            stored["set"].append([pointer, hidden])
-    return stored
+    pairs = []
+    for pointer, value in _assignments(edit):
+        is_hidden = any(map(secrets.mask.hides, parse_pointer(pointer)))
+        pairs.append([pointer, MASKED if is_hidden else secrets.value(secrets.mask.value(value))])
+    return stored | {"set": pairs} if "set" in edit else stored
 
 
 def _assignments(edit: JsonObject) -> list[tuple[str, Json]]:

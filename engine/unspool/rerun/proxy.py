@@ -114,18 +114,18 @@ class Proxy:
             return found
 
         self._secrets.learn(request.headers, named or rest)
-        self._log.scrub_command()
         api = api_at(path) if request.method == "POST" else None
         body: Json = None
         with suppress(BadRecord):
             body = api and loads(data)
+        if type(body) is dict:
+            self._secrets.learn_from_body(body)
+        self._log.scrub_command()
         if api is not None and api.is_request(body):
             try:
                 decision = self._player.decide(api, body)
             except RecursionError:
                 self._log.mark_unfit("a request is nested too deeply to be recorded")
-            except Exception as error:  # A failure to record must not break the agent.
-                self._log.mark_unfit(f"a request could not be read ({type(error).__name__})")
             else:
                 return await self._model_call(request, api, decision, data, url)
         endpoint = f"{request.method} {clip(self._secrets.text(path), 80)}"

@@ -5,7 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from unspool.recording.masking import MASKED, Mask
-from unspool.values.types import Json
+from unspool.rerun.apis.base import objects_in
+from unspool.rerun.environment import is_http_url
+from unspool.values.fields import lenient
+from unspool.values.types import Json, JsonObject
 
 # A shorter value, such as a local server's dummy key, would also be found in ordinary words.
 _SHORTEST_SECRET = 8
@@ -57,6 +60,15 @@ class Secrets:
                 if key in self._variables:
                     self.key_variables.add(self._variables[key])
         self._learn(unquote(parts.password or ""))
+
+    def learn_from_body(self, body: JsonObject) -> None:
+        """A body holds the keys of the MCP servers that the provider is to call."""
+        servers = [*objects_in(body, "mcp_servers"), *objects_in(body, "tools")]
+        for server in (each for each in servers if each.get("type") in ("mcp", "url", None)):
+            fields = server | (lenient(server, "headers", dict) or {})
+            url = lenient(server, "server_url", str) or lenient(server, "url", str) or ""
+            texts = {name: value for name, value in fields.items() if type(value) is str}
+            self.learn(texts, url if is_http_url(url) else "")
 
     def _learn(self, value: str) -> None:
         if len(value) >= _SHORTEST_SECRET and value not in self._values:

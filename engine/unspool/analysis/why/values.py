@@ -197,7 +197,8 @@ class Wanted:
                     some = members[at : at + _ITEMS_TESTED_TOGETHER]
                     if len(members) < 16 or self._may_hold(some):
                         if keys and type(item) is dict:
-                            yield from (((*path, it), it) for it, _ in some if self.is_same(it))
+                            names = (str(key) for key, _ in some if self.is_same(key))
+                            yield from (((*path, name), name) for name in names)
                         kept += [((*path, str(key)), member) for key, member in some]
                     if at:
                         yield None
