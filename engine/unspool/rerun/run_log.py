@@ -154,7 +154,9 @@ class RunLog:
                 "usage": None if served else usage_in(stored),
             }
         )
-        is_masked = not equal(stored, response)
+        # Responses hands back the request's tools and instructions, which are not the answer.
+        echoed = exchange.request.body.keys() - {exchange.api.answer_key}
+        is_masked = not all(equal(stored[key], response[key]) for key in response.keys() - echoed)
         wire = self._describe(exchange, line)
         wire["response"] = self._packer.body(stored)
         overlaps = max(self._answers - exchange.answers_before, wire.get("overlaps", 0))
