@@ -118,6 +118,9 @@ class Proxy:
         body: Json = None
         with suppress(BadRecord):
             body = api and loads(data)
+        if type(body) is dict:
+            self._secrets.learn_from_body(body)
+        self._log.scrub_command()
         if api is not None and api.is_request(body):
             try:
                 decision = self._player.decide(api, body)

@@ -5,7 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from unspool.recording.masking import MASKED, Mask
-from unspool.values.types import Json
+from unspool.rerun.apis.base import objects_in
+from unspool.rerun.environment import is_http_url
+from unspool.values.fields import lenient
+from unspool.values.types import Json, JsonObject
 
 # A shorter value, such as a local server's dummy key, would also be found in ordinary words.
 _SHORTEST_SECRET = 8
@@ -58,14 +61,26 @@ class Secrets:
                     self.key_variables.add(self._variables[key])
         self._learn(unquote(parts.password or ""))
 
+    def learn_from_body(self, body: JsonObject) -> None:
+        """A body holds the keys of the MCP servers that the provider is to call."""
+        servers = [*objects_in(body, "mcp_servers"), *objects_in(body, "tools")]
+        for server in (each for each in servers if each.get("type") in ("mcp", "url", None)):
+            fields = server | (lenient(server, "headers", dict) or {})
+            url = lenient(server, "server_url", str) or lenient(server, "url", str) or ""
+            texts = {name: value for name, value in fields.items() if type(value) is str}
+            self.learn(texts, url if is_http_url(url) else "")
+
     def _learn(self, value: str) -> None:
         if len(value) >= _SHORTEST_SECRET and value not in self._values:
             self._values = sorted([*self._values, value], key=len, reverse=True)
 
-    def text(self, text: str) -> str:
+    def without_keys(self, text: str) -> str:
         for value in self._values:
             text = text.replace(value, MASKED)
-        return str(self.mask.value(text))
+        return text
+
+    def text(self, text: str) -> str:
+        return str(self.mask.value(self.without_keys(text)))
 
     def value(self, value: Json) -> Json:
         """A request or a response, or a part of one, as it may be stored."""
