@@ -147,7 +147,7 @@ class TimelineView(CursorView):
         return replace(step, summary=call_line(self.cursor.history, calls[0]))
 
     def _call_named(self, step: Step) -> str | None:
-        """A result's call, unless the tool's name says enough: its arguments are in the row above."""
+        """A result's call, unless that is no command and stands in the row above."""
         cursor = self.cursor
         if (call := call_of(cursor.history, step)) is None:
             return None
