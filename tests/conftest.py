@@ -17,6 +17,7 @@ def private_home(tmp_path_factory, monkeypatch):
         monkeypatch.setenv(f"XDG_{name}_HOME", str(home / name.lower()))
     for name in ("XDG_RUNTIME_DIR", "CLAUDE_CONFIG_DIR", "CODEX_HOME", "NO_COLOR", "UNSPOOL_POLL"):
         monkeypatch.delenv(name, raising=False)
+    monkeypatch.delenv("UNSPOOL_CACHE_MB", raising=False)
     # No test may reach a real provider, or pay with a real key.
     for name in list(os.environ):
         if name.startswith(("OPENAI_", "ANTHROPIC_")) or name in ("UNSPOOL_MODEL", "UNSPOOL_RUN"):

@@ -1,5 +1,6 @@
 """For tests of the index on disk: small logs that are treated as large, and all that they show."""
 
+import json
 from dataclasses import fields
 
 import unspool
@@ -7,6 +8,7 @@ from histories import small_keyframes
 from support import canonical
 from unspool.errors import MissingValue
 from unspool.replay import history
+from unspool.replay.timeline import snapshot_of
 from unspool.sources import source
 from unspool.sources.store import RecordStore
 from unspool.storage.cache import SIZE_VARIABLE
@@ -41,7 +43,8 @@ def shown_by(timeline, pointers=(), queries=()):
     return {
         "about": [timeline.title, timeline.parent, timeline.origin, timeline.project],
         "states": [canonical(frame.state) for frame in frames],
-        "frames": [(frame.messages, frame.run, frame.trust, frame.reason) for frame in frames],
+        "frames": [(frame.messages, frame.trust, frame.reason) for frame in frames],
+        "runs": [snapshot_of(frame).run for frame in frames],
         "steps": [(step.to_json(), step.record) for step in timeline.steps()],
         "facts": {each.name: getattr(index, each.name) for each in fields(index)},
         "writes": [dict(index.writes), dict(index.append_steps), dict(index.append_indexes)],
@@ -52,7 +55,7 @@ def shown_by(timeline, pointers=(), queries=()):
 
 def _blame(timeline, pointer):
     try:
-        return canonical(unspool.blame(timeline, pointer))
+        return json.dumps(list(map(dict, unspool.blame(timeline, pointer))), sort_keys=True)
     except MissingValue as error:
         return str(error)
 

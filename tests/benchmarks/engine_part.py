@@ -47,6 +47,11 @@ def index_beside_floor(path):
     return workspace, floor, index
 
 
+def floor_of(path):
+    with open(path, "rb") as file:
+        return cpu_seconds(lambda: _parse(file))
+
+
 def _parse(lines):
     for line in lines:
         orjson.loads(line)

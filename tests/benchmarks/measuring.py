@@ -1,8 +1,11 @@
 """Timing, and printing results as rows of a Markdown table."""
 
 import json
+import os
+import resource
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -25,13 +28,26 @@ def peak_megabytes():
     return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
 
 
-def in_own_process(module, function, *arguments):
-    """Memory peaks and collector state must not carry over from one measure to the next."""
+def in_own_process(module, function, *arguments, cache=None):
+    """Memory peaks and collector state must not carry over from one measure to the next.
+
+    Nor must an index: the cache is empty, unless `cache` names a folder to keep it in.
+    """
     code = f"import json, {module}; print(json.dumps({module}.{function}(*{list(arguments)!r})))"
-    done = subprocess.run(
-        [sys.executable, "-c", code], cwd=HERE, stdout=subprocess.PIPE, check=True
-    )
+    with tempfile.TemporaryDirectory() as empty:
+        env = os.environ | {"XDG_CACHE_HOME": str(cache or empty)}
+        done = subprocess.run(
+            [sys.executable, "-c", code], cwd=HERE, env=env, stdout=subprocess.PIPE, check=True
+        )
     return json.loads(done.stdout.splitlines()[-1])
+
+
+def command_cost(*arguments):
+    """The CPU time and peak megabytes of a whole command. Call it through `in_own_process`."""
+    command = [sys.executable, "-m", "unspool_tui", *arguments]
+    subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
+    used = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return used.ru_utime + used.ru_stime, used.ru_maxrss * 1024 / 1e6
 
 
 def heading(*names):

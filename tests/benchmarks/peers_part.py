@@ -42,6 +42,7 @@ def timed(work):
 
 
 def run(folder, steps, seed):
+    # Every opening is a first one: each log is opened once, and the part's cache starts empty.
     heading("Task", "The alternative", "unspool", "Ratio")
     path = main_log(folder, steps, seed)
     theirs, expected = timed(lambda: by_jsonpatch(path))

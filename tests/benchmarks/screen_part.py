@@ -15,7 +15,10 @@ import watchfiles
 from measuring import HERE, against_target, ms, row, targets_heading
 from workload import lines, main_log
 
+from unspool.storage.cache import trim
+
 sys.path.append(str(HERE.parent))
+from support import header, say, write_lines
 from terminal import Terminal
 
 UNSPOOL = [sys.executable, "-m", "unspool_tui"]
@@ -137,11 +140,37 @@ def idle_share(terminal, seconds=20):
     return (used() - before) / seconds
 
 
+def markdown_log(path, count):
+    """Replies of 2 MB each, with headings, lists, code and tables."""
+    section = (
+        "## Part {0}\n\nThe **oven** runs `bake({0})`, as [the plan](plan.md) says.\n\n"
+        "- flour\n- water\n\n```python\ndef bake(tray):\n    return tray * {0}\n```\n\n"
+        "| tray | loaves |\n|---|---|\n| {0} | 12 |\n\n"
+    )
+    text = "".join(map(section.format, range(12_000)))[:2_000_000]
+    replies = (say("assistant", f"# Report {number}\n\n{text}") for number in range(count))
+    return write_lines(path, [header(), *replies])
+
+
+def long_messages(folder):
+    """The first frame, and the keys that step onto a new message, with one under the cursor."""
+    one, many = (markdown_log(folder / f"markdown-{count}.jsonl", count) for count in (1, 12))
+    rounds = [
+        (seconds_until(EMPTY_APP, "painted"), seconds_until([*UNSPOOL, one], "flour"))
+        for _ in range(5)
+    ]
+    with Terminal([*UNSPOOL, many]) as terminal:
+        terminal.expect("/12")
+        key = key_to_paint(terminal, 1, 11)
+    return *(statistics.median(column) for column in zip(*rounds, strict=True)), key
+
+
 def run(folder, steps, seed):
     source = main_log(folder, steps, seed)
     (folder / "followed").mkdir(exist_ok=True)
     path = Path(shutil.copy(source, folder / "followed"))
     empty, first_frame, command = starts(path, main_log(folder, 100, seed))
+    trim(0)  # The keys below are to meet a first index.
     with Terminal([*UNSPOOL, path]) as terminal:
         terminal.expect("± patch")
         indexing = key_to_paint(terminal, 9)
@@ -167,7 +196,9 @@ def run(folder, steps, seed):
     print(f"An empty Textual app paints in {ms(empty)}; an idle key paints in {ms(idle)}.\n")
     targets_heading()
     against_target("First usable frame", ms(first_frame), first_frame / empty, 1.5, "×")
-    against_target("`unspool state`, whole process", ms(command), command / empty, 0.5, "×")
+    against_target(
+        "`unspool state` on 100 steps, whole process", ms(command), command / empty, 0.5, "×"
+    )
     if was_indexing:
         against_target("Key to paint while indexing", ms(indexing), indexing / idle, 1.5, "×")
     against_target(
@@ -176,4 +207,8 @@ def run(folder, steps, seed):
     against_target(f"Key to paint at step {steps * 9 // 10:,}", ms(late), late / idle, 1.5, "×")
     against_target("Append to paint, against watchfiles", ms(appended), appended / watched, 1, "×")
     against_target("Idle CPU while following", f"{resting:.2%}", resting * 100, 1, "%")
+    empty, first_frame, key = long_messages(folder)
+    long = "with a 2 MB Markdown message under the cursor"
+    against_target(f"First frame {long}", ms(first_frame), first_frame / empty, 1.5, "×")
+    against_target(f"Key to paint {long}", ms(key), key / idle, 1.5, "×")
     row("Catching up after a key is held for 5 s", ms(backlog), f"{backlog / idle:.2g}×", "", "")

@@ -24,13 +24,14 @@ def lines(steps, seed, first=0):
         yield _line({"type": "patch", "time": time, "source": f"tool{step % 17}", "ops": ops})
 
 
-def nested_lines(steps, seed):
+def nested_lines(steps, seed, first=0):
     """The second main workload: the keys are objects, a counter runs, and the items are long."""
     chance = random.Random(seed)
     cells = {f"k{number}": {"v": 0, "label": chance.choice(_WORDS)} for number in range(KEYS)}
-    state = {"cells": cells, "counter": 0, "list": []}
-    yield _line({"unspool": 1, "type": "thread", "id": "long", "state": state})
-    for step in range(steps):
+    if not first:
+        state = {"cells": cells, "counter": 0, "list": []}
+        yield _line({"unspool": 1, "type": "thread", "id": "long", "state": state})
+    for step in range(first, first + steps):
         ops = [_replacement(chance) | {"path": f"/cells/k{chance.randrange(KEYS)}/v"}]
         ops.append({"op": "replace", "path": "/counter", "value": step})
         if step % APPEND_EVERY == 0:
@@ -54,6 +55,7 @@ def _line(record):
 def main_log(folder, steps, seed, *, nested=False):
     path = folder / f"{'nested' if nested else 'main'}-{steps}-{seed}.jsonl"
     if not path.exists():
-        with path.open("w") as file:
+        with path.with_suffix(".tmp").open("w") as file:
             file.writelines((nested_lines if nested else lines)(steps, seed))
+        path.with_suffix(".tmp").rename(path)
     return path

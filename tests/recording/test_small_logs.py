@@ -131,7 +131,7 @@ def test_a_recorder_with_the_thread_s_own_state_goes_on_in_it(path, ending):
     assert "a new run" not in path.read_text()
 
 
-@pytest.mark.parametrize("thread", ["plain", "é \"quoted\""])
+@pytest.mark.parametrize("thread", ["plain", 'é "quoted"'])
 @pytest.mark.parametrize("offset", range(-60, 10, 23))
 def test_a_header_is_found_where_two_reads_meet(path, thread, offset):
     write_lines(path, [header()])

@@ -357,7 +357,9 @@ def test_a_read_only_cache_is_still_read(log, monkeypatch, folded):
     # Permissions would not stop root, who runs the tests in some containers.
     monkeypatch.setattr(os, "utime", refuse)
     monkeypatch.setattr(
-        os, "open", lambda at, flags, *more: (refuse if flags & os.O_CREAT else real_open)(at, flags)
+        os,
+        "open",
+        lambda at, flags, *more: (refuse if flags & os.O_CREAT else real_open)(at, flags),
     )
     assert not is_read_whole(log, folded)
     assert is_read_whole(counter_log(log, 200), folded, {"n": 1199})
@@ -386,7 +388,8 @@ def test_the_cap_drops_what_was_used_longest_ago(tmp_path, monkeypatch, folded):
         end_of(path)
         files += set(indexes()) - set(files)
         os.utime(files[-1], (age, age))
-    monkeypatch.setattr(cache, "size_limit", lambda size=files[0].stat().st_size: size * 7 // 2)
+    limit = files[0].stat().st_size * 7 // 2
+    monkeypatch.setattr(cache, "size_limit", lambda: limit)
     end_of(paths[0])
     end_of(paths[3])
     assert [each.exists() for each in files] == [True, False, True]

@@ -64,7 +64,9 @@ def test_only_a_changed_file_is_read_again_even_at_the_same_size_and_time(folder
     before = summaries(folder)
     path = min(folder.glob("*.jsonl"))
     status = path.stat()
-    path.write_text(path.read_text().replace('"model":"c', '"model":"x').replace(': "claude-', ': "xlaude-'))
+    path.write_text(
+        path.read_text().replace('"model":"c', '"model":"x').replace(': "claude-', ': "xlaude-')
+    )
     os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
     folded.clear()
     after = summaries(folder)

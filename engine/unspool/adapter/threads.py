@@ -194,6 +194,14 @@ def timeline_of(thread: ThreadView) -> Timeline:
     return thread._timeline
 
 
+def move_to_timeline(thread: ThreadView, timeline: Timeline) -> None:
+    """For the engine: a thread turns out to be one that was listed, and callers hold that."""
+    own = thread._timeline
+    vars(timeline).update(vars(own) | {"id": timeline.id, "source_id": timeline.source_id})
+    own.siblings[:] = [timeline if each is own else each for each in own.siblings]
+    thread._timeline = timeline
+
+
 class ValueView:
     """A JSON value that later steps will change, to be read by path."""
 

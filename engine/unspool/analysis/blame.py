@@ -10,6 +10,7 @@ from unspool.replay import kinds
 from unspool.replay.history import History
 from unspool.replay.index import Call, up_to
 from unspool.replay.step import describe
+from unspool.values.diff import Change
 from unspool.values.equality import equal
 from unspool.values.pointer import lookup
 from unspool.values.types import MISSING, Json
@@ -18,6 +19,8 @@ CONVERSATION_KINDS = (kinds.MESSAGE, kinds.CALL, kinds.RESULT)
 _WRITING_KINDS = (kinds.PATCH, kinds.FAILED_PATCH, kinds.SNAPSHOT, kinds.CHECKPOINT)
 _STEPS_SEARCHED_FOR_A_CAUSE = 200
 _WRITES_TRIED = 500
+# Up to this many steps are replayed to reach a write, to save copying the value that it edits.
+_SHORT_GAP = 50
 
 
 class ValueChange(NamedTuple):
@@ -40,6 +43,32 @@ def writes_to(history: History, path: Sequence[str], first: int = 1) -> Iterator
 
 def changes_of(history: History, path: Sequence[str]) -> Iterator[ValueChange]:
     return (each for each in writes_to(history, path) if not equal(each.before, each.after))
+
+
+def parts_changed(history: History, path: Sequence[str]) -> Iterator[tuple[int, list[Change]]]:
+    """The steps of `writes_to`, each with the parts of the value that it wrote and changed.
+
+    A step costs what it wrote, however large the value has grown.
+    """
+    written = sorted(history.index.parts_written(path).items())
+    if not written:
+        return
+    previous = written[0][0] - 1
+    tracker, is_behind = Tracker(history, path, previous), False
+    for step, listed in written:
+        known = dict.fromkeys(listed)
+        parts = [it for it in known if not any(it[:depth] in known for depth in range(len(it)))]
+        if parts != [()] and step - previous <= _SHORT_GAP:
+            olds, news = tracker.parts_at(step - 1, parts), tracker.parts_at(step, parts)
+            is_behind = True
+        else:
+            before = tracker.skip_to(step - 1) if is_behind else tracker.value
+            sides = (before, tracker.after_next_write(step))
+            olds, news = ([lookup(side, part) for part in parts] for side in sides)
+            is_behind = False
+        changes = map(Change, ((*path, *part) for part in parts), olds, news)
+        yield step, [each for each in changes if not equal(each.before, each.after)]
+        previous = step
 
 
 def never_had_value(history: History, path: Sequence[str]) -> bool:

@@ -54,6 +54,11 @@ class Tracker:
         members = ((key, state.share((*self._path, key))) for key in keys)
         return {key: member for key, member in members if member is not MISSING}
 
+    def parts_at(self, step: int, parts: Iterable[Sequence[str]]) -> list[Json]:
+        """Values inside the tracked one, without a copy of the rest. This leaves `value` behind."""
+        state = self._state_at(step)
+        return [state.share((*self._path, *part)) for part in parts]
+
     def _state_at(self, step: int) -> Editor:
         at, snapshot = self._history.nearest_snapshot(step)
         if self._doc is None or self._doc_step < at:

@@ -279,9 +279,6 @@ class History:
 
     def _seek(self, step: int, *, stepping_back: bool) -> Snapshot:
         at, start = self.nearest_snapshot(step)
-        if not stepping_back and any(length > _LONG_ARRAY for _, length in start.state.lengths):
-            for old in list(self._cache)[:-_CACHED_WITH_LONG_ARRAYS]:
-                self._cache.discard(old)
         doc = Doc(start)
         while True:
             # Snapshots at halving distances make the next steps back cheap as well.
@@ -294,8 +291,12 @@ class History:
                     self._cache.discard(passed)
             snapshot = self._cache.put(stop, doc.freeze())
             if stop == step:
-                return snapshot
+                break
             at = stop
+        if not stepping_back and any(length > _LONG_ARRAY for _, length in start.state.lengths):
+            for old in list(self._cache)[:-_CACHED_WITH_LONG_ARRAYS]:
+                self._cache.discard(old)
+        return snapshot
 
     def nearest_snapshot(self, step: int) -> tuple[int, Snapshot]:
         """The latest step at or before `step` that replay can start from."""

@@ -202,6 +202,23 @@ class Index:
         broad = _merged([*self._writes_above(path), self.writes.get(pointer, ())], first)
         return {**found, **dict.fromkeys(broad)}
 
+    def parts_written(self, path: Sequence[str]) -> dict[int, list[tuple[str, ...]]]:
+        """For each step that may write `path`, where it wrote below that; `()` is the whole."""
+        pointer = format_pointer(path)
+        found: defaultdict[int, list[tuple[str, ...]]] = defaultdict(list)
+        for written, steps in self.writes.items():
+            if written.startswith(pointer + "/"):
+                part = parse_pointer(written)[len(path) :]
+                for step in steps:
+                    found[step].append(part)
+        for written, steps in self.append_steps.items():
+            if (written + "/").startswith(pointer + "/"):
+                part = parse_pointer(written)[len(path) :]
+                for step, index in zip(steps, self.append_indexes[written], strict=True):
+                    found[step].append((*part, str(index)))
+        broad = _merged([*self._writes_above(path), self.writes.get(pointer, ())], 1)
+        return {**found, **{step: [()] for step in broad}}
+
     def _writes_above(self, path: Sequence[str]) -> Iterable[Steps]:
         for depth, key in enumerate(path):
             above = format_pointer(path[:depth])

@@ -48,7 +48,7 @@ def pack_keyframe(snapshot: Snapshot) -> PackedKeyframe:
             if not any(path[: len(outer)] == outer for outer in paths):
                 paths.append(path)
                 arrays.append(partial(_itself, lookup(value, path)))
-                value = _with(value, path, None)
+                value = _with(value, path, 0)
         listed = [[list(path), length] for path, length in lengths]
         parts.append([value, list(map(list, paths)), listed, copied])
     parts[0][0] = _as_text_if_exact(parts[0][0])

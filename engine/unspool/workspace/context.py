@@ -7,7 +7,7 @@ from pathlib import Path
 from unspool.adapter.files import stem_of
 from unspool.adapter.format import Format
 from unspool.adapter.reader import Listing, Reader, TakesRuns
-from unspool.adapter.threads import ThreadWriter, timeline_of
+from unspool.adapter.threads import ThreadWriter, move_to_timeline, timeline_of
 from unspool.errors import BadRecord, SourceError
 from unspool.model.problem import Problem, Severity
 from unspool.replay.faults import explain_fault
@@ -92,7 +92,12 @@ class ReadingContext:
 
     def rename(self, thread: ThreadWriter, id: str) -> None:
         self.threads[id] = self.threads.pop(thread.id)
-        self._catalog.rename(timeline_of(thread), id)
+        if id in self.listed:
+            own = timeline_of(thread)
+            move_to_timeline(thread, self.listed.pop(id))
+            self._catalog.remove(own)
+        else:
+            self._catalog.rename(timeline_of(thread), id)
 
     def drop(self, thread: ThreadWriter) -> None:
         del self.threads[thread.id]

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 import click
 
 from unspool.errors import MissingValue, Refusal, describe_os_error
-from unspool.replay.timeline import Frame
+from unspool.replay.timeline import Frame, Timeline
 from unspool.slices import finish
 from unspool.values.pointer import lookup, parse_pointer
-from unspool.values.preview import one_line, preview
+from unspool.values.preview import clip, one_line, preview
 from unspool.values.types import MISSING, JsonObject
 from unspool_tui.cli.options import (
     at_option,
@@ -40,16 +40,9 @@ def blame(
     path: str, thread: str | None, format_name: str | None, as_json: bool, pointer: str
 ) -> int:
     """List every step that really changed the value at POINTER."""
-    from unspool.analysis.blame import changes_of
-    from unspool.analysis.why.causes import blame_row
-
     keys = parse_pointer(pointer)
     timeline = open_thread(path, thread, format_name)[1]
-    found = False
-    for change in changes_of(timeline.history, keys):
-        found = True
-        row = blame_row(timeline, keys, change)
-        print_json(row) if as_json else _say_blame(row)
+    found = (_print_blame_rows if as_json else _say_blame)(timeline, keys)
     start = lookup(timeline.history.snapshot_at(0).state.value, keys)
     if not found and start is MISSING:
         print_error(f"{path}: there is never a value at {pointer}")
@@ -59,12 +52,39 @@ def blame(
     return 0
 
 
-def _say_blame(row: JsonObject) -> None:
+def _print_blame_rows(timeline: Timeline, keys: tuple[str, ...]) -> bool:
+    from unspool.analysis.blame import changes_of
+    from unspool.analysis.why.causes import blame_row
+
+    found = False
+    for change in changes_of(timeline.history, keys):
+        found = True
+        print_json(blame_row(timeline, keys, change))
+    return found
+
+
+def _say_blame(timeline: Timeline, keys: tuple[str, ...]) -> bool:
+    """A step that edits an object or array is shown by the first part that it changed."""
+    from unspool.analysis.blame import ValueChange, parts_changed
+    from unspool.analysis.why.causes import blame_row
+
+    found = False
+    for step, changes in parts_changed(timeline.history, keys):
+        if changes:
+            found, (path, *sides), others = True, changes[0], len(changes) - 1
+            row = blame_row(timeline, keys if others else path, ValueChange(step, *sides))
+            part = f"{clip(changes[0].pointer, 60)}: " if len(path) > len(keys) else ""
+            _say_blame_row(row, part, f", and {others} more" if others else "")
+    return found
+
+
+def _say_blame_row(row: JsonObject, part: str, more: str) -> None:
     from unspool.values.text_diff import differing_parts
 
     before, after = differing_parts(row.get("before", MISSING), row.get("after", MISSING), 60)
     doubt = "" if row["trust"] == "exact" else f"  ({row['trust']})"
-    print_line(f"{row['step']:>5}  {row['actor'] or row['kind']:<16} {before} → {after}{doubt}")
+    change = f"{part}{before} → {after}{more}{doubt}"
+    print_line(f"{row['step']:>5}  {row['actor'] or row['kind']:<16} {change}")
     cause = row["cause"]
     if cause and cause["step"] != row["step"]:
         link = "probably because of" if cause["inferred"] else "because of"

@@ -8,10 +8,9 @@ from typing import NamedTuple
 
 from textual.app import ComposeResult
 
-from unspool.analysis.blame import call_step, writes_to
+from unspool.analysis.blame import call_step, parts_changed
 from unspool.analysis.why.causes import cause_of
 from unspool.values.diff import diff
-from unspool.values.equality import equal
 from unspool.values.pointer import format_pointer, lookup
 from unspool.values.preview import counted, preview
 from unspool.values.types import Json
@@ -52,9 +51,11 @@ class Blame:
     def compute(self) -> Iterator[None]:
         history = self.cursor.history
         revision = history.revision
-        for step, before, after in writes_to(history, self.path):
-            if not equal(before, after):
-                plain = {type(before), type(after)}.isdisjoint((dict, list))
+        for step, changes in parts_changed(history, self.path):
+            if changes:
+                path, before, after = changes[0]
+                is_whole = len(path) == len(self.path)
+                plain = is_whole and {type(before), type(after)}.isdisjoint((dict, list))
                 self.entries.append(_Entry(step, (before, after) if plain else None))
             elif self.entries:
                 self.rewrites += 1
