@@ -51,10 +51,15 @@ class User:
     async def choose(self, text):
         """Move down a dialog's list to the row with this text, and press Enter."""
         for _ in range(60):
-            if any("▌" in line and text in line for line in self.lines):
+            if self.is_on_row(text):
                 return await self.press("enter")
             await self.press("down")
         raise AssertionError(f"no row has {text!r}:\n{self.screen}")
+
+    def is_on_row(self, text):
+        box = self.app.screen.box
+        rows = (box.render_line(y).text for y in range(box.size.height))
+        return any("▌" in row and text in row for row in rows)
 
     async def until(self, condition):
         """Only a finished screen counts, so a test may then assert on any other part of it."""

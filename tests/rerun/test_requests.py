@@ -217,8 +217,7 @@ async def test_the_dialog_asks_and_takes_a_follow_up(bench, monkeypatch):
     bench.provider.script = lambda seen: Reply(f"Answer number {len(seen.asked)}.")
     async with debugger(FIXTURES / "unspool" / "trip.jsonl") as user:
         await user.press("s")
-        await user.choose("Add a message")
-        await user.press(*"Why?", "enter", "ctrl+s")
+        await user.press(*"Why?", "enter")
         assert bench.provider.url.removeprefix("http://") in user.screen
         assert bench.provider.seen == []
         await user.press("enter")

@@ -119,15 +119,35 @@ async def test_the_source_s_own_format_is_preselected_and_says_how_to_resume(tmp
 
 async def test_a_side_chat_about_selected_text(trip):
     async with debugger(trip) as user:
-        await user.press("4", "]", "s", "enter")
+        await user.press("4", "]", "s", *"Why?", "enter")
         await user.sees("side@14")
         await user.until(lambda: "user context" in user.pane("detail"))
     assert forks_of(trip)[0].origin.selection == {"text": "Three nights at Ribeira leave 540."}
 
 
+async def test_part_of_a_sentence_is_selected_by_keys(trip):
+    async with debugger(trip) as user:
+        await user.press("4", "]", "s", "tab", *["ctrl+right"] * 3, "right", "ctrl+shift+right")
+        await user.sees("About “Ribeira”")
+        await user.press(*"Why there?", "enter")
+        await user.sees("side@14")
+    (side,) = forks_of(trip)
+    assert side.origin.selection == {"text": "Ribeira"}
+    assert side.at("end").messages[-1].content.endswith("Why there?")
+
+
+async def test_part_of_a_sentence_is_selected_by_mouse(trip):
+    async with debugger(trip) as user:
+        await user.press("4", "]", "s")
+        await user.pilot.mouse_down("TextArea", offset=(1, 0))
+        await user.pilot.hover("TextArea", offset=(13, 0))
+        await user.pilot.mouse_up("TextArea", offset=(13, 0))
+        await user.sees("About “Three nights”")
+
+
 async def test_a_side_chat_in_a_session_takes_a_response_part_and_working_directories():
     async with debugger(FIXTURES / "ahp", thread="ahp-chat:/main") as user:
-        await user.press("s")
+        await user.press("s", "ctrl+o")
         for label, text in (("Selected text", "the eggs"), ("From part", "p1")):
             await choose(user, label)
             await user.answer("enter", text)

@@ -108,7 +108,7 @@ async def test_a_long_conversation_scrolls_to_its_start(tmp_path):
         await user.press("4", "]", "g")
         assert "line 0." in user.pane("detail")
         await user.press(*["pagedown"] * 12)
-        assert "line 63." in user.pane("detail")
+        assert "line 0." not in user.pane("detail") and "line 125." in user.pane("detail")
         await user.press("G")
         assert "line 499." in user.pane("detail")
 

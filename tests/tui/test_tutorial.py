@@ -18,7 +18,7 @@ async def test_from_the_wrong_total_to_the_guilty_result_then_fork_fix_and_compa
         await user.is_at(116)
         assert len(TO_THE_GUILTY_RESULT) <= 12 and '"cents"' in user.pane("detail")
         await user.press("right", "f", *FIX_THE_PRICE)
-        await user.until(lambda: "total 947.45" in user.screen and "Completed" in user.header)
+        await user.until(lambda: "total 947.45" in user.screen and "completed" in user.header)
         await user.press("=")
         await user.sees("diverges at step 118")
         assert "/cart/items/toner/unit_price 2490 → 24.9" in user.screen

@@ -241,9 +241,13 @@ class Workspace:
         self._scheduler.start_listing()
         self._scheduler.finish_databases()
 
-    def read_databases(self) -> None:
-        """Read every thread of each large SQLite file, from now on. Raises `SourceError`."""
+    def start_reading_databases(self) -> None:
+        """From now on, `work` reads every thread of each large SQLite file."""
         self._scheduler.start_reading_databases()
+
+    def read_databases(self) -> None:
+        """The same, and wait for it. Raises `SourceError`."""
+        self.start_reading_databases()
         self._scheduler.finish_databases()
 
     def list_threads(self, *, only_recent: bool) -> None:

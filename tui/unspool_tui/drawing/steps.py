@@ -1,5 +1,6 @@
 """A step in one line."""
 
+from unspool.model.run_state import STATUSES, status_words
 import re
 
 from unspool.replay.step import Step
@@ -21,6 +22,7 @@ _QUIET_KINDS = ("event", "request", "note", "unknown", "start", "delta")
 _WIDTH_FOR_KIND_WORDS = 84
 # A row has no room for the quotes around JSON keys.
 _QUOTED_KEY = re.compile(r'(?<=[{, ])"(\w+)":')
+_STATUS = re.compile(rf"\b(?:{'|'.join(STATUSES)})\b")
 
 
 def glyph_of(step: Step) -> Span:
@@ -47,6 +49,8 @@ def step_spans(step: Step, width: int, call: str | None = None) -> Line:
     if step.error and step.error[:40] not in text:
         text = step.error if step.kind == "error" else f"{text} — {step.error}"
     text = _QUOTED_KEY.sub(r"\1:", text)
+    if step.kind == "event":
+        text = _STATUS.sub(lambda found: status_words(found[0]), text)
     if call:
         line += [
             (one_line(_QUOTED_KEY.sub(r"\1:", call), max(16, width // 3)), "dim"),

@@ -46,6 +46,7 @@ class Box(Canvas):
         self.pinned = pinned
         self._ready = ready
         self._first_row_at = 1
+        self._tabs_shown: list[View] = []
         self._tab_ends: list[int] = []
 
     def prepared(self) -> View:
@@ -145,7 +146,11 @@ class Box(Canvas):
         line += [(f" {self._number}", "accent" if self.active else "dim")] if self._number else []
         self._tab_ends = []
         tabs, shown_view = self.tabs(), self.view
-        is_tight = sum(len(view.title) + 2 for view in tabs) + 3 > width
+        left = width - sum(len(view.title) + 2 for view in tabs) - 3
+        # A note that warns, or says what the tab is showing, matters more than the other tabs.
+        if sum(len(text) for text, role in note if role != "dim") + 4 > max(left, 4):
+            tabs, left = [shown_view], width
+        is_tight, self._tabs_shown = left < 0, tabs
         for view in tabs:
             current = "tab" if self.active and self._number else "strong"
             if view is shown_view:
@@ -165,7 +170,7 @@ class Box(Canvas):
         row = self.view.top + event.y - self._first_row_at
         on_row = event.y >= self._first_row_at and row < self.prepared().count
         if event.y == 0:
-            tabs = zip(self.tabs(), self._tab_ends, strict=False)
+            tabs = zip(self._tabs_shown, self._tab_ends, strict=False)
             self.view = next((view for view, end in tabs if event.x < end), self.view)
         elif on_row and self.view.has_selection and event.chain == 1:
             self.view.select(row)

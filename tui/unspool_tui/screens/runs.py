@@ -15,7 +15,8 @@ from unspool_tui.screens.prompt import Prompt
 from unspool_tui.session.session import Session
 
 _SECONDS_BETWEEN_PAINTS = 0.25
-_SECONDS_BETWEEN_VISITS = 2
+# A file that is only listed can change without anything being read.
+_SECONDS_BETWEEN_VISITS = 5
 # Before anything is typed, these keep their usual meanings.
 _KEYS_BEFORE_TYPING = "jkgGq?"
 _NARROWING_HINT = "type to narrow: words, status:failed, model:, format:, since:2d"
@@ -33,6 +34,7 @@ class RunsScreen(Dialog):
         self._session, self._view, self._open_another = session, view, open_another
         self._typed: str | None = view.query.source if view.query else None
         self._visited_at = 0.0
+        self._visited_for: object = None
 
     def keys(self) -> Sequence[Key]:
         view, is_typing = self._view, self._typed is not None
@@ -56,6 +58,7 @@ class RunsScreen(Dialog):
         self.set_interval(_SECONDS_BETWEEN_PAINTS, self._tick)
 
     def on_screen_resume(self) -> None:
+        self._view.refresh()
         self._visit()
 
     def redraw(self) -> None:
@@ -79,16 +82,24 @@ class RunsScreen(Dialog):
         self.attempt(lambda: self._type((self._typed or "") + text))
 
     def _visit(self) -> None:
-        self._visited_at = time.monotonic()
-        self._session.runs.summarise()
+        view = self._view
+        self._visited_at, self._visited_for = time.monotonic(), self._what_changes()
+        if view.query or view.order != "activity":
+            self._session.workspace.start_reading_databases()
+        self._session.runs.summarise(view.rows[view.top : view.top + self.app.size.height])
+
+    def _what_changes(self) -> object:
+        session, view = self._session, self._view
+        return session.catalog.changes, session.workspace.changes, view.top, view.query, view.order
 
     def _tick(self) -> None:
         if self.app.screen is not self:
             return
-        is_due = time.monotonic() - self._visited_at > _SECONDS_BETWEEN_VISITS
-        if is_due or self._session.runs.is_working or self._session.workspace.busy:
+        is_stale = self._visited_for != self._what_changes()
+        is_due = is_stale or time.monotonic() - self._visited_at > _SECONDS_BETWEEN_VISITS
+        if is_due or self._session.runs.is_working:
             self.redraw()
-        if is_due:
+        if is_due and not self._session.runs.is_working:
             self._visit()
 
     def _above_the_rows(self, width: int) -> list[Line]:

@@ -158,6 +158,7 @@ class Rows:
 
     def _find_runs(self, start: int) -> None:
         codes = self._history.kinds[start:]
+        codes = bytearray(len(codes)) if self.level == "prompts" else codes
         # Each hidden step becomes _HIDDEN, by one operation on the bytes as whole numbers.
         mask = int.from_bytes(self._hidden[start:]) * _HIDDEN
         marked = (int.from_bytes(codes) | mask).to_bytes(len(codes))

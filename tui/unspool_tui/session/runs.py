@@ -1,7 +1,8 @@
 """The runs of a folder or database, summarised and searched in the background."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
 
 from unspool.analysis.query import Query
@@ -56,10 +57,13 @@ class Runs:
     def is_working(self) -> bool:
         return self in self._jobs
 
-    def summarise(self) -> None:
-        """Bring every summary up to date, unless the runs are being visited already."""
+    def summarise(self, in_view: Sequence[Timeline]) -> None:
+        """Bring the summaries up to date, unless the runs are being visited already.
+
+        Of a large database, only the threads `in_view` are read.
+        """
         if not self.is_working:
-            self._jobs.start(self, Job(self._visit(only_to_summarise=True), lambda: None))
+            self._jobs.start(self, Job(self._summarise(in_view), lambda: None))
 
     def search(self, query: Query) -> None:
         self.stop()
@@ -69,14 +73,25 @@ class Runs:
     def stop(self) -> None:
         self._jobs.cancel(self)
 
-    def _visit(self, *, only_to_summarise: bool) -> Iterator[Timeline | None]:
+    def _summarise(self, in_view: Sequence[Timeline]) -> Iterator[object]:
+        workspace = self._workspace
+        yield from workspace.visit(self.prices, only_to_summarise=True)
+        # A server is never asked for more than the user has opened.
+        on_servers = set(workspace.threads_on_servers())
+        for timeline in in_view:
+            is_listed = timeline.is_unread and timeline in workspace.catalog
+            if is_listed and timeline.summary is None and timeline not in on_servers:
+                workspace.prioritise(timeline)
+                while workspace.is_behind_on(timeline) and workspace.work():
+                    yield None
+        yield from self._summarised(workspace.catalog.threads())
+
+    def _summarised(self, timelines: list[Timeline]) -> Iterator[Timeline]:
+        """Those that have been read."""
         from unspool.workspace.summaries import summary_of
 
-        workspace = self._workspace
-        yield from workspace.visit(self.prices, only_to_summarise=only_to_summarise)
-        # A server is never asked for more than the user has opened.
-        for timeline in workspace.threads_on_servers():
-            if not (timeline.is_unread or workspace.is_on_its_way(timeline)):
+        for timeline in timelines:
+            if not (timeline.is_unread or self._workspace.is_behind_on(timeline)):
                 summary_of(timeline, self.prices)
                 yield timeline
 
@@ -84,7 +99,8 @@ class Runs:
         from unspool.analysis.runs import searches, snippet
 
         def counted() -> Iterator[Timeline | None]:
-            for timeline in self._visit(only_to_summarise=False):
+            on_servers = self._summarised(self._workspace.threads_on_servers())
+            for timeline in chain(self._workspace.visit(self.prices), on_servers):
                 self.threads_searched += timeline is not None
                 yield timeline
 
