@@ -49,13 +49,13 @@ def shown_by(timeline, pointers=(), queries=()):
         "facts": {each.name: getattr(index, each.name) for each in fields(index)},
         "writes": [dict(index.writes), dict(index.append_steps), dict(index.append_indexes)],
         "blame": [_blame(timeline, each) for each in pointers],
-        "search": [unspool.search(timeline, each) for each in queries],
+        "search": [[row.step for row in unspool.search(timeline, it)] for it in queries],
     }
 
 
 def _blame(timeline, pointer):
     try:
-        return json.dumps(list(map(dict, unspool.blame(timeline, pointer))), sort_keys=True)
+        return json.dumps([row.to_json() for row in unspool.blame(timeline, pointer)], sort_keys=True)
     except MissingValue as error:
         return str(error)
 
