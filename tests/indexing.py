@@ -6,12 +6,13 @@ from dataclasses import fields
 import unspool
 from histories import small_keyframes
 from support import canonical
-from unspool.errors import MissingValue
+from unspool.analysis.blame import changes_of
 from unspool.replay import history
 from unspool.replay.timeline import snapshot_of
 from unspool.sources import source
 from unspool.sources.store import RecordStore
 from unspool.storage.cache import SIZE_VARIABLE
+from unspool.values.pointer import parse_pointer
 from unspool.workspace import feed
 
 
@@ -54,10 +55,8 @@ def shown_by(timeline, pointers=(), queries=()):
 
 
 def _blame(timeline, pointer):
-    try:
-        return json.dumps([row.to_json() for row in unspool.blame(timeline, pointer)], sort_keys=True)
-    except MissingValue as error:
-        return str(error)
+    changes = changes_of(timeline.history, parse_pointer(pointer))
+    return json.dumps(list(changes), sort_keys=True, default=repr)
 
 
 def everything_in(path, pointers=(), queries=()):
