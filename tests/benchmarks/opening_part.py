@@ -39,13 +39,13 @@ def run(folder, steps, seed):
         scratch = Path(name)
         for nested in (False, True):
             _long_log_rows(main_log(folder, steps, seed, nested=nested), scratch, steps, nested)
-        database_rows(scratch)
         _folder_rows(_sessions(folder), scratch)
         rewinds_rows(scratch)
         short, long = in_own_process("opening_part", "blame_times", name)
         label = "Text blame of a growing object, 20,000 steps against 2,000"
         against_target(label, f"{ms(long)} against {ms(short)}", long / short, 12, "×")
         _recorder_rows(main_log(folder, steps, seed), scratch)
+        database_rows(scratch)
 
 
 def _long_log_rows(source, scratch, steps, nested):

@@ -47,7 +47,7 @@ def starts(big, small):
     rounds = [
         (
             seconds_until(EMPTY_APP, "painted"),
-            seconds_until([*UNSPOOL, big], r"± patch"),
+            seconds_until([*UNSPOOL, big], r"± tool"),
             whole_process(),
         )
         for _ in range(12)
@@ -172,7 +172,7 @@ def run(folder, steps, seed):
     empty, first_frame, command = starts(path, main_log(folder, 100, seed))
     trim(0)  # The keys below are to meet a first index.
     with Terminal([*UNSPOOL, path]) as terminal:
-        terminal.expect("± patch")
+        terminal.expect("± tool")
         indexing = key_to_paint(terminal, 9)
         was_indexing = "reading" in terminal.fresh_text()
         terminal.expect(f"/{steps:,}")
