@@ -19,6 +19,7 @@ class Replacement(NamedTuple):
     old: str
     new: str
     # The line, from 1, at which `old` started before any replacement of this edit, if known.
+    # Give it only where `old` and `new` are whole lines.
     line: int | None = None
     everywhere: bool = False
 

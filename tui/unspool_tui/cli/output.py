@@ -1,5 +1,6 @@
 """Printing for people and for scripts."""
 
+import io
 import os
 import sys
 import unicodedata
@@ -52,6 +53,16 @@ def print_text(text: str = "", indent: str = "") -> None:
 def print_line(text: str) -> None:
     """Exactly one line, whatever the text holds."""
     _write(sys.stdout, visible(text).rstrip() + "\n")
+
+
+def print_verbatim(text: str) -> None:
+    """A file's text: byte for byte into a pipe or a file, and made safe for a terminal."""
+    if sys.stdout.isatty():
+        print_text(text.removesuffix("\n"))
+        return
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")
+    _write(sys.stdout, text)
 
 
 def print_piece(text: str) -> None:
