@@ -94,6 +94,10 @@ def compare_steps(file: TrackedFile, first: int, last: int) -> Comparison:
     return _compare(file.version_at(first), file.version_at(last), first)
 
 
+def compare_edit(edit: Edit) -> Comparison:
+    return _compare(edit.before, edit.after, edit.step)
+
+
 def count_lines(file: TrackedFile, first: int, last: int, comparison: Comparison) -> Counts:
     if comparison.hunks is not None and comparison.trust != "unknown":
         return _counted(comparison.hunks)
@@ -106,8 +110,19 @@ def count_lines(file: TrackedFile, first: int, last: int, comparison: Comparison
 
 def hunks_of(edit: Edit) -> list[Hunk]:
     """One edit's hunks. Where the file is not known, they are the log's own, with no numbers."""
-    hunks = _compare(edit.before, edit.after, edit.step).hunks
+    hunks = compare_edit(edit).hunks
     return _logged_hunks(edit) if hunks is None else hunks
+
+
+def removers(edits: Iterable[Edit]) -> dict[int, Author]:
+    """Who removed each line, by the line's `id`: versions share the lines that they keep."""
+    found: dict[int, Author] = {}
+    for edit in edits:
+        before, after = (
+            set(map(id, state_of(side).content or ())) for side in (edit.before, edit.after)
+        )
+        found |= dict.fromkeys(before - after, edit.author)
+    return found
 
 
 def heading_of(hunk: Hunk) -> str:
@@ -210,7 +225,7 @@ def _edit_counts(edit: Edit) -> Counts:
     replacements = event.replacements if isinstance(event, Edited) else ()
     if replacements and not any(each.everywhere for each in replacements):
         return _counted(_logged_hunks(edit))
-    if (hunks := _compare(edit.before, edit.after, edit.step).hunks) is not None:
+    if (hunks := compare_edit(edit).hunks) is not None:
         return _counted(hunks)
     if isinstance(event, Wrote):
         return Counts(len(split_lines(event.text)), None)

@@ -33,6 +33,7 @@ _LONGEST_PATTERN = 200
 class Reach(NamedTuple):
     """The files that a command names, by their last parts, since its folder is not known."""
 
+    # Searched for names that are not one word. It is given with and without its escapes.
     text: str
     names: frozenset[str]
     patterns: frozenset[str]
@@ -64,7 +65,7 @@ def reach_of(command: str) -> Reach | None:
     if not (is_recursive or "-i" in words):
         patterns = {each for each in patterns if each.strip("*?")}
     return Reach(
-        command.replace("\\", ""),
+        command + "\n" + command.replace("\\", ""),
         frozenset(names),
         frozenset(each for each in patterns if len(each) <= _LONGEST_PATTERN),
         frozenset(names - {""} if is_recursive else ()),
