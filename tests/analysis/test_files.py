@@ -151,7 +151,7 @@ def test_random_work_is_never_shown_wrongly_and_its_patches_apply(log, act, tmp_
             if patch := patch_of(diffs):
                 result = applied(patch.encode(), result, folder / f"repo{trial}")
                 patched += len(diffs) - len(left_out)
-            for name in NAMES:
+            for name in map(history.name_of, history.files.values()):
                 wanted = disks[first if name in left_out else last].get(name)
                 assert result.get(name) == wanted, (seed, first, last, name)
     assert {"exact", "partial"} <= trusts

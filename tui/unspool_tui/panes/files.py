@@ -107,8 +107,9 @@ class FilesView(CursorView):
             edits = file.edits_between(self.cursor.pinned_base or 0, step)
             latest = f"  {counted(len(edits), 'edit')}, last at {edits[-1].step}" if edits else ""
             right += padded([(latest, "dim")], 26)
-        elif width < _WIDTH_FOR_FOLDERS and trust[0][0] == "exact":
-            right = [*counts]
+        elif width < _WIDTH_FOR_FOLDERS:
+            doubt = [] if trust[0][0] == "exact" else trust
+            right = [*doubt, (" " if doubt and counts else "", "text"), *counts]
         room = width - width_of(right) - 3
         short, name = self._names[file.path], self.history.name_of(file)
         is_now = any(file.edits_between(step - 1, step))
@@ -154,5 +155,7 @@ class FilesView(CursorView):
         counts = count_spans(count_lines(file, first, last, comparison))
         if mark is None and not (comparison.hunks or file.edits_between(first, last)):
             mark, counts = ("· ", "dim"), []
+        elif trust == "unknown" and mark is not None:
+            mark = ("? ", "warning")
         role = "dim" if trust == "exact" else TRUST_ROLES[trust]
         return self._facts.put(key, ([mark or ("M ", "warning")], counts, [(trust, role)]))

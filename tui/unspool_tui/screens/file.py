@@ -13,7 +13,7 @@ from unspool.analysis.files.content import Author, Gap
 from unspool.analysis.files.history import FileHistory
 from unspool.analysis.files.versions import Edit, TrackedFile
 from unspool.errors import Refusal
-from unspool.slices import finish
+from unspool.slices import Sliced
 from unspool.storage.safe_write import create_file
 from unspool.values.preview import counted
 from unspool_tui.drawing.file_lines import ColouredLines
@@ -24,9 +24,11 @@ from unspool_tui.sanitise import visible
 from unspool_tui.screens.dialog import Dialog, Key
 from unspool_tui.screens.lists import copy_value
 from unspool_tui.screens.prompt import Prompt
+from unspool_tui.session.jobs import Job
 from unspool_tui.session.session import Session
 
 _Mode = Literal["file", "edit", "net diff"]
+_PATCH_JOB = "patch"
 _LONGEST_LINE_SHOWN = 5000
 _SIGN_ROLES = {"+": "good", "-": "removed"}
 
@@ -203,8 +205,10 @@ class _FileView(View):
 
     def _logged(self, edits: Sequence[Edit]) -> Iterator[_Entry]:
         for edit in edits:
-            yield _Entry(f"The edit at step {edit.step}", author=edit.author)
-            yield from _hunk_entries(diffs.hunks_of(edit), edit.author)
+            hunks = diffs.hunks_of(edit)
+            ending = ":" if hunks else " shows no changed line in the log."
+            yield _Entry(f"The edit at step {edit.step}{ending}", author=edit.author)
+            yield from _hunk_entries(hunks, edit.author)
 
 
 def _hunk_entries(
@@ -277,7 +281,7 @@ class FileDialog(Dialog):
             Key(("right", "l"), "after", self._go_after),
             Key(("e",), "file" if mode == "edit" else "edit", lambda: self._toggle("edit")),
             Key(("d",), "file" if mode == "net diff" else "diff", lambda: self._toggle("net diff")),
-            Key(("w",), "save patch", self._ask_for_a_path),
+            Key(("w",), "save patch", self._make_patch),
             Key(("y",), "", self._copy),
         ]
 
@@ -315,11 +319,27 @@ class FileDialog(Dialog):
             raise Refusal("There is nothing whole to copy.")
         self.message = (copy_value(self.app, text), "good")
 
-    def _ask_for_a_path(self) -> None:
-        view = self._view
-        found = finish(diffs.diffs_between(view.history, view.base, view.step))
+    def _make_patch(self) -> None:
+        view, jobs = self._view, self._session.jobs
+        first, last, found = view.base, view.step, list[diffs.NetDiff]()
+
+        def work() -> Sliced[None]:
+            found.extend((yield from diffs.diffs_between(view.history, first, last)))
+
+        def done() -> None:
+            if self.app.screen is self:
+                self.message = None
+                self.attempt(lambda: self._ask_for_a_path(found, first, last))
+
+        self.message = ("Making the patch…", "dim")
+        jobs.start(_PATCH_JOB, Job(work(), done))
+
+    def on_unmount(self) -> None:
+        self._session.jobs.cancel(_PATCH_JOB)
+
+    def _ask_for_a_path(self, found: Sequence[diffs.NetDiff], first: int, last: int) -> None:
         left_out = [each for each in found if each.left_out]
-        span = f"steps {view.base} and {view.step}"
+        span = f"steps {first} and {last}"
         omitted = "; ".join(f"{each.path} ({each.left_out})" for each in left_out)
         omitted = f" Left out, {counted(len(left_out), 'file')}: {omitted}." if left_out else ""
         if not (patch := diffs.patch_of(found)):
@@ -334,7 +354,7 @@ class FileDialog(Dialog):
             said = f"Saved a patch of {files} to {path.absolute()}.{omitted}"
             self.message = (said, "warning" if left_out else "good")
 
-        stem = f"steps-{view.base}-{view.step}"
+        stem = f"steps-{first}-{last}"
         names = (f"{stem}-{number}.patch" if number > 1 else f"{stem}.patch" for number in count(1))
         name = next(each for each in names if not os.path.lexists(each))
         hint = f"{files}, between {span}"

@@ -72,7 +72,8 @@ def net_diffs(timeline: Timeline, first: int, last: int) -> list[NetDiff]:
 
 def diffs_between(history: FileHistory, first: int, last: int) -> Sliced[list[NetDiff]]:
     found = []
-    for file in history.touched_by(max(first, last)):
+    # A command in the range may have changed a file that is first read after it.
+    for file in sorted(history.files.values(), key=history.name_of):
         comparison = compare_steps(file, first, last)
         if not comparison.is_empty:
             name = history.name_of(file)

@@ -184,14 +184,14 @@ class TrackedFile:
             if (rows := contents.with_hunks(rows or (), edits, author)) is None:
                 return Version(step, contents.unknown(), lost)
             return Version(step, rows, now.reason, guess)
-        reason = now.reason
+        is_lost = False
         for edit in edits:
             guess = guess and contents.with_replacement(guess, edit, author)
             if (placed := contents.with_replacement(rows or (), edit, author)) is not None:
                 rows = placed
             elif gaps_in(rows) or edit.old in "".join(line.text for line in lines_in(rows)):
-                rows, reason = contents.above_any_match(rows or (), edit.old), lost
+                rows, is_lost = contents.above_any_match(rows or (), edit.old), True
             else:
                 self._changed_unseen(step)
                 return Version(step, contents.unknown(), lost)
-        return Version(step, rows, now.reason if guess else reason, guess)
+        return Version(step, rows, lost if is_lost and not guess else now.reason, guess)
