@@ -29,6 +29,7 @@ FLAGS = {
     "--model --times --yes",
     "replay": "--ignore --yes --via",
     "request": f"{SOURCE} --at",
+    "files": f"{SOURCE} --at --from --patch",
     "listen": "--out --port --json",
     "threads": SOURCE,
     "log": f"{SOURCE} --where -f --follow",
