@@ -221,6 +221,11 @@ def test_a_change_that_the_log_missed_is_found_out(tmp_path):
         ("git add src/cart.py && git commit -m 'Mend cart.py'", False),
         ("cd /srv/bakery && rm old_cart.py", False),
         ("npm test", False),
+        ("find . -name '*.py' | xargs wc -l | sort -rn | head", False),
+        ("find . -name '*.py' -exec wc -l {} + | sort", False),
+        ("find . -name '*.py' -exec sed -i s/a/b/ {} +", True),
+        ("find src -name '*.py' -delete", True),
+        ("sort -o src/cart.py list", True),
     ],
 )
 def test_which_commands_cast_doubt(command, doubts):

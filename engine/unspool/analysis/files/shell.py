@@ -4,10 +4,14 @@ import re
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
+_READING_PROGRAM = (
+    r"(?:\[|cat|cd|cmp|cut|diff|du|echo|file|grep|head|ls|md5sum|nl|od|printf|pwd|rg|sha256sum"
+    r"|stat|tail|test|tr|true|wc|which|sort(?!.*\s-\w*o)"
+    r"|git\s+(?:add|blame|commit|diff|grep|log|ls-files|show|status))(?:\s|$)"
+)
 _READER = re.compile(
-    r"\s*(?:$|(?:\[|cat|cd|cmp|cut|diff|du|echo|file|grep|head|ls|md5sum|nl|od|printf|pwd|rg"
-    r"|sha256sum|stat|tail|test|true|wc|which"
-    r"|git\s+(?:add|blame|commit|diff|grep|log|ls-files|show|status))(?:\s|$))"
+    rf"\s*(?:$|(?:xargs\s+(?:-0\s+)?)?{_READING_PROGRAM}"
+    rf"|find\s(?!.*-(?:delete|ok|fls|fprint|exec(?!\s{_READING_PROGRAM}))))"
 )
 # These rewrite files that they do not name.
 _SWEEPING = re.compile(
