@@ -114,7 +114,10 @@ def call_name(history: History, call_id: str, step: int) -> str | None:
 def fingerprint(history: History, number: int) -> str:
     """A short hash of a step's record, by which the step is found again if the numbers shift."""
     ref = history.refs[number]
-    record = None if ref == NO_RECORD else history.store.record(ref)
+    return fingerprint_of(None if ref == NO_RECORD else history.store.record(ref))
+
+
+def fingerprint_of(record: Json) -> str:
     return f"{zlib.crc32(dumps(record).encode()):08x}"
 
 

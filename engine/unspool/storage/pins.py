@@ -7,7 +7,7 @@ from typing import NamedTuple
 from unspool.storage.folders import data_folder, identity_of, key_of
 from unspool.storage.safe_write import read_stored, updating_stored
 from unspool.values.fields import lenient
-from unspool.values.types import JsonObject
+from unspool.values.types import Json, JsonObject
 
 
 class Mark(NamedTuple):
@@ -38,6 +38,19 @@ class Pins:
         self.marks: list[Mark] = []
         self.breakpoints: list[Breakpoint] = []
         self.watches: list[str] = []
+        # The marks that came in the log, and those of them that have been taken into `marks`.
+        self._carried: list[Mark] = []
+        self._adopted: list[Mark] = []
+
+    def adopt(self, metadata: JsonObject) -> None:
+        """Add the marks that an exported log carries. One that the user deleted stays deleted."""
+        self._carried = _marks_in(lenient(metadata, "export", dict), "marks")
+        self._add_carried()
+
+    def _add_carried(self) -> None:
+        known = {*self._adopted, *self.marks}
+        new = [mark for mark in self._carried if mark not in known]
+        self.marks, self._adopted = [*new, *self.marks], [*self._adopted, *new]
 
     def load(self) -> None:
         if self.path:
@@ -56,13 +69,12 @@ class Pins:
             stored["marks"] = [mark._asdict() for mark in sorted(self.marks, key=lambda m: m.step)]
             stored["breakpoints"] = [each._asdict() for each in self.breakpoints]
             stored["watches"] = self.watches
+            if self._adopted:
+                stored["adopted"] = [mark._asdict() for mark in self._adopted]
 
     def _take(self, stored: JsonObject) -> None:
-        self.marks = [
-            Mark(step, lenient(each, "fingerprint", str), lenient(each, "note", str) or "")
-            for each in lenient(stored, "marks", list) or []
-            if (step := lenient(each, "step", int)) is not None and step >= 0
-        ]
+        self.marks, self._adopted = _marks_in(stored, "marks"), _marks_in(stored, "adopted")
+        self._add_carried()
         self.breakpoints = [
             Breakpoint(query, each.get("enabled") is not False)
             for each in lenient(stored, "breakpoints", list) or []
@@ -71,3 +83,11 @@ class Pins:
         self.watches = [
             each for each in lenient(stored, "watches", list) or [] if type(each) is str
         ]
+
+
+def _marks_in(holder: Json, key: str) -> list[Mark]:
+    return [
+        Mark(step, lenient(each, "fingerprint", str), lenient(each, "note", str) or "")
+        for each in lenient(holder, key, list) or []
+        if (step := lenient(each, "step", int)) is not None and step >= 0
+    ]

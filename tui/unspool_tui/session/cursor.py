@@ -140,6 +140,7 @@ class Cursor:
 
     def place_marks(self) -> None:
         """Find each mark's record. A mark whose record is gone is kept, but not drawn."""
+        self.pins.adopt(self.timeline.metadata)
         found = ((find_again(self.history, *mark[:2]), mark) for mark in self.pins.marks)
         self.marks = {step: mark for step, mark in found if step is not None}
 

@@ -78,7 +78,7 @@ def start_of(thread: ThreadView, thread_id: str) -> JsonObject:
 def step_lines(thread: ThreadView, first: int, last: int) -> Iterator[JsonObject]:
     """Lines that fold to the same frames as steps `first` to `last`."""
     if thread.format != "unspool":
-        return (_copied_line(thread, each) for each in step_effects(thread, first, last))
+        return (copied_line(thread, each) for each in step_effects(thread, first, last))
     trust_changes = steps_that_change_trust(thread)
     return (_own_line(thread, step, trust_changes) for step in range(first, last + 1))
 
@@ -99,10 +99,10 @@ def _encoded_steps(thread: ThreadView, last: int) -> Iterator[bytes]:
 def _own_line(thread: ThreadView, step: int, trust_changes: set[int]) -> JsonObject:
     """The copy of a step of an unspool log: its own line, if that folds alike in another file."""
     if not thread.is_folded(step):
-        return _copied_line(thread, Effects(step, [], [], {}, 0))
+        return copied_line(thread, Effects(step, [], [], {}, 0))
     record = thread.record(step)
     if step in trust_changes or is_header(record):
-        return _copied_line(thread, next(step_effects(thread, step, step)))
+        return copied_line(thread, next(step_effects(thread, step, step)))
     line = {key: value for key, value in record.items() if key != "thread"}
     if wire := wire_of(record):
         # A request's pieces may be on other threads' lines, which a copy does not have.
@@ -110,7 +110,7 @@ def _own_line(thread: ThreadView, step: int, trust_changes: set[int]) -> JsonObj
     return line
 
 
-def _copied_line(thread: ThreadView, effects: Effects) -> JsonObject:
+def copied_line(thread: ThreadView, effects: Effects) -> JsonObject:
     record, description = thread.describe(effects.step)
     kind = thread.kind(effects.step)
     labels = {
