@@ -17,6 +17,9 @@ if TYPE_CHECKING:
         prompt,
         rerun,
         restore,
+        runs,
+        side_chat,
+        step,
         why,
     )
 
@@ -33,6 +36,9 @@ __all__ = [
     "prompt",
     "rerun",
     "restore",
+    "runs",
+    "side_chat",
+    "step",
     "why",
 ]
 
