@@ -231,3 +231,10 @@ def test_refusals_name_their_cause_and_write_nothing(trip, export, tmp_path):
     assert "no value at /nope" in export(trip, "--why", "/nope", "--out", out, status=1)
     assert "holds no blame" in export(trip, "--to", "unspool", "--why", "/total", status=2)
     assert not out.exists()
+
+
+def test_bookkeeping_is_left_out_of_a_report_also_after_a_trip_through_a_log(tmp_path, export):
+    export(streamed(tmp_path / "stream.jsonl", 99), "--out", out := tmp_path / "out.jsonl")
+    for log in (tmp_path / "stream.jsonl", out):
+        assert "### Step 4 " not in export(log)
+        assert "### Step 4 " in export(log, "--all")

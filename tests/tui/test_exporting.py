@@ -25,7 +25,7 @@ async def test_export_a_finding(trip, tmp_path):
         await user.answer("m", "cents")
         await user.press("X")
         assert "around the marks, with 1 mark" in user.prose
-        assert "1 API key" in user.prose
+        assert "the values of api_key, password" in user.prose
         assert "best effort" in user.prose
         await user.choose("Blame and why")
         await user.press("ctrl+u", *"/total", "enter", "v")

@@ -1,6 +1,7 @@
 """A value's blame and its why chain, as sections of a report."""
 
 from collections import deque
+from itertools import islice
 
 from unspool.analysis.blame import ValueChange, writes_to
 from unspool.analysis.why.causes import blame_row
@@ -12,23 +13,25 @@ from unspool.recording.masking import MASKED
 from unspool.reports.excerpt import Excerpt
 from unspool.reports.report import Item, Remark, Section
 from unspool.slices import Sliced
+from unspool.values.diff import Change, diff
 from unspool.values.equality import equal
 from unspool.values.pointer import format_pointer, lookup
 from unspool.values.preview import counted, preview
 from unspool.values.text_diff import differing_parts
-from unspool.values.types import MISSING
+from unspool.values.types import MISSING, Json
 
 _MOST_CHANGES = 100
+_MEMBERS_LISTED = 4
 _VALUE_WIDTH = 120
 
 
-def blame_section(excerpt: Excerpt, path: tuple[str, ...]) -> Sliced[Section]:
-    """The changes up to the excerpt's end, also those before its start."""
+def blame_section(excerpt: Excerpt, path: tuple[str, ...], last: int) -> Sliced[Section]:
+    """The changes up to step `last`, also those before the excerpt."""
     masker, history = excerpt.masker, excerpt.history
     changes: deque[ValueChange] = deque(maxlen=_MOST_CHANGES)
     count = 0
     for change in writes_to(history, path):
-        if change.step > excerpt.last:
+        if change.step > last:
             break
         if not equal(change.before, change.after):
             changes.append(change)
@@ -36,7 +39,7 @@ def blame_section(excerpt: Excerpt, path: tuple[str, ...]) -> Sliced[Section]:
         yield None
     start = lookup(history.snapshot_at(0).state.value, path)
     if not count and start is MISSING:
-        raise MissingValue(f"there is no value at {format_pointer(path)} up to step {excerpt.last}")
+        raise MissingValue(f"there is no value at {format_pointer(path)} up to step {last}")
     items = []
     for change in changes:
         row = blame_row(excerpt.timeline, path, change)
@@ -51,13 +54,22 @@ def blame_section(excerpt: Excerpt, path: tuple[str, ...]) -> Sliced[Section]:
             )
         if row["trust"] != "exact":
             remarks.append(Remark("State", row["trust"]))
-        text = " → ".join(differing_parts(before, after, _VALUE_WIDTH))
-        items.append(Item(change.step, text, tuple(remarks)))
+        items.append(Item(change.step, _difference(before, after), tuple(remarks)))
         yield None
     ending = f"Before these: {counted(count - len(items), 'change')}." if count > len(items) else ""
     if not count:
         ending = f"It is {preview(masker.value(start, path), _VALUE_WIDTH)} from the start."
     return Section("Blame", _subject(excerpt, path), items, ending)
+
+
+def _difference(before: Json, after: Json) -> str:
+    """Of an object or an array, only the members that changed."""
+    changes = list(islice(diff(before, after), _MEMBERS_LISTED + 1)) or [Change((), before, after)]
+    told = [
+        f"{each.pointer} {' → '.join(differing_parts(*each[1:], _VALUE_WIDTH))}".strip()
+        for each in changes[:_MEMBERS_LISTED]
+    ]
+    return "; ".join(told) + ("; …" if len(changes) > len(told) else "")
 
 
 def why_section(excerpt: Excerpt, path: tuple[str, ...], step: int) -> Sliced[Section]:

@@ -124,8 +124,8 @@ class Excerpt:
                 appended.append((("state", edit.path), edit.after, (effects.step, "state", at)))
         for at, added in enumerate(effects.messages):
             if isinstance(added, TextAppended):
-                key = (added.field, added.position)
-                appended.append((key, added.text, (effects.step, "messages", at)))
+                grown = (added.field, added.position)
+                appended.append((grown, added.text, (effects.step, "messages", at)))
         if len(appended) < len(effects.state) + len(effects.messages):
             stale.update(growing)
         for key, text, place in appended:

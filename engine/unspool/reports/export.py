@@ -31,10 +31,10 @@ class ExportRequest:
     first: int
     last: int
     marks: Mapping[int, str] = field(default_factory=dict)
-    # Paths into the state. A why chain starts at `why_at`, or else at the last step.
+    # Paths into the state. The values are those at step `as_of`, or else at the last step.
     blame: Sequence[tuple[str, ...]] = ()
     why: Sequence[tuple[str, ...]] = ()
-    why_at: int | None = None
+    as_of: int | None = None
     masks: bool = True
     masked_keys: Sequence[str] = ()
     # With bookkeeping steps, and long text uncut.
@@ -104,10 +104,10 @@ def _text(excerpt: Excerpt, request: ExportRequest, marks: Mapping[int, str]) ->
     if request.form == "unspool":
         return (yield from log_text(excerpt, marks))
     report: Report = yield from report_of(excerpt, marks, whole=request.whole)
+    step = request.last if request.as_of is None else request.as_of
     for path in request.blame:
-        report.sections.append((yield from blame_section(excerpt, path)))
+        report.sections.append((yield from blame_section(excerpt, path, step)))
     for path in request.why:
-        step = request.last if request.why_at is None else request.why_at
         report.sections.append((yield from why_section(excerpt, path, step)))
     report.notice = excerpt.masker.account()
     parts = []

@@ -6,6 +6,7 @@ from unspool.adapter import ThreadView
 from unspool.formats.unspool_log.copies import copied_line
 from unspool.formats.unspool_log.lines import COPIED_RUN_FIELDS, VERSION
 from unspool.model.run_state import RunState
+from unspool.replay.index import facts_at
 from unspool.replay.step import fingerprint_of
 from unspool.reports.excerpt import Excerpt, MaskedStep
 from unspool.slices import Sliced
@@ -82,6 +83,8 @@ def _line(excerpt: Excerpt, thread: ThreadView, step: MaskedStep, base: int) -> 
     facts = {key: item for key, item in line["copied"].items() if key not in ("trust", "reason")}
     facts |= {key: masker.value(facts[key]) for key in _TOLD if key in facts}
     facts["summary"] = step.summary
+    if facts_at(excerpt.history.index.bookkeeping, step.step.number):
+        facts["bookkeeping"] = True
     if "run" in facts:
         facts["run"] = _masked_run(excerpt, facts["run"])
     if "turns" in facts:

@@ -72,7 +72,7 @@ class Masker:
             more = f" and {len(names) - len(listed):,} more" if len(names) > len(listed) else ""
             parts.append(f"the values of {', '.join(listed)}{more}")
         told = f"Masked: {'; '.join(parts)}." if parts else "Nothing was found to mask."
-        return f"{told} Masking is best effort, so read it before you share it."
+        return f"{told} This is best effort: read it before you share it."
 
     def text(self, text: str) -> str:
         if not self.is_on or not text:
@@ -126,7 +126,8 @@ class Masker:
             if type(item) not in (dict, list):
                 holder[place] = self._scalar(item, secret)
                 continue
-            copy = holder[place] = {} if type(item) is dict else list(item)
+            copy: Json = {} if type(item) is dict else list(item)
+            holder[place] = copy
             for key, member in item.items() if type(item) is dict else enumerate(item):
                 name, at = _name_of(item, key), self._key(key) if type(key) is str else key
                 if self._chosen.hides(name):

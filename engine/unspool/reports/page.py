@@ -72,7 +72,7 @@ def _section(section: Section, entries_by_step: Mapping[int, int]) -> Iterator[s
     tag = "code" if section.subject else "span"
     for step, text, remarks in section.items:
         name = "Elsewhere" if step is None else f"Step {step}"
-        if step in entries_by_step:
+        if step is not None and step in entries_by_step:
             name = f'<a href="#step-{entries_by_step[step]}">{name}</a>'
         below = "".join(f"<p>{remark.label}: {_text(remark.text)}</p>" for remark in remarks)
         told = f"<{tag}>{_text(text)}</{tag}>{below}"

@@ -89,7 +89,7 @@ class Report:
 def report_of(excerpt: Excerpt, marks: Mapping[int, str], *, whole: bool) -> Sliced[Report]:
     """With `whole`, bookkeeping steps are listed, and long text is not cut."""
     masker, index = excerpt.masker, excerpt.history.index
-    entries: list[Entry] = []
+    entries = [] if excerpt.first else list(_start(excerpt))
     marked = [Item(0, masker.text(marks[0]) or "(no note)")] if 0 in marks else []
     failed: list[Item] = []
     left_out, stream = 0, None
@@ -135,11 +135,24 @@ def _facts(excerpt: Excerpt, left_out: int) -> list[Remark]:
         "Format": timeline.format,
         "Thread": timeline.id,
         "Model": history.snapshot_at(excerpt.last).run.model,
-        "Started": timeline.step(excerpt.first).time,
+        "Started": timeline.step(min(excerpt.first or 1, excerpt.last)).time,
         "Steps": steps,
         "State": None if trust == "exact" else f"{trust} at step {excerpt.last}: {reason}",
     }
     return [Remark(label, excerpt.masker.text(text)) for label, text in facts.items() if text]
+
+
+def _start(excerpt: Excerpt) -> Iterator[Entry]:
+    """Step 0, if the thread starts with anything."""
+    start, masker = excerpt.history.snapshot_at(0), excerpt.masker
+    passages = [
+        Passage("prose", masker.text(message.content or message.summary()), message.role)
+        for message in start.messages.value
+    ]
+    if start.state.value not in ({}, None):
+        passages.append(Passage("json", dumps(masker.value(start.state.value), 2), "State"))
+    if passages:
+        yield Entry(0, 0, "start", "", "", "", [], passages)
 
 
 def _remarks(excerpt: Excerpt, each: MaskedStep, marks: Mapping[int, str]) -> Iterator[Remark]:
@@ -157,7 +170,7 @@ def _remarks(excerpt: Excerpt, each: MaskedStep, marks: Mapping[int, str]) -> It
 def _entry(excerpt: Excerpt, each: MaskedStep, remarks: list[Remark]) -> Entry:
     step, history, masker = each.step, excerpt.history, excerpt.masker
     seconds = seconds_taken(history, step)
-    timing = [(step.time or "")[11:19], "" if seconds is None else f"took {seconds:,.1f} s"]
+    timing = [(step.time or "")[11:19], "" if seconds is None else f"took {seconds:,.2f} s"]
     passages = []
     if each.streamed is None:
         call = call_of(history, step)
@@ -168,7 +181,8 @@ def _entry(excerpt: Excerpt, each: MaskedStep, remarks: list[Remark]) -> Entry:
     if edits:
         lines = (line for edit in edits for line in _change_lines(edit))
         passages.append(Passage("diff", "\n".join(lines), "State changes"))
-    actor, when = masker.text(step.actor or ""), ", ".join(filter(None, timing))
+    tools = ", ".join(dict.fromkeys(description_of(step).tools)) if step.kind == "call" else ""
+    actor, when = masker.text(tools or step.actor or ""), ", ".join(filter(None, timing))
     return Entry(step.number, step.number, step.kind, actor, when, summary, remarks, passages)
 
 

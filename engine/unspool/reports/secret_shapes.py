@@ -18,7 +18,7 @@ _KEYS = (
     r"(?:AKIA|ASIA)[A-Z0-9]{16}|AIza[\w-]{30,}|ya29\.[\w-]{20,}",
     r"xox[abeprs]-[\w-]{10,}|(?<=hooks\.slack\.com/services/)[\w/]{20,}",
     r"(?:hf|npm|gsk)_[A-Za-z0-9]{30,}|xai-[A-Za-z0-9]{30,}|pypi-AgE[\w-]{30,}",
-    r"eyJ[\w-]{8,2000}+\.[\w-]{8,}+(?:\.[\w-]*)?",
+    rf"(?=eyJ){_EDGE}eyJ[\w-]{{8,2000}}+\.[\w-]{{8,}}+(?:\.[\w-]*)?",
 )
 _PEM = r"[A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----"
 # Each pattern's only group is the secret.

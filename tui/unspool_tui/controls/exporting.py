@@ -12,7 +12,11 @@ from unspool_tui.controls.base import Control
 
 class ExportControls(Control):
     def export(self) -> None:
-        self.show(screens.export.ExportDialog(self.session, self.cursor, self.selected_path()))
+        selected = self.state_selection()
+        # The state's first row is selected from the start, and is seldom what the finding is about.
+        is_meant = self.screen.pane == "state" or type(selected.value) not in (dict, list)
+        path = (selected.path or ()) if is_meant else ()
+        self.show(screens.export.ExportDialog(self.session, self.cursor, path))
 
     def copy_command(self) -> None:
         command = opening_command(

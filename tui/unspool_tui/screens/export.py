@@ -38,7 +38,8 @@ _FORM_WORDS = {
     "unspool": "unspool log, to debug on another machine",
 }
 _STEPS_AROUND = 3
-_LONGEST_TURN_OFFERED = 500
+_STEPS_BEFORE_THE_CURSOR = 20
+_LONGEST_TURN_OFFERED = 200
 _SECONDS_WORTH_WAITING = 0.05
 
 
@@ -55,7 +56,7 @@ def ranges_on_offer(cursor: Cursor) -> dict[str, tuple[int, int]]:
     turn = next((it for it in turns_of(cursor.history) if it.first <= step <= it.last), None)
     if turn and 0 < turn.last - turn.first < _LONGEST_TURN_OFFERED:
         ranges["this turn"] = (turn.first, turn.last)
-    ranges["up to the cursor"] = (max(0, step - 20), step)
+    ranges["up to the cursor"] = (max(0, step - _STEPS_BEFORE_THE_CURSOR), step)
     ranges["the whole thread"] = (0, last)
     return ranges
 
@@ -76,7 +77,7 @@ class ExportDialog(Form):
         self._writes_when_ready = False
         notes = {step: mark.note for step, mark in cursor.marks.items()}
         first, last = self._ranges[self._range_name]
-        self._request = ExportRequest("markdown", first, last, notes, why_at=cursor.step)
+        self._request = ExportRequest("markdown", first, last, notes, as_of=cursor.step)
         self._making = (self, "preview")
         super().__init__(session.jobs, "Export")
 

@@ -265,6 +265,8 @@ def _fold_copied(doc: Doc, facts: JsonObject, kind: int) -> int:
     if (failure := optional(facts, "error", str)) is not None:
         damage = optional(facts, "damage", bool)
         doc.mark_failed(failure, "run" if damage is None else "record" if damage else "patch")
+    if facts.get("bookkeeping") is True:
+        doc.mark_bookkeeping()
     _fold_trust(doc, facts)
     return _KIND_CODES.get(lenient(facts, "kind", str) or "", kind)
 
