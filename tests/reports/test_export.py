@@ -234,7 +234,10 @@ def test_refusals_name_their_cause_and_write_nothing(trip, export, tmp_path):
 
 
 def test_bookkeeping_is_left_out_of_a_report_also_after_a_trip_through_a_log(tmp_path, export):
-    export(streamed(tmp_path / "stream.jsonl", 99), "--out", out := tmp_path / "out.jsonl")
-    for log in (tmp_path / "stream.jsonl", out):
-        assert "### Step 4 " not in export(log)
-        assert "### Step 4 " in export(log, "--all")
+    routine = {"type": "step", "copied": {"summary": "queue drained", "bookkeeping": True}}
+    source = write_log(tmp_path / "a.jsonl", said("user", "hi"), routine)
+    export(source, "--out", out := tmp_path / "out.jsonl")
+    for log in (source, out):
+        assert "queue drained" not in export(log)
+        assert "less 1 bookkeeping step" in export(log)
+        assert "queue drained" in export(log, "--all")
