@@ -79,7 +79,7 @@ def is_recorded_run(timeline: Timeline, threads: Iterable[Timeline]) -> bool:
 def plan_restore(log: Log, timeline: Timeline, at: int | str, edits: Edits) -> RestorePlan:
     if timeline.retired or timeline.file == "-" or not Path(timeline.file).is_file():
         raise Refusal(f"{timeline.file}: there is no file to restore; fork the thread instead")
-    if is_recorded_run(timeline, log.timelines.values()) and platform.is_locked(
+    if is_recorded_run(timeline, log.workspace.catalog.threads()) and platform.is_locked(
         Path(timeline.file)
     ):
         raise Refusal(
@@ -99,7 +99,7 @@ def plan_restore(log: Log, timeline: Timeline, at: int | str, edits: Edits) -> R
     )
     try:
         if not isinstance(format := format_named(source.format), Restores):
-            raise Refusal(f"a {format.name} log cannot be restored in place; fork it instead")
+            raise Refusal(f"{format.name} logs cannot be restored in place; fork it instead")
         restoration = format.restore(draft)
     except Refusal as refusal:
         raise Refusal(f"{source.file}: {refusal}") from None
