@@ -71,7 +71,8 @@ def _bundled_rates(model: str, day: str | None) -> Callable[[int], Rates] | None
     import genai_prices  # It takes a third of a second. Its updater is never started.
 
     try:
-        when = datetime.fromisoformat(day).replace(tzinfo=UTC) if day else None
+        # At noon, since a price that goes by the hour is a night-time discount.
+        when = datetime.fromisoformat(day).replace(hour=12, tzinfo=UTC) if day else None
         # A gateway puts the provider's name in front.
         name = model.rpartition("/")[2][:200]
         found = genai_prices.calc_price(genai_prices.Usage(), name, genai_request_timestamp=when)
@@ -80,6 +81,7 @@ def _bundled_rates(model: str, day: str | None) -> Callable[[int], Rates] | None
     prices = [getattr(found.model_price, f"{kind}_mtok") for kind in _KINDS]
     if prices[0] is None:
         return None
+    prices[-1] = prices[-1] or 0
     # The library's own sum takes a third of a millisecond, which a large folder cannot spare.
     tiers = [_tiers(prices[0] if each is None else each) for each in prices]
 
