@@ -97,7 +97,7 @@ async def test_the_run_tab_tells_context_from_tokens_as_of_the_cursor(tmp_path):
     async with debugger(session(tmp_path), size=(200, 50)) as user:
         await open_tab(user, "Run")
         shown = words(user)
-        assert "context 4,000 at the last call" in shown
+        assert "context 4,000 at last call" in shown
         assert "tokens 98,500 over all calls" in shown
         assert "est. cost ~$0.98" in shown
         assert "248.6k tokens · ~$2.49" in shown

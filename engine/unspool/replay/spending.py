@@ -156,7 +156,7 @@ def _model_at(index: Index, step: int) -> str | None:
 
 
 def _cost(call: Spending, rates: Callable[[int], Rates] | None) -> float | None:
-    """None also where the log gives only a total, or only the output."""
+    """None also where the log gives only the output."""
     _, prompt, read, written, output = call
     if rates is None or prompt <= 0:
         return None
@@ -165,8 +165,8 @@ def _cost(call: Spending, rates: Callable[[int], Rates] | None) -> float | None:
 
 
 def _corrected(call: Spending, report: Spending) -> Spending | None:
-    """A report with no prompt of its own adds to the call before it. A bare total does not."""
-    if report.prompt > 0 or not any(report[1:]):
+    """A report with no prompt of its own adds to the call before it."""
+    if report.prompt > 0:
         return None
     return Spending(call.step, *(a + b for a, b in zip(call[1:], report[1:], strict=True)))
 

@@ -21,13 +21,16 @@ if TYPE_CHECKING:
     from unspool.analysis.profile import Profile, Ranked, ToolUse
 
 T = TypeVar("T")
+_ROWS_NEVER_FOLDED = 16
 _ROWS_WHILE_FOLDED = 10
 _RESULTS_SHOWN = 5
 _CHART_ROWS = 3
 _COMPACTIONS_SHOWN = 3
 _LABEL_WIDTH = 10
-# From this width on, a row has room for a bar beside its name, and for all of its figures.
-_WIDE = 54
+# From these widths on, a row has room for all of its figures; and for a bar beside its name.
+_MEDIUM, _WIDE = 44, 54
+# With less room than this, a turn has its bar and not its prompt.
+_ROOM_FOR_A_PROMPT = 17
 _RISING = " ▁▂▃▄▅▆▇█"
 _GROWING = " ▏▎▍▌▋▊▉█"
 
@@ -48,7 +51,7 @@ class _Section(NamedTuple):
 class ProfileView(CursorView):
     title = "Profile"
     empty = "Measuring…"
-    hints = (("Enter", "go there"), ("z", "zoom"))
+    hints = (("Enter", "go there"), ("z", "zoom"), ("]", "tab"))
     # It shows the whole thread, so new steps change it wherever the cursor is.
     shows_the_end = True
 
@@ -96,8 +99,12 @@ class ProfileView(CursorView):
         return self._row(row).line
 
     def note(self) -> Line:
-        done = self._measurer.progress
-        return [("whole run", "dim")] if done is None else [(f"measuring {done:.0%}", "warning")]
+        return [("whole run", "dim")] if self._measurer.progress is None else []
+
+    def move(self, rows: int) -> None:
+        super().move(rows)
+        if self.count and not self._row(self.selected).line:
+            super().move(1 if rows > 0 else -1)
 
     def activate(self) -> bool:
         if self.count and (enter := self._row(self.selected).enter):
@@ -131,6 +138,8 @@ class ProfileView(CursorView):
     def _lay_out(self, profile: Profile) -> Iterator[_Section]:
         children = self._with_children
         ranked = profile.costliest_turns(children=children)
+        if (done := self._measurer.progress) is not None:
+            yield _listed("progress", [_Row([(f"so far; measuring {done:.0%}", "warning")])])
         yield from self._totals(profile)
         yield from self._turns(profile, ranked)
         yield from self._tools(profile)
@@ -176,13 +185,22 @@ class ProfileView(CursorView):
         if not count or not profile.turns[-1].number:
             return
         grown = profile.turns_with_children() if self._with_children else {}
+        kept = sorted(ranked) if ranked else range(min(count, _ROWS_WHILE_FOLDED))
         total, digits = profile.seconds, len(str(count))
+        # A few turns picked from many make no waterfall, so their bars all start at the left.
+        is_picked = count > _ROWS_NEVER_FOLDED and "turns" not in self._unfolded
+        if is_picked:
+            total = max(profile.turns[place].seconds or 0 for place in kept)
         by_cost = profile.spent(children=self._with_children).cost is not None
         top = ranked[0] if ranked and count > 1 else None
         # A narrow pane has room for the cost or for the tokens.
-        columns = ["time", *["tokens"] * (width >= 44 or not by_cost), *["est. cost"] * by_cost]
+        columns = [
+            "time",
+            *["tokens"] * (width >= _MEDIUM or not by_cost),
+            *["est. cost"] * by_cost,
+        ]
         room = width - digits - 3 - width_of(_figures(columns, columns))
-        bar = 0 if not total else room if room < 22 else room * 2 // 5
+        bar = 0 if not total else room if room < _ROOM_FOR_A_PROMPT else room * 2 // 5
 
         def row(place: int) -> _Row:
             turn = grown.get(place) or profile.turns[place]
@@ -193,7 +211,10 @@ class ProfileView(CursorView):
                 (f"{turn.number:>{digits}} ", role if place == top else "dim"),
                 *padded([(prompt if turn.number else "before the first turn", role)], room - bar),
                 (" ", "text"),
-                (_span(turn.began, turn.seconds, total or 0, bar), _bar_role(place == top)),
+                (
+                    _span(0 if is_picked else turn.began, turn.seconds, total or 0, bar),
+                    "warning" if place == top else "key",
+                ),
             ]
             values = {
                 "time": _time_text(turn.seconds),
@@ -214,11 +235,10 @@ class ProfileView(CursorView):
             line = [(f"{label:<{_LABEL_WIDTH}}", "key"), (f"★ turn {turn.number}", "changed")]
             line += [
                 (f" · {amount}", "text"),
-                (f" · {prompt}" * (width >= 44 and bool(prompt)), "dim"),
+                (f" · {prompt}" * (width >= _MEDIUM and bool(prompt)), "dim"),
             ]
             yield _listed("costliest", [_Row(line, self._going(profile, step))])
         yield self._heading("Turns", columns)
-        kept = sorted(ranked) if ranked else range(min(count, _ROWS_WHILE_FOLDED))
         which = "first" if not ranked else "costliest" if by_cost else "largest"
         yield from self._folding("turns", range(count), kept, row, which)
         if self._with_children and (outside := profile.children_outside_turns()):
@@ -230,7 +250,7 @@ class ProfileView(CursorView):
         if not tools:
             return
         most = tools[0][0].seconds
-        columns = ["calls", "time", *["chars"] * (self._width >= 44)]
+        columns = ["calls", "time", *["chars"] * (self._width >= _MEDIUM)]
 
         def row(entry: tuple[ToolUse, Profile]) -> _Row:
             tool, where = entry
@@ -248,7 +268,7 @@ class ProfileView(CursorView):
         if not agents:
             return
         by_cost = any(each.spent().cost is not None for each, _ in agents)
-        columns = ["time", *["tokens"] * (self._width >= 44 or not by_cost)]
+        columns = ["time", *["tokens"] * (self._width >= _MEDIUM or not by_cost)]
         columns += ["est. cost"] * by_cost
         most = max(each.seconds or 0 for each, _ in agents)
 
@@ -289,8 +309,7 @@ class ProfileView(CursorView):
             after = bisect_right(steps, step)
             around = (sizes[at] if 0 <= at < len(sizes) else None for at in (after - 1, after))
             change = "→".join("?" if size is None else _count_text(size) for size in around)
-            word = "compacted" if self._width >= 44 else "cut"
-            line = [(f"▲ {word} ", "warning"), (change, "text")]
+            line = [("▲ compacted ", "warning"), (change, "text")]
             return _Row(self._at_step(line, step), self._going(profile, step))
 
         kept = compactions[-_COMPACTIONS_SHOWN:]
@@ -333,7 +352,7 @@ class ProfileView(CursorView):
         which: str,
     ) -> Iterator[_Section]:
         """All the items; or, where they are many, those `kept` and a row that shows the rest."""
-        is_long = len(items) > max(len(kept), _ROWS_WHILE_FOLDED) + 2
+        is_long = len(items) > _ROWS_NEVER_FOLDED
         if is_long:
             is_open = noun in self._unfolded
             text = f"▸ the {which} {len(kept)} of {len(items):,}; show all"
@@ -354,7 +373,8 @@ class ProfileView(CursorView):
         return spread(name, figures, self._width)
 
     def _at_step(self, line: Line, step: int) -> Line:
-        return spread(line, [(f" step {step:,}", "dim")], self._width)
+        place = [(f" step {step:,}", "dim")]
+        return spread(line, place, self._width) if width_of(line + place) <= self._width else line
 
 
 def _listed(name: str, rows: list[_Row]) -> _Section:
@@ -375,10 +395,6 @@ def _time_text(seconds: float | None) -> str:
 
 def _count_text(count: float) -> str:
     return short_count(int(count))
-
-
-def _bar_role(is_top: bool) -> str:
-    return "warning" if is_top else "key"
 
 
 def _span(start: float, length: float | None, total: float, cells: int) -> str:

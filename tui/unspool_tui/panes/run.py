@@ -1,5 +1,6 @@
 """The run's status, model, tokens and cost as of the cursor."""
 
+import re
 from collections.abc import Iterator
 from functools import reduce
 from itertools import pairwise
@@ -24,11 +25,12 @@ _CHART_MARGIN = _LABEL_WIDTH + 8
 _TURNS_WORTH_A_CHART = 3
 _REPORTS_SEARCHED_FOR_A_CALL = 50
 # The facts that come first, in this order.
-_LEADING = ("status", "model", "context", "tokens", "est. cost", "reported", "sub-agents")
+_LEADING = ("status", "model", "context", "tokens", "est. cost", "reported", "with agents")
 
 
 class RunView(ThreadPage):
     title = "Run"
+    hints = (("←→", "step"), ("Enter", "open"), ("]", "tab"))
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
@@ -69,7 +71,7 @@ class RunView(ThreadPage):
     def _facts(self) -> dict[str, str]:
         cursor = self.cursor
         frame = cursor.timeline.at(cursor.step)
-        facts, run = run_facts(frame), frame.run
+        facts, run = run_facts(frame), cursor.snapshot().run
         facts["status"] = facts["status"].replace(run.status, status_words(run.status), 1)
         facts["context"] = _context_text(cursor.history, cursor.step)
         # The sum of all prompts is in the total, and is easily taken for the context.
@@ -79,6 +81,8 @@ class RunView(ThreadPage):
             facts["tokens"] = "\n".join(each for each in parts if each != UNKNOWN)
         if (reported := facts.pop("cost", UNKNOWN)) != UNKNOWN:
             facts["reported"] = f"{reported} by the log"
+        for label in ("started", "updated"):
+            facts[label] = re.sub(r"T([\d:]{8})(\.\d+)?", r" \1", facts[label])
         facts |= self._spending()
         return {label: facts[label] for label in _LEADING if label in facts} | facts
 
@@ -90,18 +94,18 @@ class RunView(ThreadPage):
         facts = {"est. cost": estimate_of(spent)}
         if spent.cost is None and spent.tokens is not None:
             facts["est. cost"] += f": {self._measurer.why_no_cost(profile)}"
-        # One whose call is not known counts only at the end, when it has surely been started.
+        # One whose call is not known counts from the thread's last model call on.
+        totals = profile.history.index.tokens
+        end = totals[-1].step if totals else self.cursor.last
         started = [
-            child
-            for child in profile.children
-            if (profile.step_that_started(child) or self.cursor.last) <= step
+            child for child in profile.children if (profile.step_that_started(child) or end) <= step
         ]
         if started:
             total = reduce(Spent.plus, (each.spent(children=True) for each in started), spent)
             count = sum(1 for child in started for _ in child.family())
             cost = "" if total.cost is None else f" · {estimate_of(total)}"
-            facts["sub-agents"] = f"{counted(count, 'run')} started; with all of their steps:"
-            facts["sub-agents"] += f"\n{tokens_of(total)} tokens{cost}"
+            whose = f"{counted(count, 'sub-agent')}, in full"
+            facts["with agents"] = f"{tokens_of(total)} tokens{cost}\n{whose}"
         return facts
 
 
@@ -117,7 +121,7 @@ def _context_text(history: History, step: int) -> str:
     is_stale = up_to(index.compactions, index.spending[latest].step) < up_to(
         index.compactions, step
     )
-    return f"{size:,} at the last call" + ", compacted since" * is_stale
+    return f"{size:,} at last call" + ", compacted since" * is_stale
 
 
 def _tokens_by_turn(history: History, step: int, most: int) -> tuple[str, list[int]]:
