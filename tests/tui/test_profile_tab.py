@@ -117,3 +117,12 @@ async def test_a_bad_prices_file_is_shown_in_place_of_a_cost(tmp_path, tab):
         await open_tab(user, tab)
         assert f"prices.json:thepricesof'{MODEL}'" in words(user).replace(" ", "")
         assert "~$" not in user.pane("state")
+
+
+async def test_the_run_tab_says_how_far_back_it_looked_in_a_long_conversation(tmp_path):
+    lines = [line for n in range(1100) for line in (prompt(n, "a"), reply(n, 10, 1))]
+    lines.append(reply(1100, 10, 1, calls={"c": "wait"}))
+    async with debugger(write_lines(tmp_path / "run.jsonl", [header(), *lines])) as user:
+        await open_tab(user, "Run")
+        assert "open calls wait() in the last 2,000 messages" in words(user)
+        assert "iteration" not in words(user)

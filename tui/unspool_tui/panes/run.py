@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING
 from unspool.replay.history import History
 from unspool.replay.index import up_to
 from unspool.replay.spending import Spent, context_size
+from unspool.replay.timeline import Frame, Timeline
+from unspool.values.editor import Frozen
 from unspool.values.preview import counted
 from unspool_tui.drawing.lines import Line, wrap_line
 from unspool_tui.panes.measuring import Measurer, estimate_of, tokens_of
@@ -23,9 +25,20 @@ _LABEL_WIDTH = 12
 # The label before the chart, and the peak after it.
 _CHART_MARGIN = _LABEL_WIDTH + 8
 _TURNS_WORTH_A_CHART = 3
+_MESSAGES_SEARCHED = 2000
 _REPORTS_SEARCHED_FOR_A_CALL = 50
 # The facts that come first, in this order.
 _LEADING = ("status", "model", "context", "tokens", "est. cost", "reported", "with agents")
+
+
+class _RecentFrame(Frame):
+    """A frame with only its latest messages: a pass over all would slow every step."""
+
+    def __init__(self, timeline: Timeline, step: int) -> None:
+        super().__init__(timeline, step)
+        messages = self._snapshot.messages.value
+        self.is_cut = len(messages) > _MESSAGES_SEARCHED
+        self._snapshot = self._snapshot._replace(messages=Frozen(messages[-_MESSAGES_SEARCHED:]))
 
 
 class RunView(ThreadPage):
@@ -70,8 +83,12 @@ class RunView(ThreadPage):
 
     def _facts(self) -> dict[str, str]:
         cursor = self.cursor
-        frame = cursor.timeline.at(cursor.step)
+        frame = _RecentFrame(cursor.timeline, cursor.step)
         facts, run = run_facts(frame), cursor.snapshot().run
+        if frame.is_cut:
+            facts["open calls"] += f"\nin the last {_MESSAGES_SEARCHED:,} messages"
+            if not run.iteration:
+                del facts["iteration"]  # It would be counted from the messages.
         facts["status"] = facts["status"].replace(run.status, status_words(run.status), 1)
         facts["context"] = _context_text(cursor.history, cursor.step)
         # The sum of all prompts is in the total, and is easily taken for the context.
