@@ -202,6 +202,21 @@ def test_keyframes_are_read_from_the_index_only_when_needed(tmp_path, monkeypatc
         assert timeline.history.replayed_records - before <= 1020
 
 
+@pytest.mark.parametrize(("rewinds", "is_indexed"), [(3, True), (30, False)])
+def test_branches_are_indexed_unless_that_would_multiply_the_work(
+    tmp_path, folded, rewinds, is_indexed
+):
+    def line(uuid, parent):
+        message = {"role": "user", "content": f"prompt {uuid}"}
+        ids = {"uuid": uuid, "parentUuid": parent, "sessionId": "s"}
+        return {"type": "user", "message": message, "isSidechain": False, **ids}
+
+    lines = [line(f"u{at}", f"u{at - 1}" if at else None) for at in range(100)]
+    lines += [line(f"again{at}", "u98") for at in range(rewinds)]
+    assert len(unspool.open(write_lines(tmp_path / "s.jsonl", lines)).timelines) == rewinds + 1
+    assert bool(indexes()) == is_indexed
+
+
 def test_a_small_log_gets_no_index(log):
     end_of(log)
     assert not cache.cache_folder().exists()

@@ -53,6 +53,18 @@ def test_summaries_equal_those_of_a_full_read_and_are_not_worked_out_twice(folde
     assert folded == []
 
 
+def test_the_files_that_are_always_read_are_not_priced_again(folder, monkeypatch, folded):
+    monkeypatch.setattr(scheduler, "_EAGER_FILES", 2)
+    expected = summaries(folder, by_reading=True)
+    assert summaries(folder) == expected
+    with monkeypatch.context() as inside:
+        inside.setattr(Prices, "rates", lambda *_: pytest.fail("a price was looked up"))
+        assert summaries(folder) == expected
+    for path in folder.glob("*.jsonl"):
+        path.write_text(path.read_text().replace("claude-", "xlaude-"))
+    assert expected != summaries(folder) == summaries(folder, by_reading=True)
+
+
 @pytest.mark.parametrize("name", ["claude-code", "codex"])
 def test_files_that_are_read_together_are_summarised_alike(tmp_path, folded, name):
     folder = shutil.copytree(FIXTURES / name, tmp_path / name)

@@ -16,6 +16,7 @@ from unspool.storage import cache
 from unspool.storage.prices import Prices
 from unspool.values.packing import Packing, PackingError
 from unspool.values.preview import one_line
+from unspool.values.types import Json
 from unspool.workspace.caching import cache_key, hash_of_start, made_by
 from unspool.workspace.disk_index import restore_info, saved_info
 from unspool.workspace.feed import Group
@@ -50,6 +51,12 @@ def summary_of(timeline: Timeline, prices: Prices) -> Summary | None:
     return timeline.summary
 
 
+def _what_was_read(group: Group) -> list[Json]:
+    sources = [feed.source for feed in group.feeds if isinstance(feed.source, FileSource)]
+    read = [each.appended for each in sources if each.appended]
+    return [[each.offset, each.hashed.digest()] for each in read]
+
+
 class SummaryCache:
     """A file for each group of sources, checked against all of their bytes."""
 
@@ -64,14 +71,9 @@ class SummaryCache:
 
     def recall(self, group: Group) -> Generator[None, None, bool]:
         """List the threads of an unread group with their summaries, if those are at hand."""
-        key = self._key(group)
-        file = (yield from cache.open_cached(self._folder, key)) if self._limit else None
-        if file is None:
+        if (stored := (yield from self._stored(group))) is None:
             return False
         try:
-            stored = self._packing.unpack(file.part(-1))
-            if stored["made_by"] != [made_by(group.format), self._prices, key]:
-                return False
             for feed, (size, hashed) in zip(group.feeds, stored["sources"], strict=True):
                 with OpenFile(feed.source.path) as content:
                     is_as_long = content.status().st_size == size
@@ -90,23 +92,45 @@ class SummaryCache:
                 timeline.summary = thread["summary"]
         except (SourceError, ValueError, TypeError, LookupError):
             return False
-        finally:
-            file.close()
         for id in group.context.listed.keys() - {each["id"] for each in stored["threads"]}:
             group.context.unlist_thread(id)
         group.earlier_problems = problems
         return True
 
+    def recall_for_read(self, group: Group) -> Generator[None, None, bool]:
+        """Give a group's threads their summaries, if those are of the bytes that it has read."""
+        stored = yield from self._stored(group)
+        if stored is None or stored["sources"] != _what_was_read(group):
+            return False
+        summaries = {each["id"]: each["summary"] for each in stored["threads"]}
+        for timeline in (each for each in group.timelines if each.source_id in summaries):
+            history, timeline.summary = timeline.history_so_far, summaries[timeline.source_id]
+            timeline.summarised_at = (history.revision, history.last)
+        return True
+
+    def _stored(self, group: Group) -> Generator[None, None, Json]:
+        key = self._key(group)
+        file = (yield from cache.open_cached(self._folder, key)) if self._limit else None
+        if file is None:
+            return None
+        try:
+            stored = self._packing.unpack(file.part(-1))
+            is_ours = stored["made_by"] == [made_by(group.format), self._prices, key]
+        except (ValueError, TypeError, LookupError):
+            return None
+        finally:
+            file.close()
+        return stored if is_ours else None
+
     def keep(self, group: Group, problems: Sequence[Problem]) -> None:
         """Call it once the group has been read, and each of its threads summarised."""
-        sources = [feed.source for feed in group.feeds if isinstance(feed.source, FileSource)]
-        read = [each.appended for each in sources if each.appended]
+        read = _what_was_read(group)
         is_plain = len(read) == len(group.feeds) and not any(feed.failure for feed in group.feeds)
         if not (self._limit and is_plain) or group.context.has_read_other_files:
             return
         stored = {
             "made_by": [made_by(group.format), self._prices, key := self._key(group)],
-            "sources": [[each.offset, each.hashed.digest()] for each in read],
+            "sources": read,
             "problems": list(map(vars, problems)),
             "threads": [
                 {"id": each.source_id, "info": saved_info(each), "summary": each.summary}

@@ -1,5 +1,6 @@
 """The one object through which the rest of unspool opens, reads and follows logs."""
 
+import gc
 import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from unspool.workspace.server import ServerFeed
 
 POLL_SECONDS = 0.25
+_VISITS_BETWEEN_COLLECTIONS = 50
 
 
 class Workspace:
@@ -196,7 +198,8 @@ class Workspace:
         from unspool.workspace.summaries import SummaryCache, summary_of
 
         scheduler, cache = self._scheduler, SummaryCache(prices)
-        for group in sorted(scheduler.groups.values(), key=self._age):
+        is_large = any(group.was_listed for group in scheduler.groups.values())
+        for number, group in enumerate(sorted(scheduler.groups.values(), key=self._age), 1):
             if only_to_summarise and self._follower and group.context.is_partly_read:
                 continue  # Following a large database is cheap only while it is not read whole.
             is_known = group.is_unread and group.earlier_problems is not None
@@ -208,17 +211,22 @@ class Workspace:
                 continue
             was_unread = group.is_unread
             yield from (None for _ in scheduler.read_for_a_moment(group))
+            # The first files of a large folder are always read, but prices are slow to load.
+            is_new = is_large and not was_unread and not (yield from cache.recall_for_read(group))
             for timeline in group.timelines:
                 summary_of(timeline, prices)
                 yield timeline
-            if was_unread:
+            if was_unread or is_new:
                 problems = [
                     *group.problems(),
                     *(it for each in group.timelines for it in each.damage()),
                 ]
                 if not is_known:
                     cache.keep(group, problems)
-                scheduler.put_away(group, problems)
+                if was_unread:
+                    scheduler.put_away(group, problems)
+                if number % _VISITS_BETWEEN_COLLECTIONS == 0:
+                    gc.collect(0)  # A reader has cycles, and the commands seldom collect.
         cache.close()
 
     def _age(self, group: "Group") -> int:
