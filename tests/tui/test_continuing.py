@@ -18,7 +18,7 @@ def trip(tmp_path):
 async def choose(user, label):
     await user.press("g")
     for _ in range(30):
-        if any("▌" in line and label in line for line in user.lines):
+        if user.is_on_row(label):
             return
         await user.press("down")
     pytest.fail(f"no row is called {label}:\n{user.screen}")

@@ -40,19 +40,11 @@ async def test_a_fork_s_elapsed_time_leaves_out_the_wait(tmp_path):
         assert "4/4 +7.0s" in user.screen
 
 
-async def choose(user, label):
-    for _ in range(30):
-        if any(label in line and "▌" in line for line in user.lines):
-            return await user.press("enter")
-        await user.press("down")
-    raise AssertionError(user.screen)
-
-
 async def test_the_row_of_a_call_edits_its_arguments(tmp_path):
     path = write_lines(tmp_path / "run.jsonl", [header(), say("user", "Go"), call("c", "pay", n=1)])
     async with debugger(path) as user:
         await user.press("f")
-        await choose(user, "pay(…)")
+        await user.choose("pay(…)")
         await user.press("ctrl+u", *'{"n":2}', "enter", "ctrl+s")
         await user.sees("Saved")
     [fork] = [each for each in unspool.open(path).timelines.values() if each.origin]

@@ -271,3 +271,10 @@ def test_markdown_loses_no_word_and_sends_no_control_character():
     words = "<script>one two __init__.py three four five six.png seven eight nine ten twelve"
     assert [word for word in (*words.split(), "3. eleven") if word not in shown] == []
     assert "\x1b" not in shown
+
+
+async def test_a_large_folder_of_documents_and_databases_fills_in_too(tmp_path):
+    folder = write_runs(tmp_path / "runs", 70)
+    shutil.copytree(FIXTURES, folder / "stores")
+    async with debugger(folder) as user:
+        await user.until(lambda: " runs · " in user.header and "not read" not in user.header)

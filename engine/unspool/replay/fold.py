@@ -80,6 +80,8 @@ class Fold(ABC):
     turns_start_at_user_messages = True
     # Whether the fold sets every field of the run state, so that frames fill in none of them.
     folds_whole_run_state = False
+    # If not, the hint holds all that `fold` needs, and replay passes it None for the record.
+    folds_records = True
     keyframe_interval = 1000
     # The `NamedTuple` and `Enum` classes in the reader's hints, which are otherwise JSON or tuples.
     hint_types: tuple[type, ...] = ()

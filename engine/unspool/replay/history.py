@@ -319,7 +319,8 @@ class History:
         """Take `doc` from step `after` to step `to`."""
         fold, hints, undo = self._fold_record, self.hints, doc.undo
         self.replayed_records += to - after
-        records = self.store.records(self.refs[after + 1 : to + 1])
+        refs = self.refs[after + 1 : to + 1]
+        records = self.store.records(refs) if self.fold.folds_records else [None] * len(refs)
         for step, record in enumerate(records, after + 1):
             hint = hints.get(step)
             if type(hint) is not Interruption:

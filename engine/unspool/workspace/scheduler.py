@@ -116,6 +116,8 @@ class Scheduler:
         """Leave the threads of a large folder's file only listed again, unless one is in use."""
         if group.is_wanted or not group.was_listed or group in self._reads:
             return
+        if not all(isinstance(feed.source, FileSource) for feed in group.feeds):
+            return
         group.clear()
         group.is_unread, group.earlier_problems = True, problems
         for timeline in group.timelines:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 _LINES_LEXED_AT_ONCE = 120
 # Lexers are regular expressions, and some take very long on minified text.
-_LONGEST_LINE_LEXED = 1000
+LONGEST_LINE_LEXED = 1000
 _ROLES = {
     "Token.Comment": "guess",
     "Token.Keyword": "constant",
@@ -42,7 +42,7 @@ def coloured(text: str, language: str | None = None, path: str | None = None) ->
     """One line of spans for each line of the text."""
     lexer, lines = _lexer((language or "")[:40], (path or "")[-80:]), text_lines(text)
     while batch := list(islice(lines, _LINES_LEXED_AT_ONCE)):
-        if lexer is None or max(map(len, batch)) > _LONGEST_LINE_LEXED:
+        if lexer is None or max(map(len, batch)) > LONGEST_LINE_LEXED:
             yield from ([(line, "text")] for line in batch)
             continue
         line: Line = []

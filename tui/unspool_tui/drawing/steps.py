@@ -1,8 +1,8 @@
 """A step in one line."""
 
-from unspool.model.run_state import STATUSES, status_words
 import re
 
+from unspool.model.run_state import STATUSES, status_words
 from unspool.replay.step import Step
 from unspool.values.preview import one_line
 from unspool_tui.drawing.lines import Line, Span, padded

@@ -1,12 +1,14 @@
 """Everything about the step under the cursor."""
 
+import time
 from collections.abc import Iterable, Iterator
 
 from unspool.analysis.readable import Piece, as_text, call_line, call_of, pieces_of, seconds_taken
-from unspool.analysis.why.causes import cause_of
+from unspool.analysis.why.causes import Cause, find_cause
 from unspool.model.content import Diff, Output
 from unspool.replay.index import facts_at
 from unspool.replay.step import Step, description_of, record_of
+from unspool.slices import Sliced
 from unspool.sources.source import shown_path
 from unspool.values.preview import preview
 from unspool.values.times import duration_text
@@ -16,12 +18,14 @@ from unspool_tui.drawing.steps import glyph_of
 from unspool_tui.drawing.values import change_line, json_lines
 from unspool_tui.panes.view import Selected, ThreadPage
 from unspool_tui.session.cursor import Cursor, changes_counted
+from unspool_tui.session.jobs import Job
 from unspool_tui.session.session import Session
 from unspool_tui.wording import gap_text, thread_label
 
 _CHANGES_SHOWN = 8
 _LINES_PER_PART = 60
 _RECORD_LINES = 400
+_SECONDS_FOR_A_CAUSE = 0.002
 
 
 def step_as_shown(cursor: Cursor) -> Selected:
@@ -47,10 +51,13 @@ class StepView(ThreadPage):
         super().__init__(session)
         self._in_full = in_full
         self.is_raw = False
+        self._cause: Cause | None = None
+        self._cause_sought_at: object = None
 
     def subject(self) -> object:
         cursor, step = self.cursor, self.cursor.step
-        remarks = (cursor.marks.get(step), cursor.findings.get(step))
+        self._seek_cause()
+        remarks = (cursor.marks.get(step), cursor.findings.get(step), self._cause)
         return cursor.position, remarks, self.session.child_at(cursor, step), self.is_raw
 
     def lay_out(self, width: int) -> Iterator[Line]:
@@ -63,6 +70,26 @@ class StepView(ThreadPage):
 
     def copied(self) -> Selected:
         return step_record(self.cursor) if self.is_raw else step_as_shown(self.cursor)
+
+    def _seek_cause(self) -> None:
+        """In a long log this can take a while, and then goes on between keys."""
+        cursor, jobs = self.cursor, self.session.jobs
+        if self._cause_sought_at == (position := cursor.position):
+            return
+        self._cause, self._cause_sought_at = None, position
+        jobs.cancel(self)
+
+        def seek() -> Sliced[None]:
+            self._cause = yield from find_cause(cursor.timeline, cursor.step)
+
+        def while_in_place(work: Iterator[object]) -> Iterator[None]:
+            while cursor.position == position and next(work, StopIteration) is not StopIteration:
+                yield
+
+        work = while_in_place(seek() if cursor.changes() else iter(()))
+        deadline = time.perf_counter() + _SECONDS_FOR_A_CAUSE
+        if any(time.perf_counter() > deadline for _ in work):
+            jobs.start(self, Job(work, lambda: None))
 
     def _cut(self, lines: Iterable[Line], count: int, indent: int = 0) -> Iterable[Line]:
         return lines if self._in_full else at_most(lines, count, indent)
@@ -127,8 +154,7 @@ class StepView(ThreadPage):
             yield "inferred", step.inferred, "guess"
         if number in cursor.marks:
             yield "mark", cursor.marks[number].note or "(no note)", "accent"
-        cause = cause_of(cursor.timeline, number) if cursor.changes() else None
-        if cause and cause.step != number:
+        if (cause := self._cause) and cause.step != number:
             text = f"step {cause.step} (o goes there): {cursor.read(cause.step).summary}"
             yield "because of" if cause.exact else "probable cause", text, "text"
 

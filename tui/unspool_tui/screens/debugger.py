@@ -244,6 +244,7 @@ class DebuggerScreen(MainScreen, inherit_bindings=False):
             return shown
         rows = self.boxes["timeline"].view
         end_in_view = cursor.filter or rows.top + rows.height >= rows.count
+        end_in_view = end_in_view or getattr(self.boxes["state"].view, "shows_the_end", False)
         hits = [len(each.hits) for each in (cursor.search, cursor.filter) if each]
         return *shown, cursor.position, end_in_view and cursor.last, len(cursor.findings), hits
 
@@ -304,7 +305,10 @@ class DebuggerScreen(MainScreen, inherit_bindings=False):
         self._press_early_keys()
         job_finished |= session.first_read_done and not was_read
         rested = time.monotonic() - self._painted_at >= self._seconds_between_paints()
-        if job_finished or (rested and self._shown != self._what_is_shown()):
+        if self.app.screen.has_class("whole"):
+            # Nothing of this screen shows, and it is drawn again when it does.
+            self._shown, self._tallied = self._what_is_shown(), self._tallies()
+        elif job_finished or (rested and self._shown != self._what_is_shown()):
             self.redraw()
         elif rested and self._tallied != self._tallies():
             # Steps far from the cursor change only the bars, which are quick to paint.

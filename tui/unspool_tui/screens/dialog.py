@@ -72,6 +72,7 @@ class Dialog(ModalScreen[None], inherit_bindings=False):
         width: 100%; max-width: 112; height: 100%; max-height: 100%;
         border: round $primary; background: $background;
     }
+    Dialog.whole { background: $background; }
     Dialog.whole > Vertical { max-width: 100%; max-height: 100%; border: none; }
     Dialog Box { height: 1fr; }
     """

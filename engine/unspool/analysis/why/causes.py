@@ -12,6 +12,7 @@ from unspool.analysis.blame import (
 from unspool.replay.fold import OWN_ACTOR
 from unspool.replay.step import describe, read_step
 from unspool.replay.timeline import Timeline
+from unspool.slices import Sliced, finish
 from unspool.values.diff import Change, diff
 from unspool.values.pointer import lookup
 from unspool.values.types import MISSING, JsonObject, KeyPath
@@ -31,6 +32,10 @@ class Cause(NamedTuple):
 
 def cause_of(timeline: Timeline, step: int, path: KeyPath = ()) -> Cause | None:
     """The cause of what the step wrote at or below `path`."""
+    return finish(find_cause(timeline, step, path))
+
+
+def find_cause(timeline: Timeline, step: int, path: KeyPath = ()) -> Sliced[Cause | None]:
     history = timeline.history
     if history.kinds[step] in CONVERSATION_KINDS:
         return Cause(step, True)
@@ -42,7 +47,7 @@ def cause_of(timeline: Timeline, step: int, path: KeyPath = ()) -> Cause | None:
     recent = history.kinds[max(0, step - _STEPS_SINCE_A_MESSAGE) : step]
     if about.actor == OWN_ACTOR or not any(kind in recent for kind in CONVERSATION_KINDS):
         return None
-    found = result_of_the_writer(history, step) or _by_value(timeline, step, path)
+    found = result_of_the_writer(history, step) or (yield from _by_value(timeline, step, path))
     return Cause(found, False) if found else None
 
 
@@ -66,7 +71,7 @@ def blame_row(timeline: Timeline, path: KeyPath, change: ValueChange) -> JsonObj
     }
 
 
-def _by_value(timeline: Timeline, step: int, path: KeyPath) -> int | None:
+def _by_value(timeline: Timeline, step: int, path: KeyPath) -> Sliced[int | None]:
     from unspool.analysis.why.hops import Place
     from unspool.analysis.why.tracer import trace
 
@@ -76,7 +81,7 @@ def _by_value(timeline: Timeline, step: int, path: KeyPath) -> int | None:
         walk = trace(Place(timeline, step, "state", tuple(map(str, change.path)), change.after))
         try:
             for _ in range(_SLICES_ALLOWED):
-                next(walk)
+                yield next(walk)
         except StopIteration as end:
             own = (hop.place for hop in end.value.hops if hop.place.timeline is timeline)
             if spoken := [it.step for it in own if it.kind not in ("state", "start") and it.step]:
