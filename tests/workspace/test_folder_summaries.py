@@ -2,14 +2,16 @@
 
 import os
 import shutil
+import weakref
 
 import pytest
 
 from indexing import index_small_logs
 from support import FIXTURES, append_lines
+from unspool.slices import collector_paused
 from unspool.storage import cache
 from unspool.storage.prices import Prices, prices_file
-from unspool.workspace import feed, scheduler
+from unspool.workspace import feed, scheduler, workspace
 from unspool.workspace.log import open_log
 from unspool.workspace.summaries import summary_of
 
@@ -116,6 +118,15 @@ def test_visited_threads_are_put_away_and_can_still_be_read(folder, folded):
         visited = {it.id: it.at("end").messages for it in log.workspace.visit(Prices()) if it}
         assert not any(each.history_so_far.last for each in log.timelines.values())
         assert {id: each.at("end").messages for id, each in log.timelines.items()} == visited
+
+
+def test_the_readers_of_visited_files_are_freed_on_the_way(folder, monkeypatch, folded):
+    monkeypatch.setattr(workspace, "_VISITS_BETWEEN_COLLECTIONS", 2)
+    with open_log(folder) as log, collector_paused():
+        groups = log.workspace._scheduler.groups.values()
+        readers = [weakref.ref(group.context.reader) for group in groups]
+        list(log.workspace.visit(Prices()))
+        assert [each() for each in readers] == [None] * 4
 
 
 def test_the_problems_of_a_file_are_remembered(folder, folded):

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from unspool.workspace.server import ServerFeed
 
 POLL_SECONDS = 0.25
-_VISITS_BETWEEN_COLLECTIONS = 50
+_VISITS_BETWEEN_COLLECTIONS = 250
 
 
 class Workspace:
@@ -226,7 +226,7 @@ class Workspace:
                 if was_unread:
                     scheduler.put_away(group, problems)
                 if number % _VISITS_BETWEEN_COLLECTIONS == 0:
-                    gc.collect(0)  # A reader has cycles, and the commands seldom collect.
+                    gc.collect()  # A reader has cycles, and the commands seldom collect.
         cache.close()
 
     def _age(self, group: "Group") -> int:
