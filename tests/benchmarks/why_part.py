@@ -32,7 +32,7 @@ def chained_log(folder, steps, seed):
         [put("/b", 7654321.5)],
         [copy],
         [put("/d", "7654321.5")],
-        [put("/fee", 2), put("/e", 7654319.5)],
+        [put("/e", 7654321.5)],
     ]
     if not path.exists():
         with path.open("w") as file:
@@ -64,7 +64,7 @@ def run(folder, steps, seed):
     row(
         "Ends at the true origin",
         f"{verdicts['true']:,} of {RUNS:,}",
-        f"{true:.1f}%",
+        f"{true:.2f}%",
         "at least 95%",
         met,
     )
