@@ -13,16 +13,17 @@ from unspool_tui.app import UnspoolApp
 from unspool_tui.launch import Launch
 
 PICTURE = Path(__file__).resolve().parents[2] / "docs" / "screenshot.svg"
-KEYS = ["3", "down", "w", "b", "enter", "2"]
+KEYS = ["3", "down", "w", "b", "enter", "W"]
 
 
 async def take():
     app = UnspoolApp(Launch([Path("order.jsonl")]))
-    async with app.run_test(size=(132, 30)) as pilot:
+    async with app.run_test(size=(132, 34)) as pilot:
         while app.debugger is None or not app.debugger.session.first_read_done:
             await pilot.pause()
-        await pilot.press(*KEYS)
-        await pilot.pause()
+        for key in KEYS:
+            await pilot.press(key)
+            await pilot.pause(0.3)
         return app.export_screenshot()
 
 

@@ -1,4 +1,4 @@
-"""The three walks of docs/tutorial.md, key for key, at 80 by 24 and with real agent processes."""
+"""The walks of docs/tutorial.md on the order demo, key for key, at 80 by 24 and with real agent processes."""
 
 from dataclasses import replace
 

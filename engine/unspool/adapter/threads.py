@@ -395,8 +395,7 @@ class ThreadWriter(ThreadView):
         doubt = history.first_doubt_after(last)
         self._trunk = self._trunk or Trunk(history)
         branch = self._threads.open_thread(id, self_contained=True)
-        branch._folded = branch._timeline.history_so_far = self._trunk.split(step, last)
-        branch.append = branch._folded.add
+        put_history(branch, self._trunk.split(step, last))
         branch.owner, branch.origin = self.owner, Origin(self.id, step, "branch")
         if doubt is not None:
             branch.doubt(doubt)
@@ -485,3 +484,9 @@ class ThreadWriter(ThreadView):
         merged = sorted([*known, *late], key=itemgetter(0))
         self.order_keys[first:] = [key for key, _ in merged]
         self._waiting[at:] = [entry for _, entry in merged]
+
+
+def put_history(thread: ThreadWriter, history: History) -> None:
+    """For the engine: give a thread that has no steps yet another history."""
+    thread._folded = thread._timeline.history_so_far = history
+    thread.append = history.add

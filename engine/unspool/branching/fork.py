@@ -182,7 +182,7 @@ def draft_fork(source: Timeline, request: ForkRequest, threads: Collection[Timel
     source, step = source.locate(request.at)
     if request.before:
         step = _step_before(source, request.at, step)
-    warnings = _caveats(source)
+    warnings = [] if request.side_chat and source.history.index.model_calls else _caveats(source)
     target = forks_of(request.to)
     thread, inner_step = target.fork_point(ThreadView(source), step)
     if not request.side_chat and (inner := (timeline_of(thread), inner_step)) != (source, step):

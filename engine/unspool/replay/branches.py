@@ -1,41 +1,15 @@
 """Abandoned branches, which hold only their own steps until something asks for all of them."""
 
-from array import array
-from collections.abc import Iterator
-from dataclasses import dataclass, field, fields
+from dataclasses import fields
 from typing import Any
 
-from unspool.replay.history import History
+from unspool.replay.fold import Fold
+from unspool.replay.history import History, Stretch
 from unspool.replay.index import Index, up_to
+from unspool.sources.store import RecordStore
 
 _FACT_LISTS = frozenset(each.name for each in fields(Index))
 _STEP_TABLES = ("writes", "append_steps", "append_indexes")
-
-
-@dataclass(eq=False)
-class Stretch:
-    """The steps from `first` on. The earlier ones are those of `base`."""
-
-    base: "Stretch | None"
-    first: int
-    refs: "array[int]"
-    kinds: bytearray
-    hints: dict[int, Any]
-    index: Index
-    # For the stretch of a live thread: those that have it as their base, by their first step.
-    dependants: list["Stretch"] = field(default_factory=list)
-
-    @classmethod
-    def of(cls, history: History) -> "Stretch":
-        """All of a history, with whatever is added to it until its steps are next taken back."""
-        return cls(None, 0, history.refs, history.kinds, history.hints, history.index)
-
-    def chain(self) -> Iterator[tuple["Stretch", int]]:
-        """The stretches of the whole branch, from step 0, each with its last step there."""
-        chain = [(self, self.first + len(self.refs) - 1)]
-        while (stretch := chain[-1][0]).base is not None:
-            chain.append((stretch.base, stretch.first - 1))
-        return reversed(chain)
 
 
 class BranchIndex(Index):
@@ -63,16 +37,25 @@ class BranchIndex(Index):
 class BranchHistory(History):
     """`refs`, `kinds` and `hints` are each put together when first used, with no folding."""
 
-    def __init__(self, source: History, own: Stretch) -> None:
-        """`own` must end at a step of `source`, and have the same steps up to there."""
-        super().__init__(source.fold, source.store)
+    def __init__(self, fold: Fold, store: RecordStore, own: Stretch) -> None:
+        super().__init__(fold, store)
         del self.refs, self.kinds, self.hints
         self.own, self.index = own, BranchIndex(own)
-        self.request_source = source.request_source
-        snapshot = source.snapshot_at(self.last)
-        self._take_keyframes(source, self.last)
-        self._cache.put(self.last, snapshot)
-        self._resume_from(snapshot)
+
+    @classmethod
+    def split_from(cls, source: History, own: Stretch) -> "BranchHistory":
+        """`own` must end at a step of `source`, and have the same steps up to there."""
+        branch = cls(source.fold, source.store, own)
+        branch.request_source = source.request_source
+        snapshot = source.snapshot_at(branch.last)
+        branch._take_keyframes(source, branch.last)
+        branch._cache.put(branch.last, snapshot)
+        branch._resume_from(snapshot)
+        return branch
+
+    def stretch(self) -> Stretch:
+        is_as_split = not self.revision and self.last == self.own.first + len(self.own.refs) - 1
+        return self.own if is_as_split else super().stretch()
 
     @property
     def last(self) -> int:
@@ -97,17 +80,17 @@ class Trunk:
 
     def __init__(self, history: History) -> None:
         self._history = history
-        self._shared = Stretch.of(history)
+        self._shared = History.stretch(history)
 
     def split(self, step: int, last: int) -> BranchHistory:
         """Go back to `step`, and return what was there up to `last`."""
         history, shared = self._history, self._shared
         if shared.refs is not history.refs:
             # Steps were taken back in some other way. The earlier branches keep what they had.
-            shared = self._shared = Stretch.of(history)
+            shared = self._shared = History.stretch(history)
         history.keep_snapshot()
         own = self._stretch(step + 1, last)
-        branch = BranchHistory(history, own)
+        branch = BranchHistory.split_from(history, own)
         if last < history.last and any(each.first > last + 1 for each in shared.dependants):
             # The new branch lacks some steps that the earlier ones share.
             holder = self._stretch(step + 1, history.last)

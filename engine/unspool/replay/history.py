@@ -4,6 +4,7 @@ from array import array
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from operator import eq
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -53,13 +54,31 @@ class Entry(NamedTuple):
     doubt: str | None = None
 
 
-class Saved(NamedTuple):
-    """All of a history but its records."""
+@dataclass(eq=False)
+class Stretch:
+    """The steps from `first` on. The earlier ones are those of `base`."""
 
+    base: "Stretch | None"
+    first: int
     refs: "array[int]"
     kinds: bytearray
     hints: dict[int, Any]
-    facts: Index
+    index: Index
+    # For the stretch of a live thread: those that have it as their base, by their first step.
+    dependants: list["Stretch"] = field(default_factory=list)
+
+    def chain(self) -> Iterator[tuple["Stretch", int]]:
+        """The stretches of the whole branch, from step 0, each with its last step there."""
+        chain = [(self, self.first + len(self.refs) - 1)]
+        while (stretch := chain[-1][0]).base is not None:
+            chain.append((stretch.base, stretch.first - 1))
+        return reversed(chain)
+
+
+class Saved(NamedTuple):
+    """All of a history but its records."""
+
+    steps: Stretch
     doubt: str | None
     doubts: dict[int, str]
     keyframe_steps: list[int]
@@ -247,23 +266,30 @@ class History:
         self.revision += 1
         self._resume_from(snapshot)
 
+    def stretch(self) -> Stretch:
+        """Its steps, with whatever is added to them until some are next taken back."""
+        return Stretch(None, 0, self.refs, self.kinds, self.hints, self.index)
+
     def save(self) -> Saved:
         head = self.head.freeze(keep_growing=True)
         doubts, keyframes = (self._doubt, self._doubts), (self._keyframe_steps, self._keyframes)
-        return Saved(self.refs, self.kinds, self.hints, self.index, *doubts, *keyframes, head)
+        return Saved(self.stretch(), *doubts, *keyframes, head)
 
     def restore(self, saved: Saved) -> None:
-        self.refs, self.kinds, self.hints, self.index = saved[:4]
+        """Steps that have a base are for a `BranchHistory`, which was made with them."""
+        if (steps := saved.steps).base is None:
+            self.refs, self.kinds = steps.refs, steps.kinds
+            self.hints, self.index = steps.hints, steps.index
+            self.revision += 1
         self._doubt, self._doubts = saved.doubt, saved.doubts
         self._keyframe_steps, self._keyframes = saved.keyframe_steps, saved.keyframes
         self._cache.clear()
         self._unpacked = (None, EMPTY)
-        self.revision += 1
         self._resume_from(saved.head)
 
     def clear(self) -> None:
-        start = (array("Q", [NO_RECORD]), bytearray([kinds.START]))
-        self.restore(Saved(*start, {}, Index(), None, {}, [0], [EMPTY], EMPTY))
+        start = Stretch(None, 0, array("Q", [NO_RECORD]), bytearray([kinds.START]), {}, Index())
+        self.restore(Saved(start, None, {}, [0], [EMPTY], EMPTY))
 
     # Reading
 

@@ -1,7 +1,7 @@
 """Histories as plain data, for the index on disk, and back again."""
 
 from array import array
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import fields
 from functools import cache, partial
 from operator import is_
@@ -12,7 +12,7 @@ from unspool.model.run_state import RunState
 from unspool.replay import index as facts
 from unspool.replay.doc import Snapshot
 from unspool.replay.fold import Fold, Interruption
-from unspool.replay.history import History, Saved
+from unspool.replay.history import History, Saved, Stretch
 from unspool.replay.index import Index
 from unspool.replay.keyframes import PackedKeyframe, pack_keyframe
 from unspool.slices import Sliced
@@ -62,6 +62,7 @@ class Saver:
         # By id: what has been written, which is held so that no id is used again, and its number.
         self._written: dict[int, tuple[object, Any]] = {}
         self._newest_arrays: dict[int, list[Json]] = {}
+        self.stretches: list[Json] = []
         self._messages: list[Message] = []
         self._message_numbers: dict[int, int] = {}
 
@@ -79,16 +80,26 @@ class Saver:
             )
             if not step or is_paid_for or id(keyframe) in self._written:
                 keyframes.append([step, (yield from self._keyframe(keyframe))])
-        hints = list(saved.hints.values())
         return {
-            "refs": self._add(saved.refs.tobytes()),
-            "kinds": self._add(bytes(saved.kinds)),
-            "hints": [list(saved.hints), (yield from self._list(hints))],
-            "index": (yield from self._index(saved.facts)),
+            "steps": (yield from self._stretch(saved.steps)),
             "doubts": [saved.doubt, saved.doubts],
             "keyframes": keyframes[::-1],
             "head": head,
         }
+
+    def _stretch(self, newest: Stretch) -> Sliced[int]:
+        """Its number in `stretches`. One that several threads share is written once."""
+        base = None
+        for stretch, _ in newest.chain():
+            if id(stretch.refs) not in self._written:
+                hints = [list(stretch.hints), (yield from self._list(list(stretch.hints.values())))]
+                steps = [self._add(stretch.refs.tobytes()), self._add(bytes(stretch.kinds)), hints]
+                index = yield from self._index(stretch.index)
+                self._written[id(stretch.refs)] = (stretch.refs, len(self.stretches))
+                self.stretches.append([base, stretch.first, *steps, index])
+            base = self._written[id(stretch.refs)][1]
+        assert base is not None
+        return int(base)
 
     def messages(self) -> Sliced[list[int]]:
         """Call this last."""
@@ -166,6 +177,7 @@ class Loader:
     def __init__(self, part: Callable[[int], bytes], packing: Packing) -> None:
         self._part, self._packing = part, packing
         self._messages: list[Message] = []
+        self._stretches: list[Stretch] = []
         self._array = cache(self._whole_list)
         self._message_list = cache(self._messages_in)
 
@@ -175,9 +187,22 @@ class Loader:
             self._messages += map(message_from_row, self._value(number))
             yield
 
-    def history(self, stored: Json) -> Sliced[Saved]:
+    def read_stretches(self, rows: Sequence[Json]) -> Iterator[None]:
+        for base, first, refs, kinds, (steps, hints), index in rows:
+            self._stretches.append(
+                Stretch(
+                    None if base is None else self._stretches[base],
+                    first,
+                    array("Q", self._value(refs)),
+                    bytearray(self._value(kinds)),
+                    dict(zip(steps, self._whole_list(hints), strict=True)),
+                    (yield from self._index(index)),
+                )
+            )
+
+    def _index(self, stored: Json) -> Generator[None, None, Index]:
         index = Index()
-        for name, entry in stored["index"].items():
+        for name, entry in stored.items():
             if name in _STEP_TABLES:
                 rows = (row for number in entry for row in self._value(number))
                 getattr(index, name).update((pointer, array("I", data)) for pointer, data in rows)
@@ -187,17 +212,16 @@ class Loader:
                 )
             yield None
         index.calls_by_id = {call.id: call for call in index.calls}
-        steps, hints = stored["hints"]
+        return index
+
+    def history(self, stored: Json) -> Saved:
         keyframes: list[Snapshot | PackedKeyframe] = [
             self._keyframe(*it) for _, it in stored["keyframes"]
         ]
         # The start is what replay falls back on, so it must never fail to be read later.
         keyframes[0] = self._keyframe(*stored["keyframes"][0][1]).unpack()
         return Saved(
-            array("Q", self._value(stored["refs"])),
-            bytearray(self._value(stored["kinds"])),
-            dict(zip(steps, self._whole_list(hints), strict=True)),
-            index,
+            self._stretches[stored["steps"]],
             stored["doubts"][0],
             stored["doubts"][1],
             [step for step, _ in stored["keyframes"]],

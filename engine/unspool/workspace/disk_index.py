@@ -11,10 +11,11 @@ from xxhash import xxh3_128
 
 from unspool.adapter.format import Format
 from unspool.adapter.reader import Reader
-from unspool.adapter.threads import timeline_of
+from unspool.adapter.threads import put_history, timeline_of
 from unspool.errors import SourceError
 from unspool.model.origin import Origin
 from unspool.model.problem import Problem
+from unspool.replay.branches import BranchHistory
 from unspool.replay.history import Saved
 from unspool.replay.saving import Loader, Saver, message_from_row, message_row, packing_for
 from unspool.replay.timeline import Timeline
@@ -57,8 +58,10 @@ def find_index(format: Format, sources: Sequence[FileSource]) -> Sliced[Found | 
                 return None
         loader = Loader(file.part, packing)
         yield from loader.read_messages(table["messages"])
+        yield from loader.read_stretches(table["stretches"])
         for thread in table["threads"]:
-            histories.append((yield from loader.history(thread["history"])))
+            histories.append(loader.history(thread["history"]))
+            yield None
     except (SourceError, ValueError, TypeError, LookupError, AttributeError):
         return None
     return Found(table, hashes, histories)
@@ -77,6 +80,9 @@ def put_in_place(
         context.file = stored["info"]["file"]
         context.rank = ranks.get(context.file, places[0])
         thread = context.open_thread(stored["id"], self_contained=True)
+        if history.steps.base is not None:
+            empty = timeline_of(thread).history_so_far
+            put_history(thread, BranchHistory(empty.fold, empty.store, history.steps))
         timeline_of(thread).history_so_far.restore(history)
         thread.order_keys = stored["order_keys"]
         restore_info(timeline_of(thread), stored["info"])
@@ -115,6 +121,7 @@ def write_index(
                 "sources": positions,
                 "store": store,
                 "threads": rows,
+                "stretches": saver.stretches,
                 "messages": (yield from saver.messages()),
                 "reader": saved,
                 "early_damage": context.early_damage,

@@ -21,6 +21,7 @@ from unspool.formats.otel.hints import Hint
 
 class Otel(Format):
     name = "otel"
+    folds_records = False
     hint_types = (Hint,)
 
     def detect(self, sample: Sample) -> float:
