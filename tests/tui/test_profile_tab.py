@@ -25,14 +25,14 @@ async def test_find_the_costliest_turn(tmp_path, size):
     write_prices({MODEL: {"input": 10, "output": 10}})
     async with debugger(session(tmp_path), size=size) as user:
         await open_tab(user, "Profile")
-        assert "★ turn 2 · ~$0.90" in user.screen
+        assert "★ turn 2 · ≈$0.90" in user.screen
         await user.choose("costliest")
         await user.is_at(3)
 
         await user.press("g", "enter")
         assert "[x] include 1 sub-agent" in user.screen
-        assert "★ turn 3 · ~$1.57" in user.screen
-        assert "est. cost ~$2.49" in words(user)
+        assert "★ turn 3 · ≈$1.57" in user.screen
+        assert "est. cost ≈$2.49" in words(user)
         await user.choose("costliest")
         await user.is_at(7)
         await user.press("ctrl+o")
@@ -99,14 +99,14 @@ async def test_the_run_tab_tells_context_from_tokens_as_of_the_cursor(tmp_path):
         shown = words(user)
         assert "context 4,000 at last call" in shown
         assert "tokens 98,500 over all calls" in shown
-        assert "est. cost ~$0.98" in shown
-        assert "248.6k tokens · ~$2.49" in shown
+        assert "est. cost ≈$0.98" in shown
+        assert "248.6k tokens · ≈$2.49" in shown
         await user.press("home", *["right"] * 4)
         await user.is_at(4)
         shown = words(user)
         assert "CallingTools" not in shown
         assert "context 2,000" in shown
-        assert "est. cost ~$0.0320" in shown
+        assert "est. cost ≈$0.0320" in shown
         assert "sub-agent" not in shown
 
 
@@ -116,7 +116,7 @@ async def test_a_bad_prices_file_is_shown_in_place_of_a_cost(tmp_path, tab):
     async with debugger(session(tmp_path), size=(200, 50)) as user:
         await open_tab(user, tab)
         assert f"prices.json:thepricesof'{MODEL}'" in words(user).replace(" ", "")
-        assert "~$" not in user.pane("state")
+        assert "≈$" not in user.pane("state")
 
 
 async def test_the_run_tab_says_how_far_back_it_looked_in_a_long_conversation(tmp_path):

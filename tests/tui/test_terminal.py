@@ -66,6 +66,13 @@ def test_a_signal_to_continue_does_not_leave_the_terminal_raw():
         assert (terminal.wait(), is_sane(terminal)) == (0, True)
 
 
+def test_keys_typed_right_behind_a_prompt_s_key_reach_the_prompt():
+    with Terminal([*UNSPOOL, TRIP]) as terminal:
+        terminal.expect("step 14/14")
+        terminal.send(":12\r")
+        terminal.expect("step 12/14")
+
+
 def test_it_takes_keys_again_after_a_shell_has_reset_the_terminal():
     with Terminal([*UNSPOOL, TRIP]) as terminal:
         terminal.expect("step 14/14")

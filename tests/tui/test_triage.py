@@ -278,3 +278,10 @@ async def test_a_large_folder_of_documents_and_databases_fills_in_too(tmp_path):
     shutil.copytree(FIXTURES, folder / "stores")
     async with debugger(folder) as user:
         await user.until(lambda: " runs · " in user.header and "not read" not in user.header)
+
+
+def test_an_early_codex_result_says_how_long_it_took():
+    from unspool.formats.codex.lines import stated_seconds
+
+    assert stated_seconds('{"output":"","metadata":{"exit_code":0,"duration_seconds":2.5}}') == 2.5
+    assert stated_seconds('{"output":"","metadata":{"exit_code":0}}') is None

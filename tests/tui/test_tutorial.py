@@ -1,4 +1,4 @@
-"""The walks of docs/tutorial.md on the order demo, key for key, at 80 by 24 and with real agent processes."""
+"""The tutorial's walks on the order demo, key for key, at 80 by 24 and with real agents."""
 
 from dataclasses import replace
 

@@ -95,7 +95,9 @@ def _own_pieces(history: History, step: Step) -> list[Piece]:
     if about.blocks:
         shown = sum(not isinstance(block, Prose) for block in about.blocks)
         # Blocks do not say which calls they stand for, so all are listed unless each has one.
-        listed = calls if shown < len(calls) else []
+        said = {block.text for block in about.blocks if isinstance(block, Prose)}
+        unsaid = [it for it in calls if not any(text in said for text in _texts_in(it[1]))]
+        listed = unsaid if shown < len(unsaid) else []
         return [*about.blocks, *(Data(arguments, name) for name, arguments in listed)]
     if kind not in _SPOKEN:
         return []
@@ -110,6 +112,11 @@ def _own_pieces(history: History, step: Step) -> list[Piece]:
         elif part:
             pieces.append(Output(part) if kind == kinds.RESULT else Prose(part))
     return pieces
+
+
+def _texts_in(arguments: Json) -> list[str]:
+    members = arguments.values() if type(arguments) is dict else ()
+    return [each for each in members if type(each) is str]
 
 
 def _is_call(part: Json, tools: Iterable[str]) -> bool:

@@ -135,7 +135,7 @@ def _facts(excerpt: Excerpt, left_out: int) -> list[Remark]:
         "Format": timeline.format,
         "Thread": timeline.id,
         "Model": history.snapshot_at(excerpt.last).run.model,
-        "Started": timeline.step(min(excerpt.first or 1, excerpt.last)).time,
+        "First step at": timeline.step(min(excerpt.first or 1, excerpt.last)).time,
         "Steps": steps,
         "State": None if trust == "exact" else f"{trust} at step {excerpt.last}: {reason}",
     }

@@ -119,7 +119,7 @@ def _row(
 def _figures(calls: int, seconds: float | None, spent: Spent) -> list[str]:
     least = "≥" * spent.partial
     tokens = "" if spent.tokens is None else least + short_count(spent.tokens)
-    cost = "" if spent.cost is None else f"{least}~{cost_text(spent.cost)}"
+    cost = "" if spent.cost is None else f"{least}≈{cost_text(spent.cost)}"
     return [str(calls), _time(seconds), tokens, cost]
 
 

@@ -14,7 +14,8 @@ class ExportControls(Control):
     def export(self) -> None:
         selected = self.state_selection()
         # The state's first row is selected from the start, and is seldom what the finding is about.
-        is_meant = self.screen.pane == "state" or type(selected.value) not in (dict, list)
+        is_in_state = self.screen.box.view in (self.screen.state_view, self.screen.diff_view)
+        is_meant = is_in_state or type(selected.value) not in (dict, list)
         path = (selected.path or ()) if is_meant else ()
         self.show(screens.export.ExportDialog(self.session, self.cursor, path))
 

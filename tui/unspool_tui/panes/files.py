@@ -28,7 +28,7 @@ def count_spans(counts: "Counts") -> Line:
     if counts.added is None and counts.removed is None:
         return []
     added, removed = ("?" if each is None else f"{each:,}" for each in counts[:2])
-    about = "" if counts.is_net else "~"
+    about = "" if counts.is_net else "≈"
     return [(about, "dim"), (f"+{added}", "good"), (f" -{removed}", "removed")]
 
 

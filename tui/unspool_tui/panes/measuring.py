@@ -120,4 +120,4 @@ def tokens_of(spent: "Spent", unknown: str = UNKNOWN) -> str:
 
 
 def estimate_of(spent: "Spent", unknown: str = UNKNOWN) -> str:
-    return unknown if spent.cost is None else f"{'≥' * spent.partial}~{cost_text(spent.cost)}"
+    return unknown if spent.cost is None else f"{'≥' * spent.partial}≈{cost_text(spent.cost)}"

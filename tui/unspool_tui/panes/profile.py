@@ -168,8 +168,8 @@ class ProfileView(CursorView):
             add("time", (UNKNOWN, "dim"))
         else:
             tools = profile.tool_seconds
-            share = "" if tools is None else f" · tools {duration_text(tools)}"
-            add("time", (duration_text(seconds), "strong"), (share, "dim"))
+            share = "" if tools is None else f" · {duration_text(tools)} with a tool running"
+            add("time", (duration_text(seconds), "strong"), (" in turns", "dim"), (share, "dim"))
         add("tokens", (tokens_of(spent), "dim" if spent.tokens is None else "strong"))
         if spent.cost is not None:
             add("est. cost", (estimate_of(spent), "strong"))

@@ -22,7 +22,7 @@ _COLUMNS = {
     "title": ("Title", 0),
     "project": ("Project", 16),
     "activity": ("Active", 8),
-    "duration": ("Took", 7),
+    "duration": ("Lasted", 7),
     "steps": ("Steps", 6),
     "tokens": ("Tokens", 7),
     "cost": ("Cost", 8),

@@ -10,7 +10,7 @@ from unspool.replay.index import facts_at
 from unspool.replay.step import Step, description_of, record_of
 from unspool.slices import Sliced
 from unspool.sources.source import shown_path
-from unspool.values.preview import preview
+from unspool.values.preview import one_line, preview
 from unspool.values.times import duration_text
 from unspool_tui.drawing.lines import Line, at_most, clipped_start, wrap, wrap_line
 from unspool_tui.drawing.pieces import piece_lines
@@ -139,9 +139,9 @@ class StepView(ThreadPage):
         trust = index.trust_at(number)
         if step.error:
             call = call_of(cursor.history, step)
-            is_below = any(isinstance(it, Output) and it.text[:40] in step.error for it in pieces)
-            what = [call_line(cursor.history, call)] if call else []
-            yield "error", ": ".join(what if what and is_below else [*what, step.error]), "removed"
+            what = f"{one_line(call_line(cursor.history, call), 60)}: " if call else ""
+            is_below = any(isinstance(piece, Output) for piece in pieces)
+            yield "error", what + (one_line(step.error) if is_below else step.error), "removed"
         if child := self.session.child_at(cursor, number):
             yield "sub-agent", f"{thread_label(child)} (Enter in the timeline steps in)", "actor"
         if trust.trust != "exact":

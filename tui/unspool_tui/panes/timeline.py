@@ -26,7 +26,14 @@ class TimelineView(CursorView):
     title = "Timeline"
     empty = "No step matches the filter. Esc clears it."
     opens_with = "open_step"
-    hints = (("←→", "step"), ("Enter", "read"), ("i", "level"), ("/", "search"), ("e", "error"))
+    hints = (
+        ("←→", "step"),
+        ("Enter", "read"),
+        ("3 ]", "more tabs"),
+        ("/", "search"),
+        ("i", "level"),
+        ("e", "error"),
+    )
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)

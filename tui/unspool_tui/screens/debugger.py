@@ -61,8 +61,9 @@ class DebuggerScreen(MainScreen, inherit_bindings=False):
         "DebuggerScreen { overflow: hidden; } DebuggerScreen Canvas { position: absolute; }"
     )
     BINDINGS = [  # noqa: RUF012
-        Binding(",".join(action.keys), f"do('{action.name}')", action.description, show=False)
+        Binding(",".join(action.keys), f"{how}('{action.name}')", show=False, priority=is_first)
         for action in ACTIONS.values()
+        for how, is_first in (("do_at_once", True), ("do", False))
     ]
 
     def __init__(self, launch: Launch, give_up: Callable[[str], None]) -> None:
@@ -161,6 +162,13 @@ class DebuggerScreen(MainScreen, inherit_bindings=False):
             keys, self._early_keys = self._early_keys, []
             for key in keys:
                 self.app.post_message(key)
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return action != "do_at_once" or (self.session.cursor is not None and not self._early_keys)
+
+    def action_do_at_once(self, name: str) -> None:
+        """Before the next key is routed, so that a prompt gets all that is typed after its key."""
+        self.action_do(name)
 
     def action_do(self, name: str) -> None:
         self.session.notice = None

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from unspool.analysis.readable import call_of
 from unspool.errors import Refusal, UnspoolError
 from unspool.replay.turns import turns_of
 from unspool.reports.export import (
@@ -52,7 +53,8 @@ def ranges_on_offer(cursor: Cursor) -> dict[str, tuple[int, int]]:
         ranges["from the pinned step"] = (min(ends), max(ends))
     if marks := cursor.marks:
         around = (max(0, min(marks) - _STEPS_AROUND), min(last, max(marks) + _STEPS_AROUND))
-        ranges["around the marks"] = around
+        call = call_of(cursor.history, cursor.read(min(marks)))
+        ranges["around the marks"] = (min(around[0], call.step if call else last), around[1])
     turn = next((it for it in turns_of(cursor.history) if it.first <= step <= it.last), None)
     if turn and 0 < turn.last - turn.first < _LONGEST_TURN_OFFERED:
         ranges["this turn"] = (turn.first, turn.last)

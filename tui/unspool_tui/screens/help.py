@@ -38,6 +38,7 @@ class _HelpPage(Page):
     empty = "No key or term matches."
     # What is being searched for; None until / is pressed.
     typed: str | None = None
+    table_keys: Sequence[tuple[str, str]] = ()
 
     def subject(self) -> object:
         return self.typed
@@ -51,6 +52,7 @@ class _HelpPage(Page):
             (group, _KEY_WIDTH, [(keys_label(each), each.description) for each in actions])
             for group, actions in GROUPS.items()
         ]
+        sections.insert(0, ("The table of runs", _KEY_WIDTH, list(self.table_keys)))
         queries = list(_QUERY_EXAMPLES.items())
         sections.append(("Queries, for search, filter and breakpoints", _QUERY_WIDTH, queries))
         for title, indent, entries in sections:
@@ -68,8 +70,9 @@ class _HelpPage(Page):
 class HelpDialog(Dialog):
     closing_keys = (*Dialog.closing_keys, "question_mark")
 
-    def __init__(self) -> None:
+    def __init__(self, table_keys: Sequence[tuple[str, str]] = ()) -> None:
         self._page = _HelpPage()
+        self._page.table_keys = table_keys
         super().__init__(self._page)
 
     def keys(self) -> Sequence[Key]:

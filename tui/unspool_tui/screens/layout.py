@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 WIDE = 120
-_THREE_ABREAST = 170
+_THREE_ABREAST = 150
 _TWO_ABREAST = 64
 _THREAD_ROWS_WHEN_NARROW = 3
 _NARROWEST, _LOWEST = 14, 3
@@ -47,7 +47,7 @@ def arrange(
             areas["threads"] = Area(x, y, width, rows)
             areas[upper] = Area(x, y + rows, width, height - rows)
         return areas
-    listed = min(whole.width // 4, 44) if focused == "threads" else min(whole.width // 5, 36)
+    listed = min(whole.width // 4, 44) if focused == "threads" else min(whole.width // 6, 30)
     rest = whole.width - listed * ("threads" in shown)
     if rest >= (_THREE_ABREAST if "state" in shown else WIDE) or "timeline" not in shown:
         parts = {"timeline": 0.36, "detail": 0.38, "state": 0.26}

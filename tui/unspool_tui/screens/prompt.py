@@ -49,6 +49,7 @@ class Prompt(ModalScreen[None]):
         self._input = Input(visible(value))
         self._input.cursor_blink = False
         self._above = TextBar(self._lines)
+        self._focused_at = float("inf")
         self._is_query = history == "query"
         # The last entry is the text that is being written.
         self._recalled = [*(past_queries() if self._is_query else self._answers()), value]
@@ -65,6 +66,9 @@ class Prompt(ModalScreen[None]):
     def on_mount(self) -> None:
         self._above.fit_height(self.app.size.width)
 
+    def on_descendant_focus(self, event: events.DescendantFocus) -> None:
+        self._focused_at = min(self._focused_at, event.time)
+
     def on_key(self, event: events.Key) -> None:
         if event.key in ("escape", "ctrl+c") and self.app.screen is self:
             event.stop()
@@ -75,7 +79,9 @@ class Prompt(ModalScreen[None]):
             self._at = max(0, min(self._at + step, len(self._recalled) - 1))
             self._input.value = visible(self._recalled[self._at])
             self._input.cursor_position = len(self._input.value)
-        elif event.key == "ctrl+s":
+        elif event.is_printable and event.character:  # It came before the input had the focus.
+            self._input.replace(event.character, *self._input.selection)
+        elif event.key == "ctrl+s" or (event.key == "enter" and event.time < self._focused_at):
             self._input.post_message(Input.Submitted(self._input, self._input.value))
 
     def on_input_submitted(self, event: Input.Submitted) -> None:

@@ -20,6 +20,14 @@ _SECONDS_BETWEEN_VISITS = 5
 # Before anything is typed, these keep their usual meanings.
 _KEYS_BEFORE_TYPING = "jkgGq?"
 _NARROWING_HINT = "type to narrow: words, status:failed, model:, format:, since:2d"
+_KEYS = (
+    ("any text, /", "Narrow by title, project, status or a query"),
+    ("← →", "Sort by another column"),
+    ("Tab", "Reverse the order"),
+    ("Enter", "Open the run; Esc comes back"),
+    ("Ctrl+F", "Search the steps of every thread"),
+    ("Ctrl+E", "Open another log"),
+)
 _SEARCH_HINT = "words · error · tool: · arg:/a > 1 · status: model: format: since:"
 
 
@@ -50,7 +58,7 @@ class RunsScreen(Dialog):
             Key(("escape",), "clear" if is_typing else "", self._clear_or_leave),
             Key(("ctrl+e",), "", self._open_another),
             Key(("ctrl+t",), "", self.app.action_toggle_dark),
-            Key(("question_mark",), "", lambda: self.app.push_screen(HelpDialog())),
+            Key(("question_mark",), "", lambda: self.app.push_screen(HelpDialog(_KEYS))),
             Key(("q",), "" if is_typing else "quit", lambda: self.app.exit(0)),
         ]
 

@@ -80,6 +80,7 @@ _INJECTED = re.compile(r"\s*(# AGENTS\.md|<[a-z]+[_ ][a-z_ ]+>|<skill>)")
 # The heading that Codex puts before a command's output.
 _EXIT_CODE = re.compile(r"^(?:Exit code:|Process exited with code) (-?\d{1,9})$", re.MULTILINE)
 _OUTPUT_HEADING = re.compile(r"^Output:\n?", re.MULTILINE)
+_DURATION = re.compile(r'"duration_seconds": ?(\d+(?:\.\d+)?)\}\}$')
 _HEADING_STARTS = ("Exit code:", "Chunk ID:", "Wall time:", "Process exited", "Script ")
 _SESSION = re.compile(r"^Process running with session ID (\d{1,18})$", re.MULTILINE)
 _HEADING_LENGTH = 200
@@ -237,6 +238,12 @@ def message_of(item: JsonObject, *, typed: bool | None = None) -> Message:
         call = message.tool_calls[0]
         message = evolve(message, tool_calls=(evolve(call, name=prefix + call.name),))
     return message
+
+
+def stated_seconds(text: str) -> float | None:
+    """Early versions log a call and its result at the same moment, and state its duration here."""
+    stated = _DURATION.search(text[-80:]) if text.startswith("{") else None
+    return float(stated[1]) if stated else None
 
 
 def exit_code_and_output(text: str) -> tuple[int | None, str]:

@@ -407,6 +407,7 @@ def _describe_item(line: Line, hint: LineHint) -> Description:
     elif message.role == "tool":
         description.summary = _result_summary(message.content)
         description.blocks = calls.result_blocks(message.content, hint.read, hint.changes)
+        description.seconds = lines.stated_seconds(message.content)
         if (session := lines.session_left_running(message.content)) is not None:
             description.details["still running"] = f"as session {session}"
     elif message.role == "system":
