@@ -73,7 +73,8 @@ class User:
         if (screen := self.app.debugger) is None:
             return True
         session = screen.session
-        is_idle = session.first_read_done and not (session.busy or screen._woken.is_set())
+        is_ready = session.first_read_done and session.has_painted
+        is_idle = is_ready and not (session.busy or screen._woken.is_set())
         return (is_idle or session.jobs.awaited in self._stalled_jobs) and not screen.paint_is_due
 
     def _is_painted(self):

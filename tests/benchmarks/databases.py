@@ -20,7 +20,6 @@ THREADS = 1000
 OPENED = "t0500"
 _FIXTURE = HERE.parents[1] / "fixtures/logs/langgraph/bakery.sqlite"
 _TABLES = ("checkpoints", "writes")
-_BRANCHES = 3
 _SECONDS_FOLLOWED = 10
 _UNSPOOL = (sys.executable, "-m", "unspool_tui")
 
@@ -72,9 +71,9 @@ def _follow_cost(path):
                 terminal.drain(1)
         seconds = _cpu_seconds_of(terminal.process.pid) - before
         share = seconds / (time.monotonic() - started)
-        # The count of threads, which includes the open one's branches, shows that it kept up.
-        left = THREADS - _SECONDS_FOLLOWED + _BRANCHES
-        terminal.expect(rf"\b{left}\b")
+        # The count of runs shows that it kept up.
+        terminal.send("\x1b")
+        terminal.expect(f"{THREADS - _SECONDS_FOLLOWED} runs")
     return seconds, share
 
 

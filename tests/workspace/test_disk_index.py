@@ -202,19 +202,27 @@ def test_keyframes_are_read_from_the_index_only_when_needed(tmp_path, monkeypatc
         assert timeline.history.replayed_records - before <= 1020
 
 
-@pytest.mark.parametrize(("rewinds", "is_indexed"), [(3, True), (30, False)])
-def test_branches_are_indexed_unless_that_would_multiply_the_work(
-    tmp_path, folded, rewinds, is_indexed
-):
-    def line(uuid, parent):
-        message = {"role": "user", "content": f"prompt {uuid}"}
-        ids = {"uuid": uuid, "parentUuid": parent, "sessionId": "s"}
-        return {"type": "user", "message": message, "isSidechain": False, **ids}
+@pytest.mark.parametrize("seed", range(6))
+def test_branches_come_back_from_the_index_and_go_on(tmp_path, folded, monkeypatch, seed):
+    chance, lines = random.Random(seed), []
+    for at in range(80):
+        parent = chance.randrange(at) if at and chance.random() < 0.3 else at - 1
+        ids = {"uuid": f"u{at}", "parentUuid": f"u{parent}" if at else None, "sessionId": "s"}
+        lines.append({"type": "user", "message": {"role": "user", "content": f"p{at}"}, **ids})
 
-    lines = [line(f"u{at}", f"u{at - 1}" if at else None) for at in range(100)]
-    lines += [line(f"again{at}", "u98") for at in range(rewinds)]
-    assert len(unspool.open(write_lines(tmp_path / "s.jsonl", lines)).timelines) == rewinds + 1
-    assert bool(indexes()) == is_indexed
+    def frames(path):
+        return {
+            id: [[it.content for it in each.at(at).messages] for at in range(each.last_step + 1)]
+            for id, each in unspool.open(path).timelines.items()
+        }
+
+    path = write_lines(tmp_path / "s.jsonl", lines[:60])
+    first = frames(path)
+    assert indexes() and len(first) > 5 and frames(path) == first
+    append_lines(path, lines[60:])
+    resumed, again = frames(path), frames(path)
+    monkeypatch.setenv("UNSPOOL_CACHE_MB", "0")
+    assert resumed == again == frames(path)
 
 
 def test_a_small_log_gets_no_index(log):

@@ -4,7 +4,8 @@ from array import array
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import fields
 from functools import cache, partial
-from operator import is_
+from itertools import compress, count
+from operator import is_, is_not
 from typing import Any, Protocol
 
 from unspool.model.message import Message, ToolCall
@@ -63,6 +64,7 @@ class Saver:
         self._written: dict[int, tuple[object, Any]] = {}
         self._newest_arrays: dict[int, list[Json]] = {}
         self.stretches: list[Json] = []
+        self._longest_messages: tuple[list[Message], int | None] = ([], None)
         self._messages: list[Message] = []
         self._message_numbers: dict[int, int] = {}
 
@@ -162,11 +164,18 @@ class Saver:
     def _message_list(self, messages: list[Message]) -> int:
         if id(messages) not in self._written:
             numbers = self._message_numbers
-            for message in (each for each in messages if id(each) not in numbers):
+            # A branch's messages are mostly the start of the longest list so far.
+            longest, base = self._longest_messages
+            shared = next(compress(count(), map(is_not, messages, longest)), None)
+            shared = min(len(messages), len(longest)) if shared is None else shared
+            for message in (each for each in messages[shared:] if id(each) not in numbers):
                 numbers[id(message)] = len(self._messages)
                 self._messages.append(message)
-            data = array("I", map(numbers.__getitem__, map(id, messages))).tobytes()
-            self._written[id(messages)] = (messages, self._add(data))
+            own = array("I", map(numbers.__getitem__, map(id, messages[shared:])))
+            part = self._add([base if shared else None, shared, own.tobytes()])
+            self._written[id(messages)] = (messages, part)
+            if len(messages) > 2 * len(longest):
+                self._longest_messages = (messages, part)
         number: int = self._written[id(messages)][1]
         return number
 
@@ -179,7 +188,7 @@ class Loader:
         self._messages: list[Message] = []
         self._stretches: list[Stretch] = []
         self._array = cache(self._whole_list)
-        self._message_list = cache(self._messages_in)
+        self._message_list: Callable[[int], list[Message]] = cache(self._messages_in)
 
     def read_messages(self, parts: Sequence[int]) -> Iterator[None]:
         """Call this first."""
@@ -236,7 +245,9 @@ class Loader:
         return [item for number in parts for item in self._value(number)]
 
     def _messages_in(self, part: int) -> list[Message]:
-        return list(map(self._messages.__getitem__, array("I", self._value(part))))
+        base, shared, own = self._value(part)
+        start: list[Message] = [] if base is None else self._message_list(base)[:shared]
+        return start + list(map(self._messages.__getitem__, array("I", own)))
 
     def _keyframe(
         self, data: int, arrays: Json, messages: int, count: int | None, run: Json, size: int

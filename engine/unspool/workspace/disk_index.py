@@ -29,8 +29,6 @@ from unspool.workspace.caching import cache_key, hash_of_start, made_by
 from unspool.workspace.catalog import Place
 from unspool.workspace.context import ReadingContext
 
-# Each branch is written with all the steps that it shares. Past this, that outweighs reading.
-_MOST_STEPS_PER_LINE = 10
 _PLAIN_INFO = (
     *("file", "title", "owner", "project", "parent", "parent_call"),
     *("metadata", "is_default", "start_summary"),
@@ -103,8 +101,6 @@ def write_index(
     key, packing = cache_key("index", format, [each.name for each in sources]), packing_for(format)
     threads, limit = list(context.threads.values()), cache.size_limit()
     steps = sum(each.last + 1 for each in threads)
-    if steps > _MOST_STEPS_PER_LINE * sum(context.store.line_count(it.name) for it in sources):
-        return
     positions, store = [each.position() for each in sources], context.store.save()
     if None in positions or store is None or (saved := reader.save()) is None:
         return

@@ -1,6 +1,6 @@
 """Source code as coloured lines, lexed only as far as it is read."""
 
-import io
+import re
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import islice
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 _LINES_LEXED_AT_ONCE = 120
 # Lexers are regular expressions, and some take very long on minified text.
 LONGEST_LINE_LEXED = 1000
+_LINE = re.compile(r"[^\n]*\n|[^\n]+")
 _ROLES = {
     "Token.Comment": "guess",
     "Token.Keyword": "constant",
@@ -35,7 +36,7 @@ _ROLES = {
 
 def text_lines(text: str) -> Iterator[str]:
     """Each line without its ending, and with tabs as spaces."""
-    return (line.rstrip("\r\n").expandtabs(4) for line in io.StringIO(text, newline="\n"))
+    return (line[0].rstrip("\r\n").expandtabs(4) for line in _LINE.finditer(text))
 
 
 def coloured(text: str, language: str | None = None, path: str | None = None) -> Iterator[Line]:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from markdown_it.tree import SyntaxTreeNode as Node
 
 # A chunk ends at a paragraph's end once it is this long, and anywhere at the greater length.
-_CHUNK = 1500
+_CHUNK = 200
 _LONGEST_CHUNK = 6000
 _MARKUP = re.compile(r"[*`#|]|\]\(|__|~~|^\s*(?:[-+>]|\d+[.)])\s", re.MULTILINE)
 _FENCE = re.compile(r" {0,3}(`{3,}(?=[^`]*$)|~{3,})")
@@ -52,14 +52,15 @@ def _chunks(text: str) -> Iterator[str]:
 def _parser() -> "MarkdownIt":
     from markdown_it import MarkdownIt
 
-    return MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"])
+    parser = MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"])
+    # Without the rule for references, a line that defines one is shown like any other.
+    return parser.disable("reference")
 
 
 def _parse(chunk: str) -> "list[Node]":
     from markdown_it.tree import SyntaxTreeNode
 
-    # Without the rule for references, a line that defines one is shown like any other.
-    return SyntaxTreeNode(_parser().disable("reference").parse(chunk)).children
+    return SyntaxTreeNode(_parser().parse(chunk)).children
 
 
 def _blocks(nodes: "Sequence[Node]", width: int, role: str, *, gap: bool = True) -> Iterator[Line]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from unspool.analysis.readable import Piece, as_text, call_line, call_of, pieces_of, seconds_taken
 from unspool.analysis.why.causes import Cause, find_cause
-from unspool.model.content import Diff, Output
+from unspool.model.content import Code, Command, Diff, Output, Prose
 from unspool.replay.index import facts_at
 from unspool.replay.step import Step, description_of, record_of
 from unspool.slices import Sliced
@@ -58,7 +58,8 @@ class StepView(ThreadPage):
         cursor, step = self.cursor, self.cursor.step
         self._seek_cause()
         remarks = (cursor.marks.get(step), cursor.findings.get(step), self._cause)
-        return cursor.position, remarks, self.session.child_at(cursor, step), self.is_raw
+        manner = (self.is_raw, self.session.has_painted)
+        return cursor.position, remarks, self.session.child_at(cursor, step), manner
 
     def lay_out(self, width: int) -> Iterator[Line]:
         if self._shown_step != self.cursor.position:
@@ -111,7 +112,10 @@ class StepView(ThreadPage):
         for label, text, role in self._remarks(step, pieces):
             yield from self._cut(wrap_line([(f"{label} ", "strong"), (text, role)], width, 2), 8, 2)
         for piece in pieces:
-            yield from self._cut(piece_lines(piece, width), _LINES_PER_PART)
+            # The parsers for Markdown and code are slow to import, so the first frame does without.
+            is_plain = not self.session.has_painted and isinstance(piece, Prose | Code | Command)
+            lines = wrap(as_text([piece]), width) if is_plain else piece_lines(piece, width)
+            yield from self._cut(lines, _LINES_PER_PART)
         changes = self.cursor.changes()
         if not pieces and not (step.kind == "patch" and changes):
             yield from self._cut(wrap(step.summary, width), 4)

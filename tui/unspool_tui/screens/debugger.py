@@ -134,6 +134,8 @@ class DebuggerScreen(MainScreen, inherit_bindings=False):
 
     def _start_keeping_up(self) -> None:
         gc.freeze()  # What start-up made lasts to the end, so no collection need look at it.
+        self.session.has_painted = True
+        self.boxes["detail"].redraw()
         self.run_worker(self._keep_up())
 
     def on_unmount(self) -> None:

@@ -60,7 +60,7 @@ class Session:
         self.questions = Questions()
         # Set when there is nothing to show and never will be; the program then ends with it.
         self.fatal: str | None = None
-        self.first_read_done = False
+        self.first_read_done = self.has_painted = False
         # What a dialog does is meant for the thread that it was opened on.
         self.is_under_dialog = False
         self._wake = wake
