@@ -211,6 +211,15 @@ async def test_enter_steps_into_a_sub_agent_and_back():
         assert (user.app.debugger.session.cursor, parent.step) == (parent, step)
 
 
+async def test_a_sub_agent_with_no_link_is_known_by_its_prompt(tmp_path):
+    lines = [header(), call("a", "ask", task="Count the eggs"), call("b", "ask", task="Other")]
+    lines += [header("kid", parent="t"), say("user", "Count the eggs", thread="kid")]
+    async with debugger(write_lines(tmp_path / "t.jsonl", lines)) as user:
+        assert "↳" not in user.selected("timeline")
+        await user.press("left", "enter")
+        assert "kid › step 1/1" in user.header
+
+
 async def test_the_layout_follows_content_and_is_remembered(tmp_path):
     chat = write_lines(tmp_path / "chat.jsonl", [header(), say("user", "hi"), call("c", "look")])
     async with debugger(chat, size=(160, 40)) as user:

@@ -4,12 +4,11 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from unspool.analysis.sub_agents import SubAgents
 from unspool.errors import ThreadChoiceError, UnspoolError
 from unspool.model.origin import Origin
 from unspool.model.problem import Problem
 from unspool.model.run_state import TERMINAL_STATUSES
-from unspool.replay.index import facts_at
-from unspool.replay.step import description_of
 from unspool.replay.timeline import Timeline
 from unspool.sources.source import shown_path, signature_of
 from unspool.storage.pins import Breakpoint
@@ -67,7 +66,7 @@ class Session:
         self._selector = ThreadSelector(self)
         self._own_writes: dict[Path, object] = {}
         self._present_at_first: set[Timeline] = set()
-        self._children: dict[str, Timeline] = {}
+        self._children: SubAgents | None = None
         self._children_for: object = None
         self._recount_at = 0.0
         self._counted_for: object = None
@@ -149,16 +148,9 @@ class Session:
         return self.workspace.is_live(timeline) and not over
 
     def child_at(self, cursor: Cursor, number: int) -> Timeline | None:
-        """The sub-agent that this step's call started, or whose answer it is."""
         if self._children_for != (key := (cursor, self.catalog.changes, self.workspace.changes)):
-            self._children_for = key
-            children = cursor.timeline.children()
-            self._children = {it.parent_call: it for it in children if it.parent_call}
-        if not self._children:
-            return None
-        made = (call.id for call in facts_at(cursor.history.index.calls, number))
-        ids = (description_of(cursor.read(number)).call_id or "", *made)
-        return next(filter(None, map(self._children.get, ids)), None)
+            self._children_for, self._children = key, SubAgents(cursor.timeline)
+        return self._children.at(cursor.read(number)) if self._children else None
 
     def cuts_of(self, timeline: Timeline) -> list[int]:
         """The steps after which this thread was forked, or the threads that it came from were."""
