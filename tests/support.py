@@ -92,6 +92,10 @@ class Following:
             self.workspace.add(path)
         self.workspace.run()
 
+    def lines_read(self, path):
+        group, _ = self.log.workspace._scheduler.feeds.get(str(path), (None, None))
+        return group.context.store.line_count(str(path)) if group else 0
+
     def until(self, condition):
         return wait_until(condition, self._catch_up)
 

@@ -101,7 +101,7 @@ def test_a_late_record_in_a_followed_log_replays_only_from_a_keyframe(spans, tmp
 
 
 @pytest.mark.parametrize("as_array", [False, True])
-def test_one_record_gives_several_steps_with_stable_addresses(spans, tmp_path, as_array):
+def test_one_record_gives_several_steps_with_its_line(spans, tmp_path, as_array):
     spans.reader_class = Splitting
     records = [{"start": 0, "spans": [{"start": n}, {"start": n + 1}]} for n in (1, 3)]
     log = write_lines(tmp_path / "spans.json", records)
@@ -110,7 +110,7 @@ def test_one_record_gives_several_steps_with_stable_addresses(spans, tmp_path, a
     timeline = unspool.open(log).timeline()
     assert starts(timeline) == [1, 2, 3, 4]
     history = timeline.history
-    assert history.store.place(history.refs[4]) == (str(log), 2)
+    assert history.store.place(history.refs[4]) == (str(log), 1 if as_array else 2)
 
 
 def test_kept_records_beyond_the_memory_budget_are_spooled(spans, tmp_path, monkeypatch):

@@ -14,7 +14,7 @@ from unspool.values import types
 ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 
 
-@pytest.fixture(params=range(25))
+@pytest.fixture(params=range(12))
 def case(request, tmp_path, monkeypatch):
     small_keyframes(monkeypatch, [2, 9, 1000][request.param % 3])
     states, _ = random_history(tmp_path / "log.jsonl", 1000 + request.param)

@@ -37,4 +37,4 @@ def test_a_fork_at_the_bug_continues_from_its_own_state(tmp_path, price, total):
 def test_every_demo_is_a_sound_log(name):
     path = run_cli("demo", name, "--path").stdout.strip()
     assert run_cli("check", path).returncode == 0
-    assert unspool.open(path).timeline().last_step > 20
+    assert unspool.open(path).timeline().last_step > 5

@@ -107,7 +107,7 @@ async def test_the_demo_is_edited_and_rerun_with_no_key():
         await user.press("f", "down", "down", "down", "down", "enter", "ctrl+u", *"49.99", "enter")
         await user.press("ctrl+s")
         assert "unspool_demos.refund" in user.screen
-        assert "side effects: get_order, get_policy, refund" in user.screen
+        assert "side effects: get_order, get_policy, refund" in user.prose
         await user.press("enter")
         await user.sees("1 replayed, 1 edited, 3 live")
         await user.sees("46.49 EUR are on their way")

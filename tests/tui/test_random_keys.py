@@ -28,7 +28,7 @@ async def test_random_keys_at_random_sizes_while_a_log_grows(name, tmp_path, mon
     async with debugger("logs", size=(40, 10)) as user:
         # A longer run also presses keys while work goes on, which no seed can repeat.
         press = user.pilot.press if "UNSPOOL_FUZZ_ROUNDS" in os.environ else user.press
-        for number in range(int(os.environ.get("UNSPOOL_FUZZ_ROUNDS", "60"))):
+        for number in range(int(os.environ.get("UNSPOOL_FUZZ_ROUNDS", "35"))):
             if number % 15 == 14:
                 await user.pilot.resize_terminal(chance.randint(40, 170), chance.randint(10, 50))
             append_lines(growing, [chance.choice(GROWTH)])

@@ -69,7 +69,8 @@ async def test_an_undone_restore_looks_as_a_fresh_open_does(tmp_path, source):
         await user.press("r", "ctrl+s")
         await user.sees("Restored")
         await user.press("U", "enter")
-        await user.sees(f"step {last}/{last}")
+        await user.until(lambda: f"/{last} " in user.header and "step 3/" not in user.header)
+        assert user.app.debugger.session.cursor.is_at_end
         assert len(user.app.debugger.session.catalog.timelines) == count
 
 

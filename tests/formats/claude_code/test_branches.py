@@ -137,9 +137,7 @@ def test_following_a_line_at_a_time_gives_what_opening_gives(tmp_path, follow):
     following, held = follow(path), None
     for number, line in enumerate(rest, 2):
         append_lines(path, [line])
-        following.until(
-            lambda n=number: following.log.workspace._scheduler.store.line_count(str(path)) == n
-        )
+        following.until(lambda n=number: following.lines_read(path) == n)
         held = held or following.log.timelines.get(SESSION)
 
     def everything(log):

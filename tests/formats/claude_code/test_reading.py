@@ -197,7 +197,9 @@ def test_a_file_of_bookkeeping_is_no_thread_and_no_plain_json_lines(tmp_path):
     only = write_lines(tmp_path / "t.jsonl", [{"type": "summary", "summary": "S", "leafUuid": "z"}])
     write_lines(tmp_path / f"{SESSION}.jsonl", [prompt("u", None)])
     assert list(unspool.open(tmp_path).timelines) == [SESSION]
-    with pytest.raises(unspool.UnspoolError, match=r"t\.jsonl: it is a claude-code log with no"):
+    with pytest.raises(
+        unspool.UnspoolError, match=r"t\.jsonl: it is in the claude-code format, but has no"
+    ):
         unspool.open(only)
 
 

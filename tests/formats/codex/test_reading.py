@@ -84,9 +84,7 @@ def test_an_event_that_comes_later_corrects_a_followed_prompt(tmp_path, follow):
     following = follow(path)
     for number, each in enumerate(PROMPTS, 2):
         append_lines(path, [each])
-        following.until(
-            lambda n=number: following.log.workspace._scheduler.store.line_count(str(path)) == n
-        )
+        following.until(lambda n=number: following.lines_read(path) == n)
     followed, afresh = following.log.timeline(), unspool.open(path).timeline()
     assert [role for role, _ in conversation(followed)] == ROLES
     assert (list(followed.steps()), followed.title) == (list(afresh.steps()), afresh.title)

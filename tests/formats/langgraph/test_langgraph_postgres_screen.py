@@ -36,7 +36,8 @@ async def test_a_thread_that_is_not_recent_opens_at_the_step_asked_for(database)
     database.copy_thread("old", RECENT_THREADS + 1)
     async with debugger(launch=launch(database.url, thread="old", at="2")) as user:
         await user.until(lambda: "old › step 2/5" in user.header)
-        await user.sees(f"/{RECENT_THREADS + 1}")
+        await user.press("R")
+        await user.sees(f"{RECENT_THREADS + 1} runs")
         assert threads_read(user) == ["old"]
 
 
