@@ -6,6 +6,8 @@ import io
 import json
 import random
 import shutil
+import subprocess
+import sys
 import tempfile
 from itertools import islice
 from pathlib import Path
@@ -116,6 +118,8 @@ def _sessions(folder):
 
 
 def _folder_rows(root, scratch):
+    # Installing compiles the table of prices, which takes over 100 MB. Here it is not yet.
+    subprocess.run([sys.executable, "-c", "import genai_prices.data"], check=True)
     first, again = (
         in_own_process("measuring", "command_cost", "threads", str(root), cache=scratch)
         for _ in range(2)

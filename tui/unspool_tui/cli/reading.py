@@ -4,10 +4,7 @@ import click
 
 from unspool.errors import MissingValue
 from unspool.model.message import Message, unanswered_calls
-from unspool.replay.spending import estimated_cost, model_calls
 from unspool.replay.timeline import snapshot_of
-from unspool.storage.prices import Prices
-from unspool.values.diff import diff
 from unspool_tui import wording
 from unspool_tui.cli.options import (
     at_option,
@@ -77,6 +74,9 @@ def _say_message(number: int, message: Message) -> None:
 @at_option
 def status(path: str, thread: str | None, format_name: str | None, as_json: bool, at: str) -> None:
     """Print the run's status, model, tokens and cost."""
+    from unspool.replay.spending import estimated_cost, model_calls
+    from unspool.storage.prices import Prices
+
     frame = frame_at(open_thread(path, thread, format_name)[1], at)
     estimate = estimated_cost(model_calls(frame.timeline.history, Prices(), frame.step))
     if not as_json:
@@ -106,6 +106,7 @@ def diff_command(
 ) -> None:
     """Print how the state differs between two steps; with --json, as one RFC 6902 patch."""
     from unspool.branching.preview import change_line
+    from unspool.values.diff import diff
 
     timeline = open_thread(path, thread, format_name)[1]
     before, after = (snapshot_of(frame_at(timeline, at)).state.value for at in (start, end))
