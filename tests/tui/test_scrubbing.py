@@ -7,7 +7,7 @@ from piloting import debugger
 from support import FIXTURES, header, patch, put, say, write_lines
 from unspool_demos import DEMOS
 from unspool_tui.actions import ACTIONS
-from unspool_tui.controls import CONTROLS
+from unspool_tui.controls.groups import CONTROLS
 
 TRIP = FIXTURES / "unspool" / "trip.jsonl"
 ORDER = DEMOS["order"].bundled_path

@@ -1,6 +1,7 @@
 """The base of the controls, and the part of the screen that they work on."""
 
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import Any
 
 from textual.screen import Screen
@@ -28,7 +29,6 @@ class MainScreen(Screen[None], inherit_bindings=False):
     """What controls may use of the debugger's screen."""
 
     session: Session
-    controls: list["Control"]
     boxes: dict[str, Box]
     state_view: StateView
     diff_view: DiffView
@@ -53,6 +53,10 @@ class MainScreen(Screen[None], inherit_bindings=False):
         except (UnspoolError, OSError) as error:
             self.session.fail(str(error))
         self.redraw()
+
+    @cached_property
+    def controls(self) -> list["Control"]:
+        raise NotImplementedError
 
     def wanted_panes(self) -> list[str]:
         """The focused pane, and those that have something to show and are not hidden."""

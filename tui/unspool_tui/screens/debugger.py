@@ -5,6 +5,7 @@ import contextlib
 import gc
 import time
 from collections.abc import Callable
+from functools import cached_property
 
 from textual import events
 from textual.app import ComposeResult
@@ -15,8 +16,7 @@ from textual.widget import Widget
 from unspool.storage.preferences import pane_choices
 from unspool.workspace.workspace import POLL_SECONDS
 from unspool_tui.actions import ACTIONS
-from unspool_tui.controls import CONTROLS
-from unspool_tui.controls.base import MainScreen
+from unspool_tui.controls.base import Control, MainScreen
 from unspool_tui.controls.moving import MovementControls
 from unspool_tui.launch import Launch
 from unspool_tui.panes.bars import FooterBar, HeaderBar, ScrubBar
@@ -32,7 +32,6 @@ from unspool_tui.panes.state import StateView, watch_lines
 from unspool_tui.panes.step import StepView
 from unspool_tui.panes.threads import ThreadsView
 from unspool_tui.panes.timeline import TimelineView
-from unspool_tui.screens.dialog import Dialog
 from unspool_tui.screens.layout import Area, arrange
 from unspool_tui.session.player import Player
 from unspool_tui.session.session import Session
@@ -110,7 +109,6 @@ class DebuggerScreen(MainScreen, inherit_bindings=False):
         self.play_timer: Timer | None = None
         self._header, self._footer = HeaderBar(session, "header"), FooterBar(session, "footer")
         self._scrubber = ScrubBar(session, self.player, "scrubber")
-        self.controls = [kind(self) for kind in CONTROLS]
         self._placed: dict[object, Area | None] = {}
         self._shown: tuple[object, ...] = ()
         self._tallied: tuple[object, ...] = ()
@@ -118,6 +116,12 @@ class DebuggerScreen(MainScreen, inherit_bindings=False):
         self._early_keys: list[events.Key] = []
         if launch.hint:
             session.notify(launch.hint, "accent")
+
+    @cached_property
+    def controls(self) -> list[Control]:
+        from unspool_tui.controls.groups import CONTROLS  # The first frame needs none of them.
+
+        return [kind(self) for kind in CONTROLS]
 
     def compose(self) -> ComposeResult:
         yield self._header
@@ -323,8 +327,11 @@ class DebuggerScreen(MainScreen, inherit_bindings=False):
         elif rested and self._tallied != self._tallies():
             # Steps far from the cursor change only the bars, which are quick to paint.
             self._redraw_only(self._header, self._scrubber, self._footer, self.boxes["threads"])
-        if isinstance(top := self.app.screen, Dialog) and (job_finished or session.jobs.awaited):
-            top.redraw()
+        if (top := self.app.screen) is not self and (job_finished or session.jobs.awaited):
+            from unspool_tui.screens.dialog import Dialog
+
+            if isinstance(top, Dialog):
+                top.redraw()
 
     def _open_on_runs(self) -> None:
         """Once, as soon as what was launched proves to hold many."""
