@@ -31,7 +31,7 @@ async def test_blame_of_a_value_that_is_rewritten_unchanged(order):
 async def test_changes_authors_and_watches(order):
     async with debugger(order, at="110") as user:
         await user.press("3", "down", "w", "a", "c")
-        assert "step 117/" in user.header and "add_to_c… @117" in user.selected("state")
+        assert "step 117/" in user.header and "add_to_cart @117" in user.selected("state")
         await user.press("C", "]", "]")
         assert "◉ /cart/total 313.45 → 317.95" in user.pane("state")
     async with debugger(order) as user:

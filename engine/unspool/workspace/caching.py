@@ -21,7 +21,6 @@ def cache_key(kind: str, format: Format, names: Sequence[str]) -> str:
     return f"{kind}-{xxh3_128_hexdigest(chr(0).join(parts).encode('utf-8', 'backslashreplace'))}"
 
 
-@cache
 def made_by(format: Format) -> str:
     """Differs whenever the same records might be folded differently."""
     module = getattr(sys.modules.get(type(format).__module__), "__file__", None) or __file__
