@@ -8,6 +8,7 @@ from piloting import debugger
 from support import FIXTURES, append_lines, call, patch, put, say
 from unspool.formats import FORMAT_NAMES
 from unspool_tui.actions import ACTIONS
+from unspool_tui.screens.runs import RunsScreen
 
 KEYS = [key for action in ACTIONS.values() if action.name != "quit" for key in action.keys]
 GROWTH = [
@@ -36,8 +37,11 @@ async def test_random_keys_at_random_sizes_while_a_log_grows(name, tmp_path, mon
             leaving = in_dialog and chance.random() < 0.3
             await press(chance.choice(["escape", "enter"] if leaving else KEYS))
             assert "\x1b" not in user.screen
-        while user.app.screen is not user.app.debugger:
-            await user.press("escape")
+        for _ in range(10):
+            if isinstance(user.app.screen, RunsScreen):  # Only opening a run leaves the table.
+                await user.press("ctrl+u", "enter")
+            elif user.app.screen is not user.app.debugger:
+                await user.press("escape")
         await user.pilot.resize_terminal(140, 40)
         await user.press("left", "home")  # A step stops play, if that is on.
         await user.is_at(0)
