@@ -253,3 +253,30 @@ def test_the_recorder_takes_hand_made_and_mixed_shapes(tmp_path, given, expected
         [c.name for c in read.tool_calls],
         read.tool_call_id,
     ) == expected
+
+
+def test_a_new_system_prompt_leaves_later_system_messages(tmp_path):
+    opening, reminder = ({"role": "system", "content": text} for text in ("Old", "Be kind."))
+    source = write_lines(tmp_path / "a.jsonl", [opening, HELLO[0], reminder, HELLO[1]])
+    out = tmp_path / "f.json"
+    run_cli("fork", source, "--to", "chat", "--system-prompt", "New", "--out", out)
+    assert json.loads(out.read_text()) == [
+        opening | {"content": "New"},
+        HELLO[0],
+        reminder,
+        HELLO[1],
+    ]
+
+
+def test_a_new_model_goes_into_a_request_that_names_one(tmp_path):
+    source, out = tmp_path / "request.json", tmp_path / "f.json"
+    source.write_text(json.dumps({"model": "small", "messages": HELLO}))
+    done = run_cli("fork", source, "--to", "chat", "--model", "large", "--out", out)
+    assert json.loads(out.read_text()) == {"model": "large", "messages": HELLO}
+    assert "names no model" not in done.stderr
+
+
+def test_a_fork_that_is_one_object_is_not_written_under_a_name_for_lines(tmp_path):
+    done = run_cli("fork", CHATS / "anthropic.json", "--to", "chat", "--out", tmp_path / "f.jsonl")
+    assert (done.returncode, "name it *.json" in done.stderr) == (2, True)
+    assert not (tmp_path / "f.jsonl").exists()

@@ -25,6 +25,7 @@ from unspool.adapter import (
     lenient,
 )
 from unspool.adapter.files import common_prefix, dumps, read_document, stem_of, uncompressed_name
+from unspool.adapter.message_lists import with_originals
 from unspool.adapter.reader import Work
 
 _LIST_KEYS = ("messages", "history")
@@ -83,7 +84,14 @@ class Chat(Format, Forks):
             raise Refusal(f"a chat's state must be an object with no '{key}' of its own")
         elif "system" in state and "system_prompt" in draft.run_changes:
             state = {**state, "system": draft.run.system_prompt}
-            items = [each for each in items if lenient(each, "role", str) != "system"]
+            holder = {"role": "system", "content": draft.run.system_prompt}
+            items = [each for each in items if each != holder]
+        if "model" in draft.run_changes and "model" in state:
+            state = {**state, "model": draft.run.model}
+        elif "model" in draft.run_changes:
+            losses.append("A chat names no model.")
+        if (own_key or state) and _is_named_as_lines(path):
+            raise Refusal(f"this chat is one object with keys beside '{key}': name it *.json")
         text = dumps({**state, key: items} if own_key or state else items, indent=1)
         messages = [message for item in items for message in dialects.read_messages(item)]
         resume = f"load the messages in {shlex.quote(str(path))}, and send them to your model"
@@ -100,9 +108,13 @@ def _list_key(document: Any) -> str | None:
     return next((key for key in _LIST_KEYS if _are_messages(lenient(document, key, list))), None)
 
 
+def _is_named_as_lines(path: Path) -> bool:
+    return uncompressed_name(path.name).endswith((".jsonl", ".ndjson"))
+
+
 def _is_document(sample: Sample) -> bool:
     """Several objects that hold messages are a log of states, and so is the first line of one."""
-    is_lines = uncompressed_name(sample.path.name).endswith((".jsonl", ".ndjson"))
+    is_lines = _is_named_as_lines(sample.path)
     is_alone = sample.complete and len(sample.records) == 1 and not sample.first_fault
     is_object = sample.head.lstrip().startswith(b"{")
     return is_alone and is_object and not is_lines and _list_key(sample.records[0]) is not None
@@ -154,16 +166,16 @@ class ChatReader(Reader):
 def _items_of(draft: Draft) -> tuple[list[Any], list[str]]:
     """The fork's messages in the source's dialect where that can be written, and what is lost."""
     source, messages = draft.source, [*draft.context, *draft.messages]
-    losses = ["A chat names no model."] if "model" in draft.run_changes else []
+    losses: list[str] = []
     records = []
     if source.format == Chat.name:
         records = [
             source.record(at) for at in range(1, draft.frame.step + 1) if source.is_folded(at)
         ]
-        if list(draft.base.messages) == messages and not draft.run_changes:
+        if list(draft.base.messages) == messages and "system_prompt" not in draft.run_changes:
             return records, losses
-    if prompt := draft.run.system_prompt:
-        messages = [Message("system", prompt), *(m for m in messages if m.role != "system")]
+    # Of several messages that made up the old system prompt, only the first takes a new one.
+    messages = [new for _, new in with_originals(draft) if new.content or new.role != "system"]
     found = set(map(dialects.dialect_of, records))
     provider = next((each for each in ("anthropic", "responses") if each in found), "openai")
     if found & {"gemini", "langchain"}:
