@@ -7,10 +7,11 @@ from dataclasses import replace
 import pytest
 
 import unspool
+from indexing import index_small_logs
 from piloting import debugger
 from scripted_provider import KEY, Reply
 from support import FIXTURES, UNSPOOL, json_rows, run_cli
-from unspool.analysis.requests import request_changes
+from unspool.analysis.requests import read_request, request_changes
 from unspool.model.request import NO_REQUESTS
 from unspool_tui.launch import Launch, demo_launch
 
@@ -74,6 +75,21 @@ def test_logs_joined_end_to_end_keep_their_own_requests(bench, forgetful):
     for thread, prompt in (("run", "Be brief."), ("rerun1", "Be loud.")):
         body = json.loads(run_cli("request", joined, "--thread", thread, "--at", 2).stdout)
         assert body["messages"][0]["content"] == prompt
+
+
+def test_requests_come_back_from_the_index_of_a_log_that_has_grown(forgetful, monkeypatch):
+    def requests():
+        history = unspool.open(forgetful).timeline().history
+        return [read_request(history, each.step) for each in history.index.model_calls]
+
+    expected, lines = requests(), forgetful.read_bytes().splitlines(keepends=True)
+    folded = index_small_logs(monkeypatch)
+    forgetful.write_bytes(b"".join(lines[:5]))
+    assert requests() == expected[:2]
+    forgetful.write_bytes(b"".join(lines))
+    folded.clear()
+    assert (requests(), requests()) == (expected, expected)
+    assert sum(folded) <= len(b"".join(lines[5:]))
 
 
 def test_a_fork_keeps_the_conversation_and_claims_no_requests(bench, forgetful):

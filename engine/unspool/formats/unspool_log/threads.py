@@ -90,22 +90,22 @@ class UnspoolReader(Reader, TakesRuns):
         else:
             self._routes[name] = thread
         wire = wire_of(record)
-        thread.append(ref, record, self._index_request(wire, ref) if wire else None)
+        run = self._request_index().add(wire, [thread.id, thread.last + 1]) if wire else None
+        thread.append(ref, record, run)
 
-    def _index_request(self, wire: JsonObject, ref: Ref) -> int | None:
+    def _request_index(self) -> "RequestIndex":
         if self._requests is None:
             from unspool.formats.unspool_log.requests import RequestIndex  # Loads the dialects.
 
             self._requests = RequestIndex(self.context)
-        return self._requests.add(wire, ref)
+        return self._requests
 
     def request(self, record: Json, hint: Any, /) -> Request | None:
         return self._requests.request(wire_of(record), hint) if self._requests else None
 
     def save(self) -> Json:
-        if self._requests is not None:
-            return None  # Its index holds refs, which mean nothing to another process.
         return {
+            "requests": self._requests and self._requests.save(),
             "current": self._current and self._current.id,
             "refused": sorted(self._refused, key=str),
             "shared": {id: shared.save() for id, shared in self._shared.items()},
@@ -115,6 +115,8 @@ class UnspoolReader(Reader, TakesRuns):
         self._current = self.context.threads.get(saved["current"])
         self._refused = set(saved["refused"])
         self._shared = {id: SharedThread.resumed(each) for id, each in saved["shared"].items()}
+        if saved["requests"] is not None:
+            self._request_index().resume(saved["requests"])
 
     def _check_for_collision(self, thread: ThreadWriter, line: JsonObject) -> None:
         path = self._shared[thread.id].collision(line, thread.head.state.value)
