@@ -211,6 +211,17 @@ async def test_enter_steps_into_a_sub_agent_and_back():
         assert (user.app.debugger.session.cursor, parent.step) == (parent, step)
 
 
+async def test_enter_steps_into_the_subgraph_that_a_node_ran():
+    async with debugger(FIXTURES / "langgraph" / "bakery.sqlite") as user:
+        session = user.app.debugger.session
+        order = session.catalog.choose("order")
+        session.jump(next(it.number for it in order.steps() if it.actor == "packing"), order)
+        await user.until(lambda: "↳" in user.selected("timeline"))
+        await user.press("enter")
+        assert session.cursor.timeline.id.startswith("order~packing:")
+        assert session.cursor.timeline.parent == "order"
+
+
 async def test_a_sub_agent_with_no_link_is_known_by_its_prompt(tmp_path):
     lines = [header(), call("a", "ask", task="Count the eggs"), call("b", "ask", task="Other")]
     lines += [header("kid", parent="t"), say("user", "Count the eggs", thread="kid")]

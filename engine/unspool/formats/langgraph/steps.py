@@ -22,7 +22,7 @@ from unspool.values.types import Json, JsonObject
 _FINISH_KEYS = ("finish_reason", "stop_reason", "done_reason")
 _PARTS_SHOWN = 8
 _SOURCES = {"input": "new input", "update": "state updated", "fork": "replayed from here"}
-_DETAILS = ("id", "task", "types", "writes", "input", "sends", "metadata")
+_DETAILS = ("id", "task", "types", "writes", "input", "sends", "metadata", "sub-agent")
 
 
 def fold(doc: Doc, record: JsonObject) -> int:

@@ -312,7 +312,10 @@ class _Superstep:
         for rank, task in enumerate(self._tasks):
             order = _PARALLEL if len(self._tasks) > 1 else None
             author = _Author(task.node, task.inferred or order, task.id, self._writes.shown(task))
+            subgraph = self._writes.subgraph_of(task, self._checkpoint.row.namespace)
             for record in self._records_by(author, shares[rank]):
+                if subgraph:
+                    record["sub-agent"] = subgraph
                 added = record["ops"] and added_message(record)
                 reply_id = added and message_id(added["value"])
                 if reply_id and self._writes.came_from_subgraph(task, reply_id):

@@ -18,7 +18,13 @@ from unspool.adapter import BadRecord, lenient
 from unspool.errors import SourceError
 from unspool.formats.langgraph import channels
 from unspool.formats.langgraph.blobs import Decoder
-from unspool.formats.langgraph.checkpoints import SHOWN_BYTES, Checkpoint, CheckpointInfo, Namespace
+from unspool.formats.langgraph.checkpoints import (
+    SHOWN_BYTES,
+    Checkpoint,
+    CheckpointInfo,
+    Namespace,
+    branch_id,
+)
 from unspool.formats.langgraph.database import Database, Position, WriteRow
 from unspool.formats.langgraph.objects import Decoded, opaque, type_names
 from unspool.values.fields import without_nulls
@@ -231,6 +237,11 @@ class Writes:
                 value = Decoded(opaque("damaged"), {})
             self._decoded[row.position] = value
         return self._decoded[row.position]
+
+    def subgraph_of(self, task: Task, around: str) -> str | None:
+        """The thread of the subgraph that a task of the namespace `around` ran, if it ran one."""
+        space = self._spaces.get("|".join(filter(None, (around, f"{task.node}:{task.id}"))))
+        return space and branch_id(space.thread, space.name)
 
     def came_from_subgraph(self, task: Task, message_id: str) -> bool:
         """Whether a subgraph of the task wrote this message first, and has counted its tokens."""
