@@ -4,7 +4,7 @@ import pytest
 
 from piloting import debugger
 from spending import MODEL, claude_lines, prompt, reply, session, write_prices
-from support import append_lines, header, write_lines
+from support import append_lines, call, header, say, write_lines
 from unspool_tui.panes import measuring
 
 
@@ -117,6 +117,15 @@ async def test_a_bad_prices_file_is_shown_in_place_of_a_cost(tmp_path, tab):
         await open_tab(user, tab)
         assert f"prices.json:thepricesof'{MODEL}'" in words(user).replace(" ", "")
         assert "≈$" not in user.pane("state")
+
+
+async def test_the_run_tab_counts_a_tools_failure_as_an_error(tmp_path):
+    lines = [header(), call("a", "get"), say("tool", "no route", tool_call_id="a", is_error=True)]
+    async with debugger(write_lines(tmp_path / "t.jsonl", lines), size=(200, 50)) as user:
+        await open_tab(user, "Run")
+        assert "last error step 2: no route" in words(user)
+        await user.press("left")
+        assert "last error none" in words(user)
 
 
 async def test_the_run_tab_says_how_far_back_it_looked_in_a_long_conversation(tmp_path):

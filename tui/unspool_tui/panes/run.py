@@ -100,6 +100,9 @@ class RunView(ThreadPage):
             facts["reported"] = f"{reported} by the log"
         for label in ("started", "updated"):
             facts[label] = re.sub(r"T([\d:]{8})(\.\d+)?", r" \1", facts[label])
+        failures = cursor.history.index.failures
+        if run.last_error is None and (count := up_to(failures, cursor.step)):
+            facts["last error"] = f"step {failures[count - 1].step}: {failures[count - 1].message}"
         facts |= self._spending()
         return {label: facts[label] for label in _LEADING if label in facts} | facts
 
