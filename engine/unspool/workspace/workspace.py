@@ -176,10 +176,15 @@ class Workspace:
         if everything:
             self.read_servers()
 
-    def read_servers(self) -> list[Timeline]:
-        """Read each thread that a server has listed, and wait. Returns them."""
+    def start_reading_servers(self) -> None:
+        """From now on, `work` reads each thread that a server has listed so far."""
         for server in self._servers.values():
             server.start_reading_all()
+
+    def read_servers(self) -> list[Timeline]:
+        """Read each thread that a server has listed, and wait. Returns them."""
+        self.start_reading_servers()
+        for server in self._servers.values():
             server.finish()
         return self.threads_on_servers()
 

@@ -41,6 +41,20 @@ async def test_a_thread_that_is_not_recent_opens_at_the_step_asked_for(database)
         assert threads_read(user) == ["old"]
 
 
+async def test_the_table_reads_the_listed_threads_to_search_or_to_narrow_by_status(database):
+    for number in range(6):
+        chat(database, f"t{number}", f"parcel {number}")
+    async with debugger(launch=launch(database.url)) as user:
+        await user.sees("6 runs")
+        await user.press(*"status:completed")
+        await user.sees("6 of 6 runs")
+    async with debugger(launch=launch(database.url)) as user:
+        await user.sees("6 runs")
+        assert len(threads_read(user)) <= 1
+        await user.answer("ctrl+f", '"heard: parcel 2"')
+        await user.sees("1 hit · 6 threads searched")
+
+
 async def test_keys_work_while_the_server_is_silent_and_while_it_is_gone(database, relay):
     chat(database, "other", "elsewhere")
     chat(database, "t", "hello")

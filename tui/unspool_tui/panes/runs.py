@@ -71,6 +71,12 @@ class RunsView(View):
         terms = self.query.terms if self.query else ()
         return any(term.field not in ("text", *THREAD_FIELDS) for term in terms)
 
+    @property
+    def needs_summaries(self) -> bool:
+        """Whether the order or the query is by something that only reading a thread can tell."""
+        terms = self.query.terms if self.query else ()
+        return self.order != "activity" or any(it.field in ("status", "model") for it in terms)
+
     def sort_by_next(self, offset: int) -> None:
         keys = list(ORDERS)
         self.order, self.is_reversed = keys[(keys.index(self.order) + offset) % len(keys)], False

@@ -94,6 +94,8 @@ class RunsScreen(Dialog):
         self._visited_at, self._visited_for = time.monotonic(), self._what_changes()
         if view.query or view.order != "activity":
             self._session.workspace.start_reading_databases()
+        if view.needs_summaries:
+            self._session.workspace.start_reading_servers()
         self._session.runs.summarise(view.rows[view.top : view.top + self.app.size.height])
 
     def _what_changes(self) -> object:

@@ -76,7 +76,7 @@ class Runs:
     def _summarise(self, in_view: Sequence[Timeline]) -> Iterator[object]:
         workspace = self._workspace
         yield from workspace.visit(self.prices, only_to_summarise=True)
-        # A server is never asked for more than the user has opened.
+        # A server is not asked for a thread just because its row is in view.
         on_servers = set(workspace.threads_on_servers())
         for timeline in in_view:
             is_listed = timeline.is_unread and timeline in workspace.catalog
@@ -95,12 +95,20 @@ class Runs:
                 summary_of(timeline, self.prices)
                 yield timeline
 
+    def _from_servers(self) -> Iterator[Timeline | None]:
+        """Each thread that a server has listed, once it has come; None is a moment to pause."""
+        workspace = self._workspace
+        workspace.start_reading_servers()
+        for timeline in workspace.threads_on_servers():
+            while workspace.is_behind_on(timeline) and workspace.work():
+                yield None
+        yield from self._summarised(workspace.threads_on_servers())
+
     def _search(self, query: Query) -> Iterator[None]:
         from unspool.analysis.runs import searches, snippet
 
         def counted() -> Iterator[Timeline | None]:
-            on_servers = self._summarised(self._workspace.threads_on_servers())
-            for timeline in chain(self._workspace.visit(self.prices), on_servers):
+            for timeline in chain(self._workspace.visit(self.prices), self._from_servers()):
                 self.threads_searched += timeline is not None
                 yield timeline
 
