@@ -68,6 +68,6 @@ def test_a_thousand_transcripts_are_listed_and_read_only_when_needed(tmp_path):
     def read():
         return sum(bool(log.workspace.bytes_read(each)) for each in log.timelines.values())
 
-    assert (sorted(log.timelines), read()) == (ids, 64)
+    assert (sorted(log.timelines), read()) == (ids, 0)
     assert log.timeline(ids[-1]).at("end").messages[0].content == f"task of {ids[-1]}"
-    assert read() == 65
+    assert read() == 1

@@ -55,13 +55,14 @@ def test_summaries_equal_those_of_a_full_read_and_are_not_worked_out_twice(folde
     assert folded == []
 
 
-def test_the_files_that_are_always_read_are_not_priced_again(folder, monkeypatch, folded):
+def test_the_first_files_of_a_large_folder_are_not_read_again_either(folder, monkeypatch, folded):
     monkeypatch.setattr(scheduler, "_EAGER_FILES", 2)
     expected = summaries(folder, by_reading=True)
     assert summaries(folder) == expected
     with monkeypatch.context() as inside:
         inside.setattr(Prices, "rates", lambda *_: pytest.fail("a price was looked up"))
-        assert summaries(folder) == expected
+        folded.clear()
+        assert (summaries(folder), folded) == (expected, [])
     for path in folder.glob("*.jsonl"):
         path.write_text(path.read_text().replace("claude-", "xlaude-"))
     assert expected != summaries(folder) == summaries(folder, by_reading=True)

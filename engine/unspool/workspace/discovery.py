@@ -38,8 +38,8 @@ class Root:
     def place_of(self, file: Path) -> Place:
         if file == self.path:
             return Place(self.depth, file.name if self.depth == _FORK_DEPTH else file.as_posix())
-        relative = file.relative_to(self.path)
-        return Place(self.depth + len(relative.parts) - 1, relative.as_posix())
+        parts = file.parts[len(self.path.parts) :]
+        return Place(self.depth + len(parts) - 1, "/".join(parts))
 
     def file_for_event(self, resolved: Path) -> Path | None:
         """The file of this root that a watcher's event is about, if it is about one."""

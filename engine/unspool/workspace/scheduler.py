@@ -43,6 +43,8 @@ class Scheduler:
         self._reads: dict[Group, Work] = {}
         self._first: Group | None = None
         self._eager_files = self._eager_bytes = 0
+        # A folder's files whose reading has not begun: they are only listed, if it proves large.
+        self._unstarted: dict[Group, tuple[Feed, Detected]] = {}
 
     # Reading
 
@@ -60,6 +62,7 @@ class Scheduler:
             self._ask_for(group, timeline)
 
     def start_reading_all(self) -> None:
+        self._unstarted.clear()
         for group in self.groups.values():
             group.is_wanted = True
             if group.is_unread or group.context.listed or group.context.is_partly_read:
@@ -167,9 +170,13 @@ class Scheduler:
         source.size = signature.size if (signature := signature_of(source.path)) else 0
         self._eager_files += 1
         self._eager_bytes += source.size
-        crowded = self._eager_files > _EAGER_FILES or self._eager_bytes > _EAGER_BYTES
-        if is_new and crowded and not feed.named:
-            self._list_without_reading(group, feed, detected)
+        if is_new and not feed.named:
+            self._unstarted[group] = (feed, detected)
+        if self._eager_files > _EAGER_FILES:
+            for each in list(self._unstarted):
+                self._list_without_reading(each)
+        elif self._eager_bytes > _EAGER_BYTES and is_new and not feed.named:
+            self._list_without_reading(group)
         self.refresh(source.name)
         return group
 
@@ -210,6 +217,7 @@ class Scheduler:
         return None if timeline.retired else group
 
     def _advance(self, group: Group) -> None:
+        self._unstarted.pop(group, None)
         try:
             if not advance(self._reads[group]):
                 del self._reads[group]
@@ -230,6 +238,7 @@ class Scheduler:
 
     def _ask_for(self, group: Group, timeline: Timeline) -> None:
         group.is_wanted = True
+        self._unstarted.pop(group, None)
         if group.is_unread:
             self._start_reading(group)
         elif timeline.is_unread:
@@ -248,7 +257,8 @@ class Scheduler:
             feed.source.read_again()
             self.refresh(feed.source.name)
 
-    def _list_without_reading(self, group: Group, feed: Feed, detected: Detected) -> None:
+    def _list_without_reading(self, group: Group) -> None:
+        feed, detected = self._unstarted.pop(group)
         format = detected.format
         try:
             listing = format.listing(detected.sample) if isinstance(format, Lists) else None
@@ -259,12 +269,14 @@ class Scheduler:
             return
         if listing is not None:
             group.is_unread = group.was_listed = True
+            self._reads.pop(group, None)
             group.enter(feed)
             group.context.list_thread(listing)
 
     def _start_again(self, old: Group, start_summary: str, changed: AppendedFile | None) -> None:
         """Retire a group's threads, and give its sources to a new reader."""
         self._reads.pop(old, None)
+        self._unstarted.pop(old, None)
         self.groups = {key: group for key, group in self.groups.items() if group is not old}
         for timeline in old.timelines:
             self._catalog.retire(timeline)

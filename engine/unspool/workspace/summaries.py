@@ -51,12 +51,6 @@ def summary_of(timeline: Timeline, prices: Prices) -> Summary | None:
     return timeline.summary
 
 
-def _what_was_read(group: Group) -> list[Json]:
-    sources = [feed.source for feed in group.feeds if isinstance(feed.source, FileSource)]
-    read = [each.appended for each in sources if each.appended]
-    return [[each.offset, each.hashed.digest()] for each in read]
-
-
 class SummaryCache:
     """A file for each group of sources, checked against all of their bytes."""
 
@@ -97,17 +91,6 @@ class SummaryCache:
         group.earlier_problems = problems
         return True
 
-    def recall_for_read(self, group: Group) -> Generator[None, None, bool]:
-        """Give a group's threads their summaries, if those are of the bytes that it has read."""
-        stored = yield from self._stored(group)
-        if stored is None or stored["sources"] != _what_was_read(group):
-            return False
-        summaries = {each["id"]: each["summary"] for each in stored["threads"]}
-        for timeline in (each for each in group.timelines if each.source_id in summaries):
-            history, timeline.summary = timeline.history_so_far, summaries[timeline.source_id]
-            timeline.summarised_at = (history.revision, history.last)
-        return True
-
     def _stored(self, group: Group) -> Generator[None, None, Json]:
         key = self._key(group)
         file = (yield from cache.open_cached(self._folder, key)) if self._limit else None
@@ -124,7 +107,8 @@ class SummaryCache:
 
     def keep(self, group: Group, problems: Sequence[Problem]) -> None:
         """Call it once the group has been read, and each of its threads summarised."""
-        read = _what_was_read(group)
+        files = [feed.source for feed in group.feeds if isinstance(feed.source, FileSource)]
+        read = [[it.appended.offset, it.appended.hashed.digest()] for it in files if it.appended]
         is_plain = len(read) == len(group.feeds) and not any(feed.failure for feed in group.feeds)
         if not (self._limit and is_plain) or group.context.has_read_other_files:
             return

@@ -203,7 +203,6 @@ class Workspace:
         from unspool.workspace.summaries import SummaryCache, summary_of
 
         scheduler, cache = self._scheduler, SummaryCache(prices)
-        is_large = any(group.was_listed for group in scheduler.groups.values())
         for number, group in enumerate(sorted(scheduler.groups.values(), key=self._age), 1):
             if only_to_summarise and self._follower and group.context.is_partly_read:
                 continue  # Following a large database is cheap only while it is not read whole.
@@ -216,20 +215,17 @@ class Workspace:
                 continue
             was_unread = group.is_unread
             yield from (None for _ in scheduler.read_for_a_moment(group))
-            # The first files of a large folder are always read, but prices are slow to load.
-            is_new = is_large and not was_unread and not (yield from cache.recall_for_read(group))
             for timeline in group.timelines:
                 summary_of(timeline, prices)
                 yield timeline
-            if was_unread or is_new:
+            if was_unread:
                 problems = [
                     *group.problems(),
                     *(it for each in group.timelines for it in each.damage()),
                 ]
                 if not is_known:
                     cache.keep(group, problems)
-                if was_unread:
-                    scheduler.put_away(group, problems)
+                scheduler.put_away(group, problems)
                 if number % _VISITS_BETWEEN_COLLECTIONS == 0:
                     gc.collect()  # A reader has cycles, and the commands seldom collect.
         cache.close()

@@ -113,8 +113,9 @@ def print_table(rows: Sequence[Sequence[str]]) -> None:
 
 
 def _width(text: str) -> int:
-    wide = sum(unicodedata.east_asian_width(character) in "WF" for character in text)
-    return len(text) + wide - sum(map(bool, map(unicodedata.combining, text)))
+    others = "" if text.isascii() else [each for each in text if not each.isascii()]
+    wide = sum(unicodedata.east_asian_width(character) in "WF" for character in others)
+    return len(text) + wide - sum(map(bool, map(unicodedata.combining, others)))
 
 
 def step_line(step: Step) -> str:

@@ -35,7 +35,8 @@ class Titles:
             self._given[kind] = lenient(line, lines.TITLES[kind], str)
         elif self._prompt is None:
             self._prompt = lines.typed_prompt(line)
-            self._command = self._command or _command_in(line)
+            if self._prompt is None:
+                self._command = self._command or _command_in(line)
 
     def start_over(self, live_lines: Iterable[JsonObject]) -> None:
         """Look for the first prompt again, since a rewind may have abandoned it."""

@@ -241,7 +241,7 @@ class Writes:
     def subgraph_of(self, task: Task, around: str) -> str | None:
         """The thread of the subgraph that a task of the namespace `around` ran, if it ran one."""
         space = self._spaces.get("|".join(filter(None, (around, f"{task.node}:{task.id}"))))
-        return space and branch_id(space.thread, space.name)
+        return None if space is None else branch_id(space.thread, space.name)
 
     def came_from_subgraph(self, task: Task, message_id: str) -> bool:
         """Whether a subgraph of the task wrote this message first, and has counted its tokens."""
