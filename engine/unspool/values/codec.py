@@ -71,11 +71,21 @@ def dumps(value: Json, indent: int | None = None) -> str:
     try:
         if indent is None:
             text = _COMPACT.encode(value)
+        elif indent == 2 and _is_spelled_alike_by_orjson(value):
+            text = orjson.dumps(value, option=orjson.OPT_INDENT_2).decode()
         else:
             text = json.dumps(value, ensure_ascii=False, indent=indent, check_circular=False)
     except (ValueError, RecursionError):
         text = "".join(pieces(value, indent))
     return text if text.isascii() else _SURROGATE.sub(escape_match, text)
+
+
+def _is_spelled_alike_by_orjson(value: Json) -> bool:
+    """It indents many times quicker than `json`, but spells some floats otherwise, NaN as null."""
+    try:
+        return orjson.dumps(value).decode() == _COMPACT.encode(value)
+    except TypeError:  # A huge integer, a lone surrogate, or deep nesting.
+        return False
 
 
 def escape_match(match: re.Match[str]) -> str:
