@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 
 from rich.cells import cell_len, set_cell_size
 from rich.segment import Segment
@@ -31,16 +32,23 @@ def fit(line: Iterable[Span], width: int) -> Line:
     fitted: Line = []
     left = width
     for text, role in line:
-        shown = visible(text[: (max(left, 0) + 1) * _CHARACTERS_PER_CELL])
-        cells = _cells(shown)
+        shown, cells = _fitted(text[: (max(left, 0) + 1) * _CHARACTERS_PER_CELL], left)
         if cells > left:
             if left > 0:
-                return [*fitted, (set_cell_size(shown, left - 1) + "…", role)]
+                return [*fitted, (shown, role)]
             return _ending_in_dots(fitted)
         if shown:
             fitted.append((shown, role))
         left -= cells
     return fitted
+
+
+@lru_cache(maxsize=4096)  # Most of the screen's rows are the same from one key to the next.
+def _fitted(text: str, room: int) -> tuple[str, int]:
+    """The text as it is shown in that many cells, and the cells that all of it would take."""
+    shown = visible(text)
+    cells = _cells(shown)
+    return (set_cell_size(shown, room - 1) + "…" if cells > room > 0 else shown), cells
 
 
 def _ending_in_dots(line: Line) -> Line:
