@@ -26,6 +26,7 @@ from unspool.values.codec import dumps, loads, parse_embedded, scalar_text
 from unspool.values.equality import equal, leaves
 from unspool.values.pointer import WILDCARD, lookup
 from unspool.values.preview import clip
+from unspool.values.printed import opened
 from unspool.values.types import MISSING, Json
 
 _MESSAGES_REMEMBERED = 20_000
@@ -224,9 +225,9 @@ def _holds_inside(value: Json, term: Term) -> bool:
     """Text that spells JSON counts as JSON. To a model, 5 and 5.0 are the same."""
     values = [value]
     for token in term.path:
-        opened = (parse_embedded(each) if type(each) is str else each for each in values)
         members = (
-            _members(it).values() if token == WILDCARD else [lookup(it, [token])] for it in opened
+            _members(it).values() if token == WILDCARD else [lookup(it, [token])]
+            for it in map(opened, values)
         )
         values = [member for each in members for member in each]
     for at, each in enumerate(values):

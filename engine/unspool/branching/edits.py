@@ -14,6 +14,7 @@ from unspool.values.codec import dumps, loads, parse_embedded, pieces
 from unspool.values.equality import clone
 from unspool.values.pointer import format_pointer, lookup, parse_pointer
 from unspool.values.preview import clip
+from unspool.values.printed import parse_printed
 from unspool.values.rfc6902 import patch_in_place
 from unspool.values.types import MISSING, Json, JsonObject
 
@@ -96,7 +97,7 @@ def set_value(document: Json, pointer: str, value: Json) -> Json:
 def _set(document: Json, path: Sequence[str], value: Json, pointer: str) -> Json:
     for depth in range(len(path)):
         text = lookup(document, path[:depth])
-        if type(text) is str and (inner := parse_embedded(text)) is not text:
+        if type(text) is str and (inner := parse_printed(text)) is not text:
             path, value = (
                 path[:depth],
                 _spelled_like(text, _set(inner, path[depth:], value, pointer)),
@@ -114,7 +115,9 @@ def _set(document: Json, path: Sequence[str], value: Json, pointer: str) -> Json
 
 
 def _spelled_like(old: str, value: Json) -> str:
-    """JSON text with the spacing of `old`, so that an edit changes only what it names."""
+    """JSON with the spacing of `old`, or a repr, so that an edit changes only what it names."""
+    if parse_embedded(old) is old:
+        return repr(value)
     lines = old.strip().split("\n")
     if len(lines) > 1:
         return dumps(value, len(lines[1]) - len(lines[1].lstrip()) or 2)

@@ -10,11 +10,12 @@ from unspool.errors import BadPointer, BadRecord, Refusal
 from unspool.model.message import Message, ToolCall
 from unspool.replay.index import up_to
 from unspool.replay.timeline import Frame
-from unspool.values.codec import loads, parse_embedded
+from unspool.values.codec import loads
 from unspool.values.preview import clip
+from unspool.values.printed import parse_printed
 from unspool.values.types import Json
 
-# Several frameworks send a tool's dict or dataclass as Python prints it.
+# Several frameworks send a tool's objects as Python prints them, and only literals can be edited.
 _LIKE_A_REPR = re.compile(r"\s*(?:[{\[]|\w+\(\w+=)")
 
 
@@ -46,7 +47,7 @@ def assignment_in(result: str, text: str) -> tuple[str, Json] | None:
     """The pointer and value that `text` sets in the result; None if it replaces the whole."""
     if not (text.startswith("/") and "=" in text):
         return None
-    if parse_embedded(result) is result:
+    if parse_printed(result) is result:
         if _LIKE_A_REPR.match(result):
             raise Refusal(
                 f"the result is not JSON, so {clip(text, 60)} points at nothing; give the whole "

@@ -6,10 +6,11 @@ from itertools import islice
 from typing import NamedTuple
 
 from unspool.branching.edits import parse_assignment
-from unspool.values.codec import dumps, loads, parse_embedded
+from unspool.values.codec import dumps, loads
 from unspool.values.equality import walk
 from unspool.values.pointer import format_pointer
 from unspool.values.preview import counted, one_line
+from unspool.values.printed import opened
 from unspool.values.types import Json
 from unspool_tui.drawing.lines import Line, padded, wrap
 from unspool_tui.sanitise import safe_json, visible
@@ -41,7 +42,7 @@ def setting(label: str, value: str, do: Callable[[], object], tag: object = None
 
 def member_fields(value: Json, take: Callable[[str], None]) -> list[Field]:
     """Fields for the values inside JSON, or text that spells it. `take` gets `POINTER=JSON`."""
-    value = parse_embedded(value) if type(value) is str else value
+    value = opened(value)
     if type(value) not in (dict, list):
         return []
     found = list(islice(walk(value), _LEAVES_OFFERED + 1))

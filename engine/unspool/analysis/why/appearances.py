@@ -1,40 +1,34 @@
 """Where in one thread a value appears, and at which step it came there."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
 from unspool.analysis.blame import ValueChange, writes_to
 from unspool.analysis.requests import read_request, request_step
 from unspool.analysis.search import candidate_steps
 from unspool.analysis.why.hops import Path, Place
-from unspool.analysis.why.values import Wanted, leaves_of, opened, tokens_in
+from unspool.analysis.why.values import Wanted, leaves_of, tokens_in
 from unspool.errors import SourceError
 from unspool.model.detached import peek
 from unspool.model.message import Message
 from unspool.replay.doc import Splice, TextAppended
 from unspool.replay.effects import Effects, effects_at
 from unspool.replay.history import History
-from unspool.replay.index import up_to
+from unspool.replay.index import facts_at, up_to
 from unspool.replay.step import call_name, describe
 from unspool.replay.timeline import Timeline
 from unspool.slices import Sliced
 from unspool.values.equality import equal
 from unspool.values.pointer import lookup
-from unspool.values.types import MISSING, Json
+from unspool.values.printed import opened, value_at
+from unspool.values.types import MISSING
 
 # A value that is in more places than this says nothing about any of them.
 MOST_PLACES = 12
 _MESSAGES_PER_SLICE = 200
 _LEAVES_OF_A_STEP = 60
 _LONGEST_PROSE_SPLIT = 2000
-
-
-def value_at(holder: Json, path: Sequence[str]) -> Json:
-    """Like `lookup`, but the path may lead into text that spells JSON."""
-    for key in path:
-        holder = lookup(opened(holder), [key])
-    return holder
 
 
 def changes_until(history: History, path: Path, step: int) -> Sliced[list[ValueChange]]:
@@ -227,6 +221,19 @@ def arguments_of(result: Place) -> tuple[int, list[Place]]:
     return call.step, [
         Place(result.timeline, call.step, "argument", (), given, call.name, call.id, given)
     ]
+
+
+def results_yet_to_come(timeline: Timeline, step: int) -> list[Place]:
+    """Those of the calls that were open at a step. A proxy sees a result only with the next
+    request, so it is logged after whatever its tool wrote.
+    """
+    index = timeline.history.index
+    if not (replies := up_to(index.model_calls, step)):
+        return []
+    made = {call.id for call in facts_at(index.calls, index.model_calls[replies - 1].step)}
+    later = index.answers[up_to(index.answers, step) :][: len(made)]
+    parts = parts_of_steps(timeline, *(each.step for each in later))
+    return [each for each in parts if each.kind == "result" and each.call_id in made]
 
 
 def values_in(part: Place, most: int = _LEAVES_OF_A_STEP) -> list[Place]:

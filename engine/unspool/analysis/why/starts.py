@@ -8,7 +8,6 @@ from unspool.analysis.why.appearances import (
     parts_of_step,
     state_place,
     step_of,
-    value_at,
     values_in,
 )
 from unspool.analysis.why.hops import Path, Place
@@ -21,6 +20,7 @@ from unspool.replay.timeline import Frame
 from unspool.slices import Sliced
 from unspool.values.pointer import format_pointer, parse_pointer
 from unspool.values.preview import clip
+from unspool.values.printed import value_at
 from unspool.values.types import MISSING
 
 

@@ -15,7 +15,7 @@ from unspool.analysis.why.appearances import (
     in_state,
     inside,
     parts_of_steps,
-    value_at,
+    results_yet_to_come,
     values_in,
 )
 from unspool.analysis.why.computed import computed_from, from_arguments, from_change
@@ -27,6 +27,7 @@ from unspool.replay.step import describe
 from unspool.slices import Sliced
 from unspool.values.diff import diff
 from unspool.values.preview import preview
+from unspool.values.printed import value_at
 from unspool.values.types import MISSING
 
 _MOST_HOPS = 200
@@ -128,6 +129,11 @@ def _before_write(trail: Trail, place: Place, wanted: Wanted) -> Sliced[Found]:
         return computed
     if same := (yield from same_value(trail, place, wanted)):
         return same
+    late = trail.new(
+        it for part in results_yet_to_come(timeline, step) for it in inside(part, wanted)
+    )
+    if late := [it for it in late if wanted.rarity == Rarity.TELLING or has_same_key(it, place)]:
+        return Hop(late[0], "same-value", "this call was under way", ties=late[1:])
     if not spoken and (computed := (yield from computed_from(trail, place, near_only=True))):
         return computed
     children = yield from relatives.in_children(place, wanted)

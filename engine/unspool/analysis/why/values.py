@@ -1,5 +1,6 @@
 """When two values are the same thing, and how much that proves."""
 
+import json
 import math
 import re
 from collections.abc import Iterator
@@ -10,7 +11,7 @@ from itertools import chain
 import orjson
 
 from unspool.analysis.why.hops import Path
-from unspool.values.codec import parse_embedded
+from unspool.values.printed import opened
 from unspool.values.types import Json
 
 # Not the digits of an id, a date, a version or a time of day.
@@ -23,6 +24,22 @@ _NUMBER = re.compile(
 _WITH_COMMAS = re.compile(r"(?<![\w.])(?<!\w-)-?\d[\d.]*+(?:,-?\d[\d.]*+)++", re.ASCII)
 _FIELD = re.compile(r"(?<![^,\s])-?\d+(?:\.\d+)?(?![^,\s])", re.ASCII)
 _DECIMAL_COMMA = re.compile(r"-?(?:\d{1,3}(?:\.\d{3})+|\d+),\d\d?", re.ASCII)
+# Numbers that touch other characters, and are numbers all the same.
+_AMOUNT = r"(?:[1-9]\d*|0)(?:\.\d+)?"
+_TOUCHING = re.compile(
+    "|".join(
+        (
+            rf"\b(?:USD|EUR|GBP|CHF|JPY|CNY|CAD|AUD|INR)({_AMOUNT})(?![\w-]|[.,]\d)",
+            rf"(?<=\\[nt])({_AMOUNT})(?![\w-]|[.,]\d)",  # In quoted text, after an escape.
+            rf"(?<![\w.,-])({_AMOUNT})(?![a-f]+\b)[a-z]{{4,10}}\b",  # Before a unit.
+            rf"(?<![\w./])({_AMOUNT})/10+(?![\w/])",  # A score.
+            r"(?:\b\d{1,3}(?:\.\d{1,3}){3}|\blocalhost):(\d{2,5})\b",
+            r"(?<![\w.-])([1-9]\d+)-([1-9]\d+)(?![\w-]|\.\d)",  # A range.
+        )
+    ),
+    re.ASCII,
+)
+_GROUPED_BY_SPACES = re.compile(r"(?<![\w.,])\d{1,3}(?:[ \u00a0\u202f]\d{3})+(?:,\d\d?)?(?![\d.])")
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _ID = re.compile(
     r"(?<![\w@./-])(?=[\w@./-]*[\d@_])(?=[\w@./-]*[A-Za-z-])\w[\w@./-]{2,80}(?<![./-])"
@@ -132,16 +149,26 @@ def _comma_readings(text: str) -> Iterator[tuple[float | int, tuple[int, int]]]:
                     yield _parsed(field[0]), (start + field.start(), start + field.end())
 
 
+def _touching_readings(text: str) -> Iterator[tuple[float | int, tuple[int, int]]]:
+    """The numbers in `USD49.99`, `1200-1850` or `4 990,50`, with their spans."""
+    for found in _TOUCHING.finditer(text):
+        groups = [
+            at for at, it in enumerate(found.groups(), 1) if it and len(it) <= _LONGEST_NUMBER
+        ]
+        numbers = [_parsed(found[at]) for at in groups]
+        if numbers == sorted(numbers):
+            yield from zip(numbers, map(found.span, groups), strict=True)
+    for found in _GROUPED_BY_SPACES.finditer(text):
+        if len(found[0]) <= _LONGEST_NUMBER:
+            yield _parsed("".join(found[0].split()).replace(",", ".")), found.span()
+
+
 def tokens_in(text: str) -> list[Json]:
     """The numbers and ids in prose, in their order."""
     numbers = [(found.start(), number) for number, found in numbers_in(text)]
     taken = {start for start, _ in numbers}
     ids = [(each.start(), each[0]) for each in _ID.finditer(text) if each.start() not in taken]
     return list(dict.fromkeys(it for _, it in sorted([*numbers, *ids], key=lambda each: each[0])))
-
-
-def opened(value: Json) -> Json:
-    return parse_embedded(value) if type(value) is str else value
 
 
 class Wanted:
@@ -161,7 +188,10 @@ class Wanted:
             before = r"(?:(?<![A-Za-z0-9_])(?<![A-Za-z0-9]-)|(?<=\\[nt]))" * text[0].isalnum()
             is_date = _DATE.fullmatch(text)
             after = r"(?!\d)" if is_date else r"(?![A-Za-z0-9_]|-[A-Za-z0-9])" * text[-1].isalnum()
-            self._pattern = re.compile(before + re.escape(text) + after, re.IGNORECASE)
+            # Prose may quote it as JSON, with escapes.
+            quoted = (json.dumps(text, ensure_ascii=each)[1:-1] for each in (False, True))
+            spelled = "|".join(map(re.escape, dict.fromkeys([text, *quoted])))
+            self._pattern = re.compile(f"{before}(?:{spelled}){after}", re.IGNORECASE)
             words = re.findall(r"[a-z0-9]+", text.lower()[:200])
         # Bytes that the lower-case JSON of anything that holds the value must have.
         self.needle = max(words, key=len, default="").encode()
@@ -174,7 +204,7 @@ class Wanted:
     def span_in(self, text: str) -> tuple[int, int] | None:
         if self._decimal is not None and self.needle.decode() in text:
             plain = ((number, found.span()) for number, found in numbers_in(text))
-            readings = chain(plain, _comma_readings(text))
+            readings = chain(plain, _comma_readings(text), _touching_readings(text))
             return next((span for it, span in readings if decimal_of(it) == self._decimal), None)
         found = self._pattern.search(text) if self._pattern else None
         return found.span() if found else None
