@@ -175,3 +175,21 @@ def test_the_functions_give_what_the_commands_print():
         assert [row.to_json() for row in rows] == json_rows(run_cli(*command, "--json")) != []
     with pytest.raises(unspool.UnspoolError, match="never a value"):
         unspool.blame(timeline, "/nope")
+
+
+def test_sub_agents_with_the_same_task_are_compared_in_any_order(log):
+    def run(name, *cities):
+        lines = [header("r"), say("user", "Price it.")]
+        for number, city in enumerate(cities):
+            lines += [header(f"kid{number}", parent="r"), say("user", "Look it up.")]
+            lines += [call("p", "price", city=city)]
+        return log(name, lines)
+
+    first = run("first", "Lisbon", "Porto")
+    assert run_cli("compare", first, run("turned", "Porto", "Lisbon")).returncode == 0
+    assert run_cli("compare", first, run("cut")).returncode == 0
+    other = run("other", "Porto", "Bergen")
+    done = run_cli("compare", first, other, "--only", "calls")
+    assert done.returncode == 1 and "The sub-agents kid0 and kid1 differ" in done.stdout
+    (row,) = json_rows(run_cli("compare", first, other, "--json"))
+    assert row["sub_agents"][0]["calls"][0]["second"]["arguments"] == {"city": "Bergen"}

@@ -1,6 +1,7 @@
 """What two whole runs differ in: their calls, final answers, settings and final states."""
 
 from collections.abc import Iterator
+from functools import cache
 
 from unspool.analysis.compare import Comparison, matching_pairs
 from unspool.analysis.signatures import call_signature, is_volatile, text_signature
@@ -9,6 +10,8 @@ from unspool.replay.timeline import Timeline
 from unspool.values.diff import Change
 from unspool.values.types import JsonObject
 
+_SUB_AGENTS_TRIED = 8
+
 
 def comparison_row(comparison: Comparison) -> JsonObject:
     sides, diverged = (comparison.left, comparison.right), comparison.diverged_at()
@@ -16,6 +19,7 @@ def comparison_row(comparison: Comparison) -> JsonObject:
     runs = [each.history.head.run for each in sides]
     answers = list(map(_final_answer, sides))
     answers_differ = len({text_signature(each or "") for each in answers}) > 1
+    children = list(_differing_sub_agents(comparison))
     return {
         "diverged_at": diverged[0] if diverged else None,
         "differences": [
@@ -25,7 +29,8 @@ def comparison_row(comparison: Comparison) -> JsonObject:
         "other_diverged_at": diverged[1] if diverged else None,
         "threads": [each.id for each in sides],
         **comparison.totals(),
-        "same": not diverged and comparison.end_alike(),
+        "same": not diverged and comparison.end_alike() and not children,
+        "sub_agents": children,
         "calls": list(_differing_calls(*sides)) if "calls" in parts else [],
         "answer": _pair(*answers) if answers_differ and "messages" in parts else None,
         **{
@@ -34,6 +39,36 @@ def comparison_row(comparison: Comparison) -> JsonObject:
             for values in [[getattr(run, name) for run in runs]]
         },
     }
+
+
+def _differing_sub_agents(comparison: Comparison) -> Iterator[JsonObject]:
+    """Those that had the same task on both sides. Another task shows in its parent's steps."""
+
+    @cache
+    def row_of(first: Timeline, second: Timeline) -> JsonObject:
+        return comparison_row(Comparison(first, second, comparison.scope).run())
+
+    left, right = (_by_task(each.children()) for each in (comparison.left, comparison.right))
+    # A fork has none of its origin's earlier ones, so unequal numbers of them cannot be paired.
+    for task in (each for each in left if len(left[each]) == len(right.get(each, ()))):
+        unmatched, others = [], right[task]
+        for child in left[task]:
+            # Those that ran side by side may have started in any order.
+            twins = (each for each in others[:_SUB_AGENTS_TRIED] if row_of(child, each)["same"])
+            if (twin := next(twins, None)) is None:
+                unmatched.append(child)
+            else:
+                others.remove(twin)
+        rows = (row_of(*pair) for pair in zip(unmatched, others, strict=True))
+        yield from (row for row in rows if not row["same"])
+
+
+def _by_task(children: list[Timeline]) -> dict[object, list[Timeline]]:
+    found: dict[object, list[Timeline]] = {}
+    for child in children:
+        prompts = (each.content for each in child.history.head.messages if each.role == "user")
+        found.setdefault(text_signature(next(prompts, child.title or "")), []).append(child)
+    return found
 
 
 def is_noise(comparison: Comparison, change: Change) -> bool:

@@ -106,6 +106,7 @@ def _say_comparison(comparison: "Comparison", row: JsonObject) -> None:
         for line in _why_they_differ(comparison, diverged):
             print_line(f"    {line}")
     _say_what_differs(row)
+    _say_sub_agents(row)
     changes = comparison.differences()
     real = [each for each in changes if not is_noise(comparison, each)]
     noise = f", and {len(changes) - len(real):,} in ids or times alone" * (real != changes)
@@ -144,6 +145,15 @@ def _say_what_differs(row: JsonObject) -> None:
                 "-+", differing_parts(row[key]["first"], row[key]["second"], 160), strict=True
             ):
                 print_line(f"  {sign} {text}")
+
+
+def _say_sub_agents(row: JsonObject) -> None:
+    for child in row["sub_agents"][:_DIFFERENCES_SHOWN]:
+        where = "" if child["diverged_at"] is None else f" from step {child['diverged_at']}"
+        print_text()
+        print_line("The sub-agents {} and {} differ{}.".format(*child["threads"], where))
+        _say_what_differs(child)
+        _say_sub_agents(child)
 
 
 def _why_they_differ(comparison: "Comparison", steps: tuple[int, int]) -> list[str]:
