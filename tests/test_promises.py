@@ -27,7 +27,7 @@ FLAGS = {
     "run": AGENT,
     "rerun": f"{AGENT} --thread --at --result --answer --arguments --call --live --system-prompt "
     "--model --times --yes",
-    "replay": "--ignore --yes --via",
+    "replay": "--ignore --no-edits --yes --via",
     "request": f"{SOURCE} --at",
     "files": f"{SOURCE} --at --from --patch",
     "profile": f"{SOURCE} --by --children",

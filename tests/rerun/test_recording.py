@@ -424,3 +424,54 @@ def test_the_keys_of_mcp_servers_in_a_body_are_not_stored(bench):
     assert bench.provider.seen[0].body["tools"][0]["authorization"] == "afirst-secret"
     assert "first-secret" not in bench.log.read_text()
     assert bench.replay(env={"MCP": "other-secret"}).counts == (2, 0, 0)
+
+
+def test_what_the_agents_recorder_masks_is_masked_in_its_messages_too(bench):
+    bench.write_agent("""
+        import unspool
+        def get_order(order): return {"total": 4999, "pin": "zq-7781"}
+        with unspool.Recorder("own.jsonl", mask=["pin"]):
+            loop([user("Refund order A-1.")], [get_order, refund])
+    """)
+    bench.run()
+    assert "zq-7781" not in bench.log.read_text() and "[masked]" in bench.log.read_text()
+    assert bench.replay().counts == (3, 0, 0)
+
+
+def test_a_write_leads_to_its_tools_result_though_that_is_logged_after_it(bench):
+    bench.write_agent("""
+        import unspool
+        with unspool.Recorder("own.jsonl", state={}) as rec:
+            def get_order(order):
+                rec.state({"due": 4999})
+                return {"total": 4999}
+            loop([user("Refund order A-1.")], [get_order, refund])
+    """)
+    bench.run()
+    last = unspool.why(unspool.open(bench.log).timeline(), "/due")[-1]
+    assert (last.origin, last.pointer) == ("tool", "/total")
+
+
+def test_a_program_that_is_given_a_copy_of_the_environment_is_recorded(bench):
+    bench.write_agent("""
+        import subprocess, plain_agent
+        child = [sys.executable, "-I", plain_agent.__file__]  # No hook, as in other languages.
+        subprocess.run(child, env={**os.environ, "MORE": "1"}, check=True)
+    """)
+    assert bench.run().counts == (0, 0, 3)
+    assert bench.replay().counts == (3, 0, 0)
+
+
+def test_a_history_that_is_replaced_by_a_summary_stays_in_its_thread(bench):
+    bench.provider.script = lambda seen: Reply(f"Re: {seen.asked[-1]}")
+    bench.write_agent("""
+        history = [system("Chat.")]
+        for question in ("One?", "Two?"):
+            history.append(user(question))
+            history.append(complete(history))
+        complete([history[0], user("Summary: two questions."), user("Three?")])
+    """)
+    bench.run()
+    assert list(unspool.open(bench.log).timelines) == ["run"]
+    (row,) = json_rows(bench.cli("request", bench.log, "--json"))
+    assert sum(each["kind"] in ("dropped", "rewritten") for each in row["changes"]) == 4

@@ -45,7 +45,11 @@ def test_a_rerun_is_a_whole_log_with_its_origin_and_can_be_rerun_itself(bench):
 
 def test_live_asks_again_after_the_step_and_times_groups_the_outcomes(bench):
     bench.run()
-    assert bench.rerun("--at", 3, "--live").counts == (1, 0, 2)
+    live = bench.rerun("--at", 3, "--live")
+    assert (live.counts, "went live: the edit asks the model again" in live.stderr) == (
+        (1, 0, 2),
+        True,
+    )
     turns = itertools.cycle([refund_script, refund_script, lambda seen: Reply("I refuse.")])
     bench.provider.script = lambda s: (next(turns) if len(s.results) == 1 else refund_script)(s)
     result = bench.rerun("--at", 3, "--live", "--times", 3)
@@ -150,6 +154,23 @@ DAY = 86400
         ("Tue Dec 29 12:00:02 2026", "Fri Jan  1 12:00:09 2027", 3 * DAY, True),
         ("29 Dec 2026 12:00", "29 Dec 2026 12:30", 1800, True),
         ("12:00:01", "12:10:02", 600, True),
+        ("12:00", "15:00", 10800, True),
+        ("12:01 PM", "3:01 PM", 10800, True),
+        ("19:00", "19:01", 5, False),
+        ("29.12.2026 12:00", "01.01.2027 12:00", 3 * DAY, True),
+        ("12/29/2026", "1/2/2027", 4 * DAY, True),
+        ("03/04/2031", "03/05/2031", DAY, False),
+        ("31.31.2026", "32.31.2026", DAY, False),
+        ("20261229_120003", "20270101_120007", 3 * DAY, True),
+        ("2026-12-29T12-00-03", "2027-01-01T12-00-07", 3 * DAY, True),
+        ("datetime.date(2026, 12, 29", "datetime.date(2027, 1, 1", 3 * DAY, True),
+        ("datetime.date(2026, 12, 29", "datetime.date(2026, 12, 30", 5, False),
+        (
+            "datetime.datetime(2026, 12, 29, 12, 0, 3, 51",
+            "datetime.datetime(2026, 12, 30, 12, 1",
+            DAY,
+            True,
+        ),
         (f"{NOON}.25", f"{NOON + DAY}.5", DAY, True),
         (f"{NOON}000", f"{NOON + DAY}123", DAY, True),
         ("2026-12-29", "2026-12-30", 5, False),
@@ -271,6 +292,7 @@ def test_a_decorated_tool_is_replayed_and_its_edit_reaches_the_code(bench):
     assert "run again" not in again.stderr
     assert "2 tool results reused" in again.stderr
     edited = bench.rerun("--at", 3, "--result", "/total=49.99")
+    assert "really run again if their arguments change: look_up, refund" in edited.stderr
     assert edited.stdout.startswith("the code has 49.99\nRefunded 49.99")
     assert bench.replay(log=edited.log).stdout == edited.stdout
     assert paid.read_text() == "4999\n49.99\n"
@@ -340,18 +362,64 @@ def test_a_pointer_edit_keeps_this_runs_ids_and_masked_values(bench):
         "total": 49.99,
     }
     assert not re.search("ann@|new-pin", edited.log.read_text())
-    assert bench.replay(log=edited.log).counts == (2, 0, 0)
+    assert bench.replay(log=edited.log).counts == (2, 1, 0)
 
 
-def test_a_pointer_into_a_repr_is_refused(bench):
-    bench.provider.script = lambda s: Reply("ok") if s.results else Reply(calls=[("ask", {})])
+def test_a_pointer_leads_into_the_repr_of_a_dict_but_of_no_other_object(bench):
+    bench.provider.script = lambda s: (
+        Reply(s.results[0]) if s.results else Reply(calls=[("ask", {}), ("ask_more", {})])
+    )
     bench.write_agent("""
-        def ask(): return str({"total": 4999})
-        loop([user("How much?")], [ask])
+        def ask(): return str({"total": 4999, "paid": False, "note": None})
+        def ask_more(): return "Order(total=4999)"
+        print(loop([user("How much?")], [ask, ask_more]))
     """)
     bench.run()
-    refused = bench.rerun("--at", 3, "--result", "/total=49.99", status=2)
+    edited = bench.rerun("--at", 3, "--result", "/total=49.99")
+    assert edited.stdout == "{'total': 49.99, 'paid': False, 'note': None}\n"
+    assert bench.cli("check", bench.log, "--never", "result:/total > 100").returncode == 1
+    refused = bench.rerun("--at", 4, "--result", "/total=49.99", status=2)
     assert ("the result is not JSON" in refused.stderr, refused.paid) == (True, 0)
+
+
+def test_a_pointer_that_the_result_lacks_is_named_before_the_run(bench):
+    bench.run()
+    assert "the result has no /totl" in bench.rerun("--at", 3, "--result", "/totl=1").stderr
+
+
+@pytest.mark.parametrize(
+    ("edit", "named"),
+    [(("--at", 3, "--result", "/total=49"), "result"), (("--system-prompt", "Rule."), "system")],
+)
+def test_a_replay_says_when_an_inherited_edit_stands_in_for_a_fix(bench, edit, named):
+    bench.write_agent("""
+        def get_order(order): return {"total": 49 if "FIXED" in os.environ else 4999}
+        loop([system(os.environ.get("PROMPT", "Old.")), user("Refund.")], [get_order, refund])
+    """)
+    bench.run()
+    log, fix = bench.rerun(*edit).log, {"FIXED": "1"} if named == "result" else {"PROMPT": "Rule."}
+    unfixed, fixed = bench.replay(log=log), bench.replay(log=log, env=fix)
+    assert (unfixed.counts, f"its edit to the {named}" in unfixed.stderr) == ((3, 1, 0), True)
+    assert (fixed.counts, "its edit" in fixed.stderr) == ((3, 0, 0), False)
+    bench.replay("--no-edits", log=log, status=1)
+    bench.replay("--no-edits", log=log, env=fix)
+
+
+def test_runs_that_book_other_dates_are_other_outcomes(bench):
+    days = itertools.cycle(["2027-09-15", "2031-01-02"])
+    bench.provider.script = lambda s: (
+        Reply(f"Booked {s.calls[0][1]['day']}")
+        if s.results
+        else Reply(calls=[("book", {"day": next(days)})])
+    )
+    bench.write_agent("""
+        def book(day): return "ok"
+        loop([user("Book a day.")], [book])
+    """)
+    bench.run()
+    told = bench.rerun("--live", "--times", 2).stderr
+    assert "2 runs, 2 outcomes" in told
+    assert "1× Booked 2027-09-15" in told and "1× Booked 2031-01-02" in told
 
 
 def test_a_date_follows_the_time_zone_of_its_own_run():

@@ -4,6 +4,11 @@ import json
 import os
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from unspool.errors import BadRecord
+from unspool.values.codec import dumps, loads
+from unspool.values.types import JsonObject
 
 VARIABLE = "UNSPOOL_RUN"
 
@@ -16,6 +21,21 @@ class SharedRun(NamedTuple):
 
     def to_text(self) -> str:
         return json.dumps(self._asdict() | {"log": str(self.log)})
+
+    def send(self, route: str, message: JsonObject) -> JsonObject | None:
+        """The proxy's answer; None if it has gone."""
+        from http.client import HTTPConnection, HTTPException  # Slow to import.
+
+        proxy = urlsplit(self.proxy)
+        connection = HTTPConnection(proxy.netloc)
+        try:
+            connection.request("POST", f"{proxy.path}/{route}", dumps(message).encode())
+            answer: JsonObject = loads(connection.getresponse().read())
+            return answer
+        except (OSError, HTTPException, BadRecord):
+            return None
+        finally:
+            connection.close()
 
 
 def shared_run() -> SharedRun | None:

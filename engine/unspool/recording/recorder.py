@@ -96,6 +96,8 @@ class Recorder:
         is_first = _FIRST_THREAD.setdefault(shared.log, name) == name
         thread = shared.thread if is_first else f"{shared.thread}-{name}"
         file, masked = LogFile(shared.log), Mask([*Mask(mask).keys, *shared.masked])
+        if masked.keys != Mask(shared.masked).keys:
+            shared.send("mask", {"keys": sorted(masked.keys)})  # The proxy writes the messages.
         self._writer = RecordedThread(file, ThreadList(shared.log), masked, thread)
         self._has_proxy = True
         with file.opening():

@@ -5,15 +5,13 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable
-from http.client import HTTPConnection, HTTPException
 from typing import Any, TypeVar, cast, get_type_hints
-from urllib.parse import urlsplit
 
-from unspool.errors import BadRecord, Refusal
+from unspool.errors import Refusal
 from unspool.recording.joining import SharedRun, shared_run
 from unspool.recording.masking import Mask
 from unspool.recording.plain import LABEL_KEY, plain
-from unspool.values.codec import dumps, loads
+from unspool.values.codec import dumps
 from unspool.values.equality import equal, leaves
 from unspool.values.types import MISSING, Json, JsonObject
 
@@ -59,7 +57,7 @@ class _ToolRun:
     def __init__(
         self, shared: SharedRun, function: Callable[..., Any], args: Any, kwargs: Any
     ) -> None:
-        self._proxy, self._function = urlsplit(shared.proxy), function
+        self._shared, self._function = shared, function
         given = inspect.signature(function).bind(*args, **kwargs).arguments
         arguments = {
             name: _argument(value)
@@ -70,11 +68,9 @@ class _ToolRun:
 
     def recorded(self) -> Any:
         """The result to return, or MISSING if the function is to run."""
-        try:
-            answer = self._send("start", self._asked)
-        except (OSError, HTTPException, BadRecord):
+        if (answer := self._shared.send("tool/start", self._asked)) is None:
             # It may be a replay, in which a refund must not be paid again.
-            raise Refusal(f"{self._asked['name']} was not run: unspool's proxy has gone") from None
+            raise Refusal(f"{self._asked['name']} was not run: unspool's proxy has gone")
         if "miss" in answer:
             raise Refusal(f"{self._asked['name']} was not run: {answer['miss']}")
         if "result" not in answer:
@@ -94,10 +90,7 @@ class _ToolRun:
                 outcome["result"] = stored
         except Exception:
             pass  # Its type cannot be rebuilt, which must not break the agent.
-        try:
-            self._send("end", self._asked | outcome)
-        except (OSError, HTTPException, BadRecord):
-            return
+        self._shared.send("tool/end", self._asked | outcome)
 
     def _as_declared(self, value: Json) -> Any:
         """A dataclass or model of the function's return type, where pydantic can make it."""
@@ -108,15 +101,6 @@ class _ToolRun:
         except Exception:
             return value
         return adapter.validate_python(value)
-
-    def _send(self, moment: str, message: JsonObject) -> JsonObject:
-        connection = HTTPConnection(self._proxy.netloc)
-        try:
-            connection.request("POST", f"{self._proxy.path}/tool/{moment}", dumps(message).encode())
-            answer: JsonObject = loads(connection.getresponse().read())
-            return answer
-        finally:
-            connection.close()
 
 
 def _argument(value: object) -> Json:

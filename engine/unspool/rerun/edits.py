@@ -27,11 +27,11 @@ from unspool.rerun.digests import Digested, shape_of
 from unspool.rerun.recording import TOOL, Call, Recording
 from unspool.rerun.secrets import Secrets
 from unspool.rerun.volatile import blanked
-from unspool.values.codec import parse_embedded
 from unspool.values.fields import lenient
 from unspool.values.pointer import parse_pointer
 from unspool.values.preview import clip
-from unspool.values.types import Json, JsonObject
+from unspool.values.printed import parse_printed, value_at
+from unspool.values.types import MISSING, Json, JsonObject
 
 RESULT, SYSTEM_PROMPT, MODEL = "result", "system_prompt", "model"
 
@@ -69,6 +69,10 @@ class Plan:
     edited_answers: dict[Call, JsonObject] = field(default_factory=dict)
     # The times and UUIDs in the new edit, which must not be taken for the recording's.
     typed_tokens: Sequence[str] = ()
+    # Whether recorded calls were left out, for the model to answer again.
+    replaces_calls: bool = False
+    # The pointers of the new edit that the recorded result lacks: most likely they are mistyped.
+    added_pointers: Sequence[str] = ()
 
 
 def unedited(recording: Recording) -> Plan:
@@ -83,7 +87,12 @@ def plan_edits(recording: Recording, frame: Frame, edits: RerunEdits) -> Plan:
     later = [call for call in recording.calls if call.line > cut and call.kind != TOOL]
     plan.typed_tokens = blanked(" ".join([*edits.result, *edits.arguments, edits.answer or ""]))[1]
     if edits.result:
-        plan.request_edits.append(_result_edit(recording, frame, edits))
+        plan.request_edits.append(edit := _result_edit(recording, frame, edits))
+        recorded = result_at(frame, edits.call)[1].content
+        pointers = (pointer for pointer, _ in _assignments(edit))
+        plan.added_pointers = [
+            it for it in pointers if value_at(recorded, parse_pointer(it)) is MISSING
+        ]
     if edits.answer is not None or edits.arguments:
         call, response = _answer_edit(recording, frame, edits)
         plan.edited_answers[call] = response
@@ -95,6 +104,7 @@ def plan_edits(recording: Recording, frame: Frame, edits: RerunEdits) -> Plan:
             changed = (call for call in later if _changes(edit, APIS[call.kind], call.request))
             replaced.update(changed)
     plan.calls = [call for call in plan.calls if call not in replaced]
+    plan.replaces_calls = bool(replaced)
     return plan
 
 
@@ -206,7 +216,7 @@ def _assignments(edit: JsonObject) -> list[tuple[str, Json]]:
 
 def result_after(edit: JsonObject, actual: str) -> str:
     """Pointers are set in this run's result, whose ids, times and masked values the log lacks."""
-    if (assignments := _assignments(edit)) and parse_embedded(actual) is not actual:
+    if (assignments := _assignments(edit)) and parse_printed(actual) is not actual:
         with suppress(Refusal):
             for pointer, value in assignments:
                 actual = set_value(actual, pointer, value)

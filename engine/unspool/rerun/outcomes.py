@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from unspool.rerun.digests import shape_of
+from unspool.analysis.signatures import call_signature
+from unspool.model.message import ToolCall
 from unspool.rerun.recording import Recording
 from unspool.values.preview import call_preview
 
@@ -29,7 +30,7 @@ class Group(NamedTuple):
 def outcome_of(recording: Recording) -> Outcome:
     calls = [call for thread in recording.threads for call in thread.history.index.calls]
     # Parallel calls and threads finish in any order.
-    shapes = sorted(shape_of([call.name, call.arguments])[0] for call in calls)
+    shapes = sorted(call_signature(ToolCall(it.id, it.name, it.arguments)) for it in calls)
     replies = (it for it in reversed(recording.main.at("end").messages) if it.role == "assistant")
     return Outcome(
         (recording.exit_status, tuple(shapes)),
@@ -42,9 +43,8 @@ def outcome_of(recording: Recording) -> Outcome:
 def grouped(outcomes: Iterable[Outcome]) -> list[Group]:
     """The most common first."""
     groups: dict[object, Group] = {}
-    worded: dict[int, str] = {}
     for outcome in outcomes:
         group = groups.setdefault(outcome.key, Group([], Counter()))
         group.outcomes.append(outcome)
-        group.answers[worded.setdefault(shape_of(outcome.answer)[0], outcome.answer)] += 1
+        group.answers[outcome.answer] += 1
     return sorted(groups.values(), key=lambda group: -len(group.outcomes))

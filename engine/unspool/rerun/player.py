@@ -85,6 +85,8 @@ class Player:
             decision.call = None
             why = f"the answer at {call.place} has masked values, so it is never served"
         if decision.call is None and (self.offline or (self._plan.calls and not self.divergence)):
+            if self._plan.replaces_calls and not self.unused_answers():
+                why = why or "the edit asks the model again from here on"
             why = why or self._matcher.explain(api.name, decision.request.body, self._clock())
             self.divergence = self.divergence or why
             decision.miss = self.refuse(why) if self.offline else None
@@ -92,14 +94,15 @@ class Player:
 
     def _apply(self, number: int, body: JsonObject | None, api: Api, decision: Decision) -> bool:
         if body is not None:
+            # An inherited edit that changes nothing has been made in the code since.
+            if number >= self._plan.inherited or body != decision.request.body:
+                self._note_applied(number)
             decision.request = self._digester.request(body, api.history_key)
             decision.is_edited = True
-            self._note_applied(number)
         return body is not None
 
     def _note_applied(self, edit: int | Call) -> None:
-        is_new = not isinstance(edit, int) or edit >= self._plan.inherited
-        self.counts["edited"] += is_new and edit not in self._applied
+        self.counts["edited"] += edit not in self._applied
         self._applied.add(edit)
 
     def refuse(self, why: str) -> str:
@@ -167,6 +170,11 @@ class Player:
         unapplied = [describe_edit(edit) for number, edit in new if number not in self._applied]
         answers = (call for call in plan.edited_answers if call not in self._applied)
         return [*unapplied, *(f"the reply at {call.place}" for call in answers)]
+
+    def inherited_edits(self) -> list[str]:
+        """Those of the recording's own edits that have changed a request of this run."""
+        own = enumerate(self._plan.request_edits[: self._plan.inherited])
+        return [describe_edit(edit) for number, edit in own if number in self._applied]
 
     def unused_answers(self) -> list[Call]:
         """Without those asked for inside a tool, which does not run when it is replayed."""

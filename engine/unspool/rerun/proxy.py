@@ -27,7 +27,7 @@ from unspool.rerun.secrets import Secrets
 from unspool.rerun.tools import ToolRuns
 from unspool.values import limits
 from unspool.values.codec import dumps, loads
-from unspool.values.fields import lenient
+from unspool.values.fields import lenient, required
 from unspool.values.preview import clip
 from unspool.values.types import Json, JsonObject
 
@@ -86,6 +86,9 @@ class Proxy:
             data = await request.read()
             if route == "tool":
                 return web.Response(body=dumps(self._tools.take(rest, loads(data))).encode())
+            if route == "mask":
+                self._secrets.mask_too(required(loads(data), "keys", list))
+                return web.Response(body=b"{}")
             return await self._route(request, route, f"/{rest}", data)
         except web.HTTPRequestEntityTooLarge:
             limit = limits.in_mebibytes(limits.RECORD_BYTES)

@@ -165,6 +165,12 @@ class Recording:
         names += [str(run.request["name"]) for run in runs if run.is_masked]
         return list(dict.fromkeys(names))
 
+    def tools_that_are_replayed(self) -> list[str]:
+        """Those with `unspool.tool`. In a rerun, each does run if it is given other arguments."""
+        names = (str(call.request["name"]) for call in self.calls if call.kind == TOOL)
+        always = self.tools_that_run()
+        return [name for name in dict.fromkeys(names) if name not in always]
+
 
 def read_recording(path: Path) -> Recording:
     threads = [each for each in open_log(path).timelines.values() if Path(each.file) == path]

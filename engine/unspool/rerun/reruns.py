@@ -47,12 +47,20 @@ def recorded_command(recording: Recording) -> tuple[list[str], Path]:
     return recording.command, Path(recording.folder or "") if is_here else Path.cwd()
 
 
-def tools_notice(recording: Recording) -> str | None:
-    if not (names := recording.tools_that_run()):
-        return None
-    listed = ", ".join(clip(name, 60) for name in names[:_TOOLS_NAMED])
+def tools_notice(recording: Recording, *, offline: bool = False) -> str | None:
+    """`offline` is a replay, in which a tool with `unspool.tool` never runs on other arguments."""
+    sure, maybe = recording.tools_that_run(), [] if offline else recording.tools_that_are_replayed()
+    if sure:
+        also = f"; if their arguments change, also {_listed(maybe)}" if maybe else ""
+        return f"these tools will really run again, with their side effects: {_listed(sure)}{also}"
+    if maybe:
+        return f"these tools will really run again if their arguments change: {_listed(maybe)}"
+    return None
+
+
+def _listed(names: list[str]) -> str:
     more = f" and {len(names) - _TOOLS_NAMED} more" if names[_TOOLS_NAMED:] else ""
-    return f"these tools will really run again, with their side effects: {listed}{more}"
+    return ", ".join(clip(name, 60) for name in names[:_TOOLS_NAMED]) + more
 
 
 def status_in(path: Path) -> int:

@@ -59,6 +59,7 @@ class Report:
     divergence: str | None
     misses: list[str]
     unapplied_edits: list[str]
+    inherited_edits: list[str]
     unused_answers: list[Call]
 
 
@@ -83,14 +84,17 @@ def record(
     return asyncio.run(_run(setup, out, plan or Plan(), origin))
 
 
-def replay(setup: Setup, recording: Recording, ignored: Sequence[Sequence[str]] = ()) -> Report:
-    """Run the agent on recorded answers alone."""
+def replay(
+    setup: Setup, recording: Recording, ignored: Sequence[Sequence[str]] = (), *, edits: bool = True
+) -> Report:
+    """Run the agent on recorded answers alone. With `edits`, a rerun's own are applied again."""
     check_command(setup.command, setup.folder)
     keys = placeholder_keys(recording.key_variables)
     # The agent's own recorder needs a log to join.
     with tempfile.TemporaryDirectory(prefix="unspool-") as folder:
         out, setup = Path(folder, "replay.jsonl"), replace(setup, masked=recording.masked)
-        return asyncio.run(_run(setup, out, unedited(recording), None, keys, ignored))
+        plan = unedited(recording) if edits else Plan(list(recording.calls))
+        return asyncio.run(_run(setup, out, plan, None, keys, ignored))
 
 
 async def _run(
@@ -144,6 +148,7 @@ async def _run(
         player.divergence,
         player.misses,
         player.unapplied_edits(),
+        player.inherited_edits(),
         player.unused_answers(),
     )
 

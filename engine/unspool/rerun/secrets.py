@@ -51,6 +51,10 @@ class Secrets:
             if name.upper().endswith(("_API_KEY", "_AUTH_TOKEN")):
                 self._learn(value)
 
+    def mask_too(self, keys: Iterable[Json]) -> None:
+        """From now on, also those that the agent's own `Recorder` masks."""
+        self.mask = Mask([*self.mask.keys, *map(str, keys)])
+
     def learn(self, headers: Mapping[str, str], url: str) -> None:
         """Take note of the keys in a request, so that an answer which quotes one is scrubbed."""
         parts = urlsplit(url)

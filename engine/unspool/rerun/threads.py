@@ -19,6 +19,11 @@ _SHORTEST_TASK = 12
 _SHORTEST_QUOTED_ID = 8
 # Of the conversations that start with the same message, only the latest are remembered.
 _MOST_OPENINGS = 64
+# How a message opens that stands in for the earlier history.
+_SUMMARY = re.compile(
+    r"\bsummary\s*:|\bsummary\b.*\bconversation\b|\bconversation\b.*\bsummary\b", re.I | re.S
+)
+_OPENING_LENGTH = 300
 
 
 @dataclass(eq=False)
@@ -142,7 +147,7 @@ class Threads:
             is_quoted = len(call.id) >= _SHORTEST_QUOTED_ID and call.id in retold
             if (call.id in last_results or is_quoted) and not thread.in_flight:
                 return thread
-        return self._trimmed(marks)
+        return self._trimmed(marks) or self._summarised(request.body)
 
     def _trimmed(self, marks: Sequence[int]) -> Thread | None:
         """A history that was trimmed or summarised may have kept only how it began.
@@ -155,6 +160,16 @@ class Threads:
             if goes_on and not thread.in_flight and thread.sent != marks:
                 return thread
         return None
+
+    def _summarised(self, body: JsonObject) -> Thread | None:
+        """A history that opens with a summary continues the one conversation with its prompt."""
+        first = _first_message(body)
+        if first is None or not _SUMMARY.search(first.content[:_OPENING_LENGTH]):
+            return None
+        prompt = system_prompt_of(body)
+        alike = (it for it in self.all.values() if it.system_prompt == prompt and len(it.sent) > 1)
+        found = [it for it in alike if it.reply and it.one_shot_prompt is None and not it.in_flight]
+        return found[0] if len(found) == 1 else None
 
     def _begun(self, request: Digested, marks: Sequence[int]) -> Thread:
         body = request.body
@@ -202,9 +217,13 @@ def _unseen(thread: Thread, marks: Sequence[int], request: Digested) -> list[int
 
 def _retelling(body: JsonObject) -> str:
     """A handoff may retell the conversation so far in an assistant's message, which comes first."""
-    messages = (message for item in history_of(body) for message in item_messages(item))
-    first = next((each for each in messages if each.role != "system"), None)
+    first = _first_message(body)
     return first.content if first and first.role == "assistant" else ""
+
+
+def _first_message(body: JsonObject) -> Message | None:
+    messages = (message for item in history_of(body) for message in item_messages(item))
+    return next((each for each in messages if each.role != "system"), None)
 
 
 def _hands_over(call: ToolCall, task: str) -> bool:

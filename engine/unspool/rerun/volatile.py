@@ -26,10 +26,16 @@ _WRITTEN = (
     rf"|(?:{_MONTH} \d\d?,?|\d\d? {_MONTH},?) \d{{4}}(?:,? (?:at )?{_CLOCK})?)"
 )
 _UNIX = r"[12]\d{9}(?:\.\d+|\d{3})?"
-_TIME_OF_DAY = r"\d\d:\d\d:\d\d(?:\.\d+)?"
+# As Python prints one, and as in the name of a file.
+_FIELDS = (
+    r"datetime\.date(?:time)?\(\d{4}(?:, \d{1,6}){2,6}"
+    r"|\d{4}-\d\d-\d\d[T_]\d\d-\d\d-\d\d|20\d{6}[T_-]\d{6}"
+)
+_YEAR_LAST = rf"\d\d?[./]\d\d?[./]\d{{4}}(?:,? {_CLOCK})?"
 # It runs over JSON text, where a line feed before a token is the letter n.
 _VOLATILE = re.compile(
-    rf"(?<![0-9a-fA-F])(?:{_UUID}|{_ISO}|{_WRITTEN}|{_UNIX}|{_TIME_OF_DAY})(?![0-9a-fA-F])"
+    rf"(?<![0-9a-fA-F])(?:{_UUID}|{_FIELDS}|{_ISO}|{_WRITTEN}|{_YEAR_LAST}|{_UNIX}|{_CLOCK})"
+    "(?![0-9a-fA-F])"
 )
 _IS_UUID = re.compile(_UUID)
 
@@ -161,14 +167,19 @@ def _reading(token: str, clock: Clock) -> _Reading | None:
         return _Reading(
             float(token) / (1000 if len(token) == 13 and "." not in token else 1), 1, True
         )
-    if re.fullmatch(_TIME_OF_DAY, token):
-        today = clock.now - clock.now % _DAY
-        nearest = (today + days * _DAY + _seconds_of_day(token) for days in (-1, 0, 1))
-        return _Reading(min(nearest, key=lambda each: abs(each - clock.now)), 1, True)
+    if re.fullmatch(_CLOCK, token):
+        return _time_of_day(token, clock)
     with suppress(ValueError, OverflowError):
         if re.fullmatch(_ISO, token):
             moment = datetime.fromisoformat(token)
             seconds = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+        elif re.fullmatch(_FIELDS, token):
+            fields = list(map(int, re.findall(r"^\d{4}|(?<=\()\d+|(?<= )\d+|\d\d", token)))
+            year, month_number, day, hour, minute, second = [*fields, 0, 0, 0][:6]
+            seconds = datetime(year, month_number, day, hour, minute, second, 0, UTC).timestamp()
+            return _Reading(seconds, _DAY if len(fields) == 3 else 1 if second else _MINUTE)
+        elif re.fullmatch(_YEAR_LAST, token):
+            seconds = _date_nearest(token, clock.now) + _seconds_of_day(token)
         elif month := re.search(_MONTH, token):
             numbers = re.findall(r"\d+", re.sub(_CLOCK, "", token))
             day, year = int(numbers[0]), int(numbers[-1])
@@ -178,6 +189,25 @@ def _reading(token: str, clock: Clock) -> _Reading | None:
             return None
         return _Reading(seconds, _DAY if ":" not in token else 1 if seconds % _MINUTE else _MINUTE)
     return None
+
+
+def _time_of_day(token: str, clock: Clock) -> _Reading | None:
+    """One with no seconds may be a verse or a score, so it counts only if the clock showed it."""
+    today = clock.now - clock.now % _DAY
+    moments = [today + days * _DAY + _seconds_of_day(token) for days in (-1, 0, 1)]
+    ages = (clock.now + zone - each for each in moments for zone in (0, clock.utc_offset))
+    oldest = clock.now - clock.began + _SLACK_SECONDS
+    if token.count(":") == 1 and not any(-_SLACK_SECONDS <= age <= oldest for age in ages):
+        return None
+    return _Reading(min(moments, key=lambda each: abs(each - clock.now)), 1, True)
+
+
+def _date_nearest(token: str, now: float) -> float:
+    """Either the day or the month may come first. Raises `ValueError` if it is no date."""
+    first, second, year = map(int, re.findall(r"\d+", token)[:3])
+    orders = (each for each in ((first, second), (second, first)) if each[0] <= len(_MONTHS))
+    dates = [datetime(year, month, day, tzinfo=UTC).timestamp() for month, day in orders]
+    return min(dates, key=lambda each: abs(each - now))
 
 
 def _seconds_of_day(token: str) -> float:

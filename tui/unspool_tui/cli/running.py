@@ -160,6 +160,8 @@ def rerun(path: str, thread: str | None, command: tuple[str, ...], **given: Any)
         runs.require_new(each)
     if recording.unfit:
         warn(f"{recording.path}: {recording.unfit}; what it lacks goes to the model")
+    for pointer in plan.added_pointers:
+        warn(f"the result has no {pointer}, so the edit adds it")
     setup = _confirmed_setup(recording, command, given)
     if given["watch"] or given["breakpoints"]:
         named = [
@@ -212,6 +214,11 @@ def _numbered(out: Path, times: int) -> list[Path]:
 @click.option(
     "--ignore", multiple=True, metavar="POINTER", help="A part of each request that may differ."
 )
+@click.option(
+    "--no-edits",
+    is_flag=True,
+    help="For a rerun's log: the code itself must do what the edits did.",
+)
 @click.option("--yes", is_flag=True, help="Do not ask before tools run again.")
 @_agent_options
 def replay(path: str, command: tuple[str, ...], **given: Any) -> int:
@@ -228,8 +235,8 @@ def replay(path: str, command: tuple[str, ...], **given: Any) -> int:
     recording = _open_recording(path, None)[1]
     if recording.unfit:
         raise Refusal(f"{recording.path}: cannot be replayed: {recording.unfit}")
-    setup = _confirmed_setup(recording, command, given | {"mask": (), "upstream": ()})
-    report = runs.replay(setup, recording, ignored)
+    setup = _confirmed_setup(recording, command, given | {"mask": (), "upstream": ()}, offline=True)
+    report = runs.replay(setup, recording, ignored, edits=not given["no_edits"])
     _report(report, None)
     if report.was_interrupted:
         return report.status
@@ -283,7 +290,7 @@ def _setup(command: Sequence[str], folder: Path, given: dict[str, Any]) -> "Setu
 
 
 def _confirmed_setup(
-    recording: "Recording", command: Sequence[str], given: dict[str, Any]
+    recording: "Recording", command: Sequence[str], given: dict[str, Any], *, offline: bool = False
 ) -> "Setup":
     from unspool.rerun.reruns import recorded_command, tools_notice
 
@@ -297,7 +304,7 @@ def _confirmed_setup(
             )
         question = f"The log's command is: {shlex.join(command)}   Run it in {folder}?"
     setup = _setup(command, folder, given)
-    if notice := tools_notice(recording):
+    if notice := tools_notice(recording, offline=offline):
         print_error(notice)
         question = question or (None if given["yes"] or not has_keyboard() else "Go on?")
     if question:
@@ -350,6 +357,9 @@ def _report(report: "Report", out: Path | None) -> None:
     counts = report.counts
     for text in report.warnings:
         warn(text)
+    for edit in report.inherited_edits:
+        advice = "" if out else "; --no-edits checks the agent's own"
+        warn(f"the log is of a rerun, and its edit to {edit} was applied again{advice}")
     if report.other_calls:
         listed = ", ".join(f"{path} ({count})" for path, count in report.other_calls.most_common(5))
         warn(f"these calls were passed on but not recorded, so `replay` refuses them: {listed}")

@@ -127,6 +127,21 @@ class _Redirector:
         module.OpenerDirector.open = opening
 
 
+def _patch_subprocess(own: dict[str, str | None], ours: dict[str, str], module: Any) -> None:
+    """A program that is given an environment of its own would not inherit our variables."""
+    start = module.Popen.__init__
+
+    @functools.wraps(start)
+    def starting(process: Any, *arguments: Any, **options: Any) -> None:
+        given = options.get("env")
+        # Where the agent has chosen other base URLs for it, its calls must go there.
+        if given is not None and all((given.get(name) or None) == own[name] for name in own):
+            options["env"] = {**given, **ours}
+        start(process, *arguments, **options)
+
+    module.Popen.__init__ = starting
+
+
 class _AfterImport:
     """An import hook that patches a module once it has loaded, so that none is imported for us."""
 
@@ -167,16 +182,17 @@ def _install(settings: dict[str, Any]) -> None:
     redirector = _Redirector(settings["proxy"])
     # The agent sees the user's own values, so its SDKs and its .env behave as they always do.
     # Programs that it starts still get ours.
-    for name, own in settings["own"].items():
-        ours = os.environ.get(name, "")
-        if redirector.is_ours(ours):
-            del os.environ[name]
-            os.environ.update({name: own} if own else {})
-            os.putenv(name, ours)
+    own = settings["own"]
+    ours = {name: os.environ[name] for name in own if redirector.is_ours(os.environ.get(name))}
+    for name, url in ours.items():
+        del os.environ[name]
+        os.environ.update({name: own[name]} if own[name] else {})
+        os.putenv(name, url)
     patches: dict[str, Callable[[Any], None]] = {
         "httpx": redirector.patch_httpx,
         "httpx2": redirector.patch_httpx,
         "requests.sessions": redirector.patch_requests,
+        "subprocess": functools.partial(_patch_subprocess, own, ours),
         "urllib.request": redirector.patch_urllib,
     }
     sys.meta_path.insert(0, _AfterImport(patches))
