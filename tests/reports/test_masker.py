@@ -24,6 +24,21 @@ PEM = "-----BEGIN RSA PRIVATE" + " KEY-----\nMIIEabc\n-----END RSA PRIVATE KEY--
         ("postgres://me:p@ss/w@db/x", "postgres://me:[masked]@db/x"),
         ("redis://:pw@db", "redis://:[masked]@db"),
         ("host=a password=hunter port=1", "host=a password=[masked] port=1"),
+        ("a\nADMIN_PASSWORD=ab1&x;y(z\nb", "a\nADMIN_PASSWORD=[masked]\nb"),
+        ("+SMTP_PASSWORD=$Qx7zz", "+SMTP_PASSWORD=[masked]"),
+        (
+            "SECRET_KEY_BASE=f00d GITHUB_TOKEN_2=a1",
+            "SECRET_KEY_BASE=[masked] GITHUB_TOKEN_2=[masked]",
+        ),
+        ("DB_PWD=abc PWD=/srv", "DB_PWD=[masked] PWD=/srv"),
+        ("db:\n  password: correct horse # old", "db:\n  password: [masked] # old"),
+        (
+            "curl -s -u ann:pw9 x; mysql -u a -ppw9",
+            "curl -s -u ann:[masked] x; mysql -u a -p[masked]",
+        ),
+        ("<password>pw9</password>", "<password>[masked]</password>"),
+        ('test /cfg/api_key "abc"', 'test /cfg/api_key "[masked]"'),
+        (f" MIIEabcd\n QUJD==\n {PEM[-29:]}", f" [masked]\n {PEM[-29:]}"),
         ("PGPASSWORD=abc psql", "PGPASSWORD=[masked] psql"),
         ('export STRIPE_KEY="a b"', 'export STRIPE_KEY="[masked]"'),
         ("login --api-key abc --fast", "login --api-key [masked] --fast"),
@@ -48,11 +63,24 @@ def test_likely_secrets_are_masked(text, masked):
         "max_tokens=100 sort_key=name key=value input_tokens: 123456",
         "the task-1234567890123456 needs a bearer of news",
         "https://example.com/home/page http://localhost:8080/a@b",
+        "API_KEY=$KEY\nAUTH_TOKEN=${A}\nSECRET=os.environ['A']\nTOKEN_URL=x\n  password: str = ''",
         "password=$PASSWORD; if password == other: pass",
     ],
 )
 def test_ordinary_text_stays(text):
     assert Masker().text(text) == text
+
+
+def test_the_lines_of_a_private_key_are_hidden_without_its_ends_too():
+    masker, line = Masker(), "MIIEowIBAAKCAQEA" * 4
+    masker.text(PEM.replace("MIIEabc", line))
+    assert masker.text(f"@@\n {line}\n-a\n+b") == "@@\n [masked]\n-a\n+b"
+
+
+def test_a_value_is_hidden_whole_where_its_line_has_been_joined_to_others():
+    masker = Masker()
+    masker.text("A=1\nDB_PASSWORD=ab1&cd2xyz")
+    assert masker.text("A=1 DB_PASSWORD=ab1&cd2xyz B=2") == "A=1 DB_PASSWORD=[masked] B=2"
 
 
 def test_values_keep_their_shape_and_keys_stay_distinct():

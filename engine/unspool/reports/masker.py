@@ -10,6 +10,7 @@ from unspool.recording.masking import MASKED, Mask
 from unspool.reports.secret_shapes import (
     HOME,
     HOME_IN_A_POINTER,
+    KEY_LINE,
     is_password_name,
     is_secret_name,
     secrets_in,
@@ -24,8 +25,9 @@ from unspool.values.types import MISSING, Json, KeyPath
 _SHORTEST_LEARNED = 6
 _SHORTEST_HEAD = 3
 _LIKE_A_WORD = re.compile(r"[A-Za-z_.]+|\d+")
+_ENDS_A_VALUE = re.compile("[&,; ]")
 _NAMES_LISTED = 6
-_NAMED, _HOME = "value of ", "home folder"
+_NAMED, _HOME, _KEY_LINE = "value of ", "home folder", "private key line"
 
 
 class Masker:
@@ -82,9 +84,16 @@ class Masker:
         if text not in self._plain:
             masked = self._scanned(text)
             if masked != text:
-                return self._without_learned(masked)
+                return self._without_learned(self._with_whole_values(text) or masked)
             self._plain.add(text)
         return self._without_learned(text)
+
+    def _with_whole_values(self, text: str) -> str | None:
+        """Once a summary has joined the lines, only what was learned tells where a value ends."""
+        cut_short = [it for it in self._learned if _ENDS_A_VALUE.search(it) and it in text]
+        for secret in sorted(cut_short, key=len, reverse=True):
+            text = text.replace(secret, MASKED)
+        return self._scanned(text) if cut_short else None
 
     def pieces(self, pieces: Sequence[str]) -> list[str]:
         """The pieces of one streamed text. Those that a secret touches wait until it is whole."""
@@ -203,6 +212,9 @@ class Masker:
         self._hidden[self._learned.get(secret, sort)].add(secret)
 
     def _learn(self, secret: str, sort: str, *, is_sure: bool = False) -> None:
+        if sort == "private key" and "\n" in secret:
+            for line in KEY_LINE.findall(secret):  # A diff may show some lines without the rest.
+                self._learn(line, _KEY_LINE)
         if len(secret) < _SHORTEST_LEARNED or secret in self._learned or secret in MASKED:
             return
         is_distinct = is_sure or len(secret) >= 20 or not _LIKE_A_WORD.fullmatch(secret)

@@ -29,8 +29,18 @@ _SHAPES = {
         r"(?i:bearer) +((?=[\w.~+/-]{0,99}\d)[\w.~+/=-]{6,}|[\w.~+/=-]{16,})"
     ),
     "URL password": re.compile(r"://[^\s:/@\"']{0,200}+:(?!\d+(?:/|\b[^@\w]))([^\s\"']{1,200})@"),
+    "password": re.compile(
+        r"(?:\bcurl\b[^\n|;]{0,200}?\s(?:-u|--user)[ =]?[\"']?[^\s:]{1,100}+:"
+        r"|\bmysql\w{0,5}\b[^\n|;]{0,200}?\s-p[\"']?|(?i:<(?:password|secret|api-?key|token)>))"
+        r"(?![$<\[])([^\s\"'<]{1,200})"
+    ),
 }
-_SECRET_WORD = re.compile("key|token|secret|pass|credential|auth|cookie", re.IGNORECASE)
+# The last lines of a private key, as in the context of a diff.
+_END_OF_A_KEY = re.compile(
+    rf"(?<![\w+/=])((?:[A-Za-z0-9+/=]{{4,80}}+\r?\n[ +-]?){{1,100}}+)-*END {_PEM}"
+)
+KEY_LINE = re.compile("[A-Za-z0-9+/]{32,}")
+_SECRET_WORD = re.compile("key|token|secret|pass|pwd|credential|auth|cookie", re.IGNORECASE)
 _VALUE = r"""(?P<quote>\\*["'])(?P<quoted>(?:(?!(?P=quote))(?:\\.|.))*+)|(?P<bare>[^\s"'`&,;\\]+)"""
 _AFTER_A_NAME = re.compile(
     rf"""(?:\\*["']\]?)?(?P<sign>[ \t]*(?::=|=>|=(?!=)|:(?!:))[ \t]*| +)(?:{_VALUE})"""
@@ -38,7 +48,17 @@ _AFTER_A_NAME = re.compile(
 _NAME = re.compile(r"(?<![\w.-])[\w.-]{3,80}+(?=[\\\"' \t:=])")
 _REST_OF_HEADER = re.compile(r"""[^\r\n"'\\]*""")
 _CAMEL_HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])")
-_PASSWORD = re.compile(r"(?:password|passwd|passphrase|[-_.]pass|secret)s?$")
+_PASSWORD = re.compile(r"(?:password|passwd|passphrase|[-_.]pass|[-_.]pwd|secret)s?$")
+_WHICH_ONE = re.compile(
+    r"(?:[-_](?:base|prod|production|dev|staging|test|live|old|new|local|\d+))+$"
+)
+# What stands before a name that starts its line, as in a .env or YAML file, or a diff of one.
+_START_OF_A_SETTING = re.compile(r"(?:^|\n)(?: *\d+[\t→])?[ \t+-]*(?:export )?$")
+_REST_OF_A_WORD = re.compile(r"[^\s\"'`\\]*")
+_REST_OF_A_PHRASE = re.compile(r"(?: ?[^\s\"'`\\#])*")
+_LOOKED_UP = re.compile(
+    r"\$(?:[{(]|[A-Z\d_]+$|[a-z_]+$)|[<{\[(*]|[a-z_.]+[(\[]|[a-z_]+\.[a-z_]\w*$"
+)
 _ORDINARY_NAME = re.compile(
     r"^key$|(?:^|[-_.])(?:sig|signature)$|\.key$"
     r"|(?:sort|cache|primary|foreign|partition|public|idempotency|row|object|state)[-_]key$"
@@ -49,6 +69,7 @@ _CODE = re.compile(
     r"|(?:str|string|int|bool|bytes|none|null|nil|true|false|undefined|await|new)\b[):]*$",
     re.IGNORECASE,
 )
+_LONGEST_INDENT = 40
 _USER = r"[\w-]+(?:\.[\w-]+)*"
 HOME = re.compile(
     rf"(?=[/A-Z-]){_EDGE}(?:/(?:home|Users)/{_USER}|/root(?=/)|[A-Z]:(?:\\+|/)Users(?:\\+|/){_USER}"
@@ -71,6 +92,7 @@ def is_secret_name(name: str) -> bool:
     if len(name) > 80 or not _SECRET_WORD.search(name):
         return False
     words = _CAMEL_HUMP.sub("_", name).lower().lstrip("-")
+    words = _WHICH_ONE.sub("", words)
     is_named_so = names_a_secret(words) or words.endswith(("api_keys", "cookies"))
     return bool(_PASSWORD.search(words)) or (is_named_so and not _ORDINARY_NAME.search(words))
 
@@ -86,6 +108,12 @@ def secrets_in(text: str) -> list[Found]:
         for sort, shape in _SHAPES.items()
         for match in shape.finditer(text)
     ]
+    if "PRIVATE KEY" in text:
+        ends = _END_OF_A_KEY.finditer(text)
+        found += [
+            Found(it.start(), it.start() + len(it[1].rstrip("\r\n +-")), "private key")
+            for it in ends
+        ]
     found += _named_values(text) if _SECRET_WORD.search(text) else ()
     merged: list[Found] = []
     for each in sorted(found, key=lambda each: each.start):
@@ -104,17 +132,31 @@ def _named_values(text: str) -> Iterator[Found]:
         if match.start() < reached or not is_secret_name(name):
             continue
         given = _AFTER_A_NAME.match(text, match.end())
-        if given is None or (given["sign"].isspace() and not name.startswith("--")):
+        if given is None:
+            continue
+        before = text[max(0, match.start() - _LONGEST_INDENT) : match.start()]
+        is_in_a_pointer = before.endswith("/") and given["quote"]
+        if given["sign"].isspace() and not (name.startswith("--") or is_in_a_pointer):
             continue
         start, end = given.span("bare" if given["bare"] else "quoted")
         if given["bare"] and name.lower().endswith(("authorization", "cookie")):
             end = (_REST_OF_HEADER.match(text, start) or given).end()
+        elif given["bare"] and name.isupper() and given["sign"] == "=" and _is_a_setting(before):
+            end = (_REST_OF_A_WORD.match(text, start) or given).end()
+            if _LOOKED_UP.match(text[start:end]) or text[start:end] in ("None", "True", "False"):
+                continue
         elif given["bare"]:
             end = start + len(given["bare"].rstrip(")}"))
             if not _may_be_secret(name, given["sign"], text[start:end]):
                 continue
+            if is_password_name(name) and given["sign"] == ": " and _is_a_setting(before):
+                end = (_REST_OF_A_PHRASE.match(text, start) or given).end()
         reached = end
         yield Found(start, end, f"value of {name.lstrip('-')}")
+
+
+def _is_a_setting(before: str) -> bool:
+    return _START_OF_A_SETTING.search(before) is not None
 
 
 def _may_be_secret(name: str, sign: str, value: str) -> bool:
