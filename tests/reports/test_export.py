@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from markdown_it import MarkdownIt
 
+from file_sessions import Session
 from findings import KEY, PASSWORD, overcharged_trip, patch, said, write_log
 from unspool.storage.pins import Mark, Pins
 from unspool.workspace.log import open_log
@@ -241,3 +242,22 @@ def test_bookkeeping_is_left_out_of_a_report_also_after_a_trip_through_a_log(tmp
         assert "queue drained" not in export(log)
         assert "less 1 bookkeeping step" in export(log)
         assert "queue drained" in export(log, "--all")
+
+
+def test_commands_and_diffs_read_alike_after_a_trip_through_a_log(tmp_path, export):
+    session = Session()
+    session.edit("a.py", "price = 1", f"price = 2  # {KEY}")
+    session.run("pytest -q")
+    session.result(session.call("TodoWrite", todos=[{"content": "Mend", "status": "completed"}]))
+    export(session.save(tmp_path), "--out", out := tmp_path / "out.jsonl")
+    report = export(out)
+    assert KEY not in out.read_text()
+    assert all(it in report for it in ("-price = 1", "# [masked]", "$ pytest -q", "[x] Mend"))
+
+
+@pytest.mark.parametrize(
+    "block", [5, {"kind": "film"}, {"kind": "diff", "text": "+a"}, {"kind": "output", "text": 1}]
+)
+def test_a_bad_block_is_passed_over(tmp_path, export, block):
+    line = said("assistant", "still here") | {"copied": {"blocks": [block]}}
+    assert "still here" in export(write_log(tmp_path / "a.jsonl", line))

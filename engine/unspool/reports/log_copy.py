@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from unspool.adapter import ThreadView
 from unspool.formats.unspool_log.copies import copied_line
 from unspool.formats.unspool_log.lines import COPIED_RUN_FIELDS, VERSION
+from unspool.model.content import Block, block_to_json
 from unspool.model.run_state import RunState
 from unspool.replay.index import facts_at
-from unspool.replay.step import fingerprint_of
+from unspool.replay.step import description_of, fingerprint_of
 from unspool.reports.excerpt import Excerpt, MaskedStep
 from unspool.slices import Sliced
 from unspool.values.equality import equal
@@ -85,6 +86,11 @@ def _line(excerpt: Excerpt, thread: ThreadView, step: MaskedStep, base: int) -> 
     facts["summary"] = step.summary
     if facts_at(excerpt.history.index.bookkeeping, step.step.number):
         facts["bookkeeping"] = True
+    about = description_of(step.step)
+    if about.blocks and step.step.kind in ("call", "result"):
+        facts["blocks"] = [_masked_block(excerpt, each) for each in about.blocks]
+    if about.seconds is not None:
+        facts["seconds"] = about.seconds
     if "run" in facts:
         facts["run"] = _masked_run(excerpt, facts["run"])
     if "turns" in facts:
@@ -93,6 +99,12 @@ def _line(excerpt: Excerpt, thread: ThreadView, step: MaskedStep, base: int) -> 
         facts["rewind"] = max(0, target - base)
     named = {key: masker.text(line[key]) for key in ("source", "tool_call_id") if key in line}
     return line | named | {"copied": facts}
+
+
+def _masked_block(excerpt: Excerpt, block: Block) -> JsonObject:
+    stored = block_to_json(block)
+    told = (key for key in ("text", "path", "language", "tasks") if key in stored)
+    return stored | {key: excerpt.masker.value(stored[key]) for key in told}
 
 
 def _masked_run(excerpt: Excerpt, run: JsonObject) -> JsonObject:

@@ -324,6 +324,12 @@ def describe_line(line: JsonObject) -> Description:
         description.only_counts |= facts.get("only_counts") is True
         named = [tool for tool in lenient(facts, "tools", list) or [] if type(tool) is str]
         description.tools = named or description.tools
+        if "seconds" in facts:
+            description.seconds = lenient(facts, "seconds", float)
+        if blocks := lenient(facts, "blocks", list):
+            from unspool.model.content import block_from_json
+
+            description.blocks = list(filter(None, map(block_from_json, blocks)))
     return description
 
 
