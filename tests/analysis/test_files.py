@@ -191,6 +191,16 @@ def test_a_command_casts_doubt_until_the_file_is_seen_again(tmp_path):
     assert tracked(session, tmp_path, "a.py").at(command).text == TEN.replace("line", "row")
 
 
+def test_an_mcp_tool_that_changes_a_file_casts_doubt(tmp_path):
+    session = Session()
+    session.write("a.py", TEN)
+    read = session.result(session.call("mcp__disk__read_file", path=f"{PROJECT}/a.py"))
+    other = session.result(session.call("mcp__disk__write_file", path="b.py", content="a.py"))
+    wrote = session.result(session.call("mcp__disk__write_file", path=f"{PROJECT}/a.py"))
+    file = tracked(session, tmp_path, "a.py")
+    assert [file.at(step).trust for step in (read, other, wrote)] == ["exact", "exact", "unknown"]
+
+
 def test_a_change_that_the_log_missed_is_found_out(tmp_path):
     session = Session()
     wrote = session.write("a.py", "one\n")
@@ -211,6 +221,9 @@ def test_a_change_that_the_log_missed_is_found_out(tmp_path):
         ("rm src/{cart,till}.py", True),
         ("rm -rf src/", True),
         ("ruff format .", True),
+        ("ruff check --fix", True),
+        ("git ls-files | xargs sed -i s/a/b/", True),
+        ("grep -rl old | xargs wc -l", False),
         ("git stash", True),
         ("git reset --hard HEAD~1", True),
         ("git checkout main", True),

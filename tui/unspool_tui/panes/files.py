@@ -114,7 +114,7 @@ class FilesView(CursorView):
         short, name = self._names[file.path], self.history.name_of(file)
         is_now = any(file.edits_between(step - 1, step))
         role = "changed" if is_now else "text" if file.first_step <= step else "dim"
-        left: Line = [(clipped_start(short, max(room, 2)), role)]
+        left: Line = [(_clipped_inside(short, max(room, 2)), role)]
         if width >= _WIDTH_FOR_FOLDERS and name.endswith(short) and room - len(short) > 8:
             left.insert(0, (clipped_start(name.removesuffix(short), room - len(short)), "dim"))
         return spread([*mark, *left], right, width)
@@ -159,3 +159,9 @@ class FilesView(CursorView):
             mark = ("? ", "warning")
         role = "dim" if trust == "exact" else TRUST_ROLES[trust]
         return self._facts.put(key, ([mark or ("M ", "warning")], counts, [(trust, role)]))
+
+
+def _clipped_inside(name: str, length: int) -> str:
+    """A short name's start tells it from the others, and its end says what it is."""
+    start = length // 2
+    return name if len(name) <= length else name[:start] + clipped_start(name, length - start)

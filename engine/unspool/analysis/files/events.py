@@ -1,19 +1,26 @@
 """A thread's file events in order, with those of the threads that share its disk."""
 
+import re
 from bisect import bisect_left
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from unspool.model.files import FileEvent
+from unspool.model.files import FileEvent, Ran
 from unspool.replay.doc import Doc
 from unspool.replay.history import shared_steps
 from unspool.replay.step import describe
 from unspool.replay.timeline import Timeline
 from unspool.slices import Sliced
+from unspool.values.equality import walk
 from unspool.values.times import to_unix
 
 _STEPS_IN_A_SLICE = 40
 _STEPS_SEARCHED_FOR_A_TIME = 20
+# The tool of an MCP server, as in `mcp__filesystem__write_file`, whose name speaks of a change.
+_CHANGING_TOOL = re.compile(
+    r"(?:__|\.).*(?:write|edit|creat|replac|insert|append|updat|patch|mov|renam|delet)", re.I
+)
+_NAMES_A_FILE = re.compile("path|file|source|destination", re.I)
 
 Relation = Literal["sub-agent", "rewound", "other"]
 
@@ -62,7 +69,19 @@ class _Journal:
                 at, self._flags_read = step, self._flags_read + 1
             yield None
 
-    def losses(self) -> list[Placed]:
+    def doubts(self) -> list[Placed]:
+        return [*self._losses(), *self._outside_changes()]
+
+    def _outside_changes(self) -> Iterator[Placed]:
+        """The log does not say what such a tool did, so it counts as a command that names files."""
+        for call in self.timeline.history.index.calls:
+            if _CHANGING_TOOL.search(call.name[:200]):
+                texts = (each for each in walk(call.arguments) if type(each[1]) is str)
+                paths = [text for at, text in texts if _NAMES_A_FILE.search(str(at[-2:]))]
+                command = " ".join([call.name, *(each for each in paths if "\n" not in each)])
+                yield Placed(call.step, self.timeline, call.step, Ran(command))
+
+    def _losses(self) -> list[Placed]:
         index = self.timeline.history.index
         steps = {each.step for each in index.failures if each.cause == "record"}
         steps |= {each.step for each in index.trust if each.trust == "uncertain"}
@@ -94,7 +113,7 @@ class EventCollector:
                 placed.append((journal.time_of(each.source_step) or 0, each))
                 yield None
         others = [each for _, each in sorted(placed, key=lambda pair: pair[0])]
-        return sorted([*others, *own.losses(), *own.events], key=lambda each: each.step)
+        return sorted([*others, *own.doubts(), *own.events], key=lambda each: each.step)
 
     def _journal(self, timeline: Timeline) -> Sliced[_Journal]:
         journal = self._journals.get(timeline)
@@ -137,7 +156,7 @@ class EventCollector:
         answers = (each.step for each in history.index.answers if each.call_id == call_id)
         answered = max(answers, default=last)
         start, end = own.time_of(1), own.time_of(last)
-        for each in sorted([*other.losses(), *other.events], key=lambda each: each.step):
+        for each in sorted([*other.doubts(), *other.events], key=lambda each: each.step):
             if each.step <= shared:
                 continue
             time = other.time_of(each.step)

@@ -18,7 +18,9 @@ _SWEEPING = re.compile(
     r"\bgit\s+(?:-[Cc]\s+\S+\s+)*(?:am|apply|cherry-pick|clean|merge|pull|rebase|revert"
     r"|reset\b[^;&|\n]{0,200}--hard|stash(?!\s+(?:list|show))"
     r"|(?:checkout|switch)(?!\s+(?:-[bc]\s+\S+\s*(?:$|[;&|])|--\s)))(?![\w-])"
-    r"|(?:^|[;&|]\s*)patch\s|\b(?:cargo|go)\s+fmt\b|\bruff\s+format\s*(?:$|[;&|])",
+    r"|(?:^|[;&|]\s*)patch\s|\b(?:cargo|go)\s+fmt\b"
+    r"|\bruff\s+(?:format|check\s+--fix)\s*(?:$|[;&|])"
+    r"|\b(?:ls-files|(?:grep|rg)\s+-\w*l)[^;&\n]{0,300}\bxargs\s[^;&|\n]{0,100}\s-\w?i\b",
     re.MULTILINE,
 )
 # With one of these, naming a folder names all that is in it.
