@@ -205,7 +205,8 @@ def request_of(attributes: JsonObject, dropped: int, seconds: float | None) -> R
 
 def call_answered_by(run: ToolRun, calls: Iterable[ToolCall]) -> ToolCall | None:
     """Where the span or the calls have no ids: a call of its tool, by arguments if they tell."""
-    unnamed = f"{run.name}-" if run.call_id else ""
+    # An id that was made from the tool's name, by us or by ADK, is not the one on the span.
+    unnamed = (f"{run.name}-", f"{run.name}_") if run.call_id else ""
     named = [call for call in calls if call.name == run.name and call.id.startswith(unnamed)]
     alike = (call for call in named if equal(peek(call, "arguments"), run.arguments))
     return next(alike, named[0] if named else None)

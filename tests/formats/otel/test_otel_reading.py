@@ -300,3 +300,11 @@ def test_a_result_inside_a_langchain_message_is_unwrapped(tmp_path):
     spans.append(span(3, 1, 60, 70, "oven", tool("openinference", OVEN, json.dumps(wrapped))))
     last = open_spans(tmp_path, spans).timeline().at("end").messages[-1]
     assert (last.content, last.tool_call_id) == ("hot", "c2")
+
+
+def test_a_tools_span_is_matched_to_a_call_whose_id_adk_made_up(tmp_path):
+    asked = model("genai", [user("Bake.")], reply("", ("oven_0", "oven", {"number": 1})))
+    ran = tool("genai", ("adk-7f3a", "oven", {"number": 1}), "hot")
+    log = open_spans(tmp_path, [span(2, 1, 0, 50, "chat", asked), span(3, 1, 60, 70, "oven", ran)])
+    last = log.timeline().at().messages[-1]
+    assert (last.tool_call_id, last.content) == ("oven_0", "hot")
