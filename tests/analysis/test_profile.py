@@ -8,7 +8,7 @@ import genai_prices
 import pytest
 
 from spending import MODEL, at, prompt, reply, result, session, write_prices
-from support import append_lines, header, json_rows, run_cli, say, write_lines
+from support import FIXTURES, append_lines, header, json_rows, run_cli, say, write_lines
 from unspool.analysis.profile import Profile
 from unspool.replay.spending import estimated_cost, model_calls
 from unspool.slices import finish
@@ -219,3 +219,39 @@ def test_following_a_log_gives_what_reading_it_whole_does(tmp_path, follow):
     finish(work)
     shorter = write_lines(tmp_path / "shorter.jsonl", [header(), *lines[:30]])
     assert figures(again) == figures(measured(shorter))
+
+
+def test_a_call_that_is_saved_with_its_result_has_no_time():
+    log = FIXTURES / "openai-agents" / "plain.sqlite"
+    thread = next(it for it in open_log(log).timelines.values() if it.history.index.answers)
+    rows = json_rows(run_cli("profile", log, "--thread", thread.id, "--json"))
+    assert rows and {row["seconds"] for row in rows} == {None}
+
+
+def test_each_result_of_one_message_ends_at_its_own_time(tmp_path):
+    def parts(kind, **keys):
+        named = ({"tool_name": it, "tool_call_id": it, "timestamp": at(end)} for it, end in ends)
+        return [{"part_kind": kind, **each, **keys} for each in named]
+
+    ends = (("quick", 1), ("slow", 9))
+    asked = {"kind": "response", "timestamp": at(0), "parts": parts("tool-call", args={})}
+    told = {"kind": "request", "timestamp": at(9), "parts": parts("tool-return", content="ok")}
+    (path := tmp_path / "history.json").write_text(json.dumps([asked, told]))
+    rows = json_rows(run_cli("profile", path, "--json"))
+    assert {row["name"]: row["seconds"] for row in rows} == dict(ends)
+
+
+def test_a_call_that_a_restore_brings_back_is_counted_once(tmp_path):
+    made = [prompt(0, "Go"), reply(1, 10, 1, {"a": "look"}), result(2, "a", "ok")]
+    messages = (
+        open_log(write_lines(tmp_path / "a.jsonl", [header(), *made])).timeline().at().messages
+    )
+    away, back = (
+        {"type": "restore", "state": {}, "messages": [each.to_json() for each in kept]}
+        for kept in ([], messages)
+    )
+    log = write_lines(tmp_path / "b.jsonl", [header(), *made, away, back])
+    for by in ("tool", "turn"):
+        assert [
+            row["count"] for row in json_rows(run_cli("profile", log, "--by", by, "--json"))
+        ] == [1]

@@ -194,9 +194,13 @@ class Profile:
         return self._open._replace(
             last=last,
             seconds=self._seconds_at_work(first, min(last, self._ended_at or last)),
-            calls=up_to(calls, last) - up_to(calls, first - 1),
+            calls=sum(map(self._is_made, calls[up_to(calls, first - 1) : up_to(calls, last)])),
             spent=self.ledger.spent(first, last),
         )
+
+    def _is_made(self, call: Call) -> bool:
+        """A restore may bring back the message of a call, which is not made again."""
+        return self.history.kinds[call.step] != kinds.RESTORE
 
     def _seconds_at_work(self, first: int, last: int) -> float | None:
         """By the clock, from a turn's start to the last thing that the agent did in it.
@@ -269,6 +273,8 @@ class Profile:
         calls = self.history.index.calls
         while self._calls_read < len(calls) and (call := calls[self._calls_read]).step <= last:
             self._calls_read += 1
+            if not self._is_made(call):
+                continue
             self._unanswered[call.id] = call
             if call.name not in self.tools:
                 self.tools[call.name] = ToolUse(call.name, call.step)
@@ -284,8 +290,14 @@ class Profile:
         if is_result and (size := _result_size(about, position, count)) is not None:
             tool.characters = (tool.characters or 0) + size
             _rank(self.largest, Ranked(size, step, -self._answers_read, call))
-        end, seconds = to_unix(about.time), about.seconds if is_result and count == 1 else None
-        if seconds is None and end is not None and call.step < step:
+        end = to_unix(about.result_times.get(call.id) or about.time)
+        seconds = about.seconds if is_result and count == 1 else None
+        if (
+            seconds is None
+            and end is not None
+            and call.step < step
+            and self.history.fold.times_tools
+        ):
             start = to_unix(describe(self.history, call.step)[1].time)
             if start is not None and not self._wait_for_fork(call.step, step):
                 seconds = end - start

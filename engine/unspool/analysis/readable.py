@@ -64,7 +64,7 @@ def seconds_taken(history: History, step: Step) -> float | None:
     """How long the step's work took: as the log says, or for a result, the time since its call."""
     if (stated := description_of(step).seconds) is not None:
         return stated
-    call = call_of(history, step)
+    call = call_of(history, step) if history.fold.times_tools else None
     start = to_unix(describe(history, call.step)[1].time) if call else None
     end = to_unix(step.time)
     return None if start is None or end is None or end < start else end - start

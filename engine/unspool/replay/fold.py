@@ -51,6 +51,8 @@ class Description:
     stream: str | None = None
     # How long the step's work took, where the log says: a model's answer, or a tool's run.
     seconds: float | None = None
+    # By call id, for a step with several results: when each came, if the log says.
+    result_times: JsonObject = field(default_factory=dict)
     # The step as a person should read it, in place of `content`. For a result, without its call.
     blocks: Sequence["Block"] = ()
 
@@ -82,6 +84,8 @@ class Fold(ABC):
     folds_whole_run_state = False
     # If not, the hint holds all that `fold` needs, and replay passes it None for the record.
     folds_records = True
+    # If not, a call is saved together with its result, so their times are not how long it took.
+    times_tools = True
     keyframe_interval = 1000
     # The `NamedTuple` and `Enum` classes in the reader's hints, which are otherwise JSON or tuples.
     hint_types: tuple[type, ...] = ()

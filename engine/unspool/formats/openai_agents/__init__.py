@@ -23,7 +23,7 @@ from unspool.formats.openai_agents.steps import Deletion, Stored
 class OpenAIAgents(Format, Forks):
     name = steps.NAME
     hint_types = (Stored, Deletion)
-    edits_state = False
+    edits_state = times_tools = False
     unanswered_call = "The Runner does not run it, and leaves it out of what the model is sent"
 
     def detect(self, sample: Sample) -> float:

@@ -220,6 +220,11 @@ def describe(record: Any) -> Description:
     about.time = next(filter(_has_zone, times), None)
     if (results := sum(each.role == "tool" for each in messages)) > 1 and about.call_id:
         about.summary = f"{results} results: {about.summary}"
+        returned = parts_of(record, "tool-return")
+        ends = (
+            (lenient(it, "tool_call_id", str), lenient(it, "timestamp", str)) for it in returned
+        )
+        about.result_times = {id: time for id, time in ends if id and _has_zone(time)}
     hosted = (lenient(part, "tool_name", str) for part in parts_of(record, "builtin-tool-call"))
     about.tools = [*about.tools, *filter(None, hosted)]
     about.seconds = _seconds(record.get("duration"))
