@@ -215,7 +215,8 @@ class Workspace:
                 continue
             was_unread = group.is_unread
             yield from (None for _ in scheduler.read_for_a_moment(group))
-            for timeline in group.timelines:
+            # Branches are found in another order where reading has gone on from an index.
+            for timeline in sorted(group.timelines, key=_id_if_a_branch):
                 summary_of(timeline, prices)
                 yield timeline
             if was_unread:
@@ -393,3 +394,7 @@ class Workspace:
     def has_ended(self) -> bool:
         """Whether nothing more can ever arrive: only pipes were opened, and they have ended."""
         return not (self._discovery.roots or self._servers or self.has_open_pipe)
+
+
+def _id_if_a_branch(timeline: Timeline) -> str:
+    return timeline.id if timeline.origin and timeline.origin.kind == "branch" else ""

@@ -38,6 +38,7 @@ async def test_a_thread_that_is_not_recent_opens_at_the_step_asked_for(database)
         await user.until(lambda: "old › step 2/5" in user.header)
         await user.press("R")
         await user.sees(f"{RECENT_THREADS + 1} runs")
+        assert "older ones left out" in user.screen
         assert threads_read(user) == ["old"]
 
 
@@ -46,7 +47,7 @@ async def test_the_table_reads_the_listed_threads_to_search_or_to_narrow_by_stat
         chat(database, f"t{number}", f"parcel {number}")
     async with debugger(launch=launch(database.url)) as user:
         await user.sees("6 runs")
-        await user.press(*"status:completed")
+        await user.press(*"completed")
         await user.sees("6 of 6 runs")
     async with debugger(launch=launch(database.url)) as user:
         await user.sees("6 runs")

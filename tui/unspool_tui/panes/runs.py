@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from unspool.analysis.query import THREAD_FIELDS, Query, parse_query
 from unspool.analysis.runs import ORDERS, in_order, last_activity, meets_thread_terms, title_of
 from unspool.errors import QueryError
+from unspool.model.run_state import STATUSES
 from unspool.replay.timeline import Timeline
 from unspool.values.preview import counted, one_line
 from unspool.values.times import duration_text
@@ -75,7 +76,10 @@ class RunsView(View):
     def needs_summaries(self) -> bool:
         """Whether the order or the query is by something that only reading a thread can tell."""
         terms = self.query.terms if self.query else ()
-        return self.order != "activity" or any(it.field in ("status", "model") for it in terms)
+        words = self.query.words if self.query else ()
+        names_a_status = not {*map(str.casefold, words)}.isdisjoint(map(status_words, STATUSES))
+        by_terms = any(each.field in ("status", "model") for each in terms)
+        return self.order != "activity" or by_terms or names_a_status
 
     def sort_by_next(self, offset: int) -> None:
         keys = list(ORDERS)
@@ -111,7 +115,7 @@ class RunsView(View):
             line += [(" · ", "dim"), (f"{unread:,} not read yet", "changed")]
         if any(each.summary and each.summary.estimated_cost is not None for each in self.rows):
             line += [(" · ≈ estimated", "dim")]
-        return line
+        return line + _older_left_out(self._session)
 
     def headings(self, width: int) -> Line:
         arrow = "▾" if ORDERS[self.order].largest_first != self.is_reversed else "▴"
@@ -191,7 +195,8 @@ class HitsView(View):
         total, searched = len(self._session.catalog.timelines), self._runs.threads_searched
         part = f"{searched:,} of " if searched < total else ""
         role = "changed" if searched < total else "dim"
-        return [(found, "text"), (f" · {part}{counted(total, 'thread')} searched", role)]
+        extent = (f" · {part}{counted(total, 'thread')} searched", role)
+        return [(found, "text"), extent, *_older_left_out(self._session)]
 
     def line(self, row: int, width: int) -> Line:
         hit = self.hits[row]
@@ -202,6 +207,10 @@ class HitsView(View):
             (f" {hit.step:>5} ", "dim"),
             *highlighted([(hit.snippet, "removed" if hit.failed else "text")], self._words),
         ]
+
+
+def _older_left_out(session: Session) -> Line:
+    return [(" · older ones left out", "changed")] if session.workspace.has_unlisted_threads else []
 
 
 def _title(timeline: Timeline) -> str:
