@@ -157,7 +157,7 @@ def long_messages(folder):
     one, many = (markdown_log(folder / f"markdown-{count}.jsonl", count) for count in (1, 12))
     rounds = [
         (seconds_until(EMPTY_APP, "painted"), seconds_until([*UNSPOOL, one], "flour"))
-        for _ in range(5)
+        for _ in range(11)
     ]
     with Terminal([*UNSPOOL, many]) as terminal:
         terminal.expect("/12")

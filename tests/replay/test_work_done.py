@@ -6,6 +6,7 @@ import random
 import pytest
 
 import unspool
+from indexing import pack_small_keyframes
 from support import header, put, say, write_lines
 from unspool.analysis.blame import changes_of
 from unspool.analysis.compare import Comparison
@@ -13,6 +14,8 @@ from unspool.analysis.query import parse_query
 from unspool.analysis.search import Search
 from unspool.branching.edits import Edits
 from unspool.branching.fork import ForkRequest, plan_fork
+from unspool.replay import history
+from unspool.replay.keyframes import PackedKeyframe
 
 STEPS = 20_000
 
@@ -93,3 +96,26 @@ def test_a_fork_is_written_and_compared_without_replaying_what_it_shares(tmp_pat
     fork = unspool.open(plan_fork(origin, request).save()).timeline()
     assert Comparison(origin, fork).run().diverged_at() == (STEPS - 99, STEPS - 99)
     assert origin.history.replayed_records + fork.history.replayed_records < 5000
+
+
+def test_no_seek_parses_a_long_message_again(tmp_path):
+    lines = [header(), *(put("/n", n) for n in range(5)), say("user", "x" * 300_000), put("/n", 9)]
+    timeline = unspool.open(write_lines(tmp_path / "log.jsonl", lines)).timeline()
+    assert (len(timeline.at(6).messages), timeline.at(7).state) == (1, {"n": 9})
+    assert timeline.history.replayed_records == 1
+
+
+def test_a_jump_beside_a_long_list_keeps_no_unpacked_keyframe(tmp_path, monkeypatch):
+    pack_small_keyframes(monkeypatch, 50)
+    monkeypatch.setattr(history, "_LONG_ARRAY", 512)
+    cells = {f"k{number}": {"v": 0} for number in range(100)}
+    steps = (put(f"/cells/k{n % 100}/v", n) if n % 2 else put("/list/-", n) for n in range(3000))
+    lines = [header(state={"cells": cells, "list": []}), *steps]
+    timeline = unspool.open(write_lines(tmp_path / "log.jsonl", lines)).timeline()
+    kept = timeline.history.save()
+    packed = zip(kept.keyframe_steps, kept.keyframes, strict=True)
+    at = max(step for step, each in packed if step < 2900 and isinstance(each, PackedKeyframe))
+    keyframe = timeline.history.nearest_snapshot(at)[1]
+    assert len(timeline.at(at + 20).value("/list")) == (at + 21) // 2
+    # The cells that the jump has copied would otherwise be held twice, and set off collections.
+    assert timeline.history.nearest_snapshot(at)[1] is not keyframe

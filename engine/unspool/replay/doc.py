@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from unspool.model.files import FileEvent
 
 TextField = Literal["content", "thinking"]
+_LONG_MESSAGE = 250_000
 
 
 class Snapshot(NamedTuple):
@@ -78,6 +79,8 @@ class Doc:
         self._messages = Editor(start.messages, self.undo)
         self._run = [start.run]
         self.user_turns = user_turns
+        # A message has come whose record takes long to parse. The history resets it.
+        self.has_long_message = False
         # Streamed text waits here in pieces, because joining at each delta would be quadratic.
         self._streams: dict[tuple[int, TextField], list[str]] = {}
         self._streamed_bytes = 0
@@ -104,6 +107,7 @@ class Doc:
             count = self.message_count
             self.message_journal.append(Splice(count, count, (message,)))
         self._messages.append((), message)
+        self.has_long_message |= len(message.content) > _LONG_MESSAGE
         self._note_message(message, error=error)
         return kind_of_message(message)
 

@@ -163,7 +163,7 @@ class History:
                     index.append_steps[write[0]].append(step)
                     index.append_indexes[write[0]].append(write[1])  # type: ignore[arg-type]
             self._writes.clear()
-        if step >= self._next_check:
+        if step >= self._next_check or doc.has_long_message:
             self._after_step()
 
     def add_patches(self, first_ref: int, patches: Sequence[Json], start: int) -> int:
@@ -322,6 +322,8 @@ class History:
         if not stepping_back and any(length > _LONG_ARRAY for _, length in start.state.lengths):
             for old in list(self._cache)[:-_CACHED_WITH_LONG_ARRAYS]:
                 self._cache.discard(old)
+            # Then a jump frees as many objects as it keeps, and sets off no collection.
+            self._unpacked = (None, EMPTY)
         return snapshot
 
     def nearest_snapshot(self, step: int) -> tuple[int, Snapshot]:
@@ -408,7 +410,9 @@ class History:
         previous = self._keyframe_steps[-1]
         position = self.store.position
         read = position(self.refs[step]) - position(self.refs[previous + 1])
-        if step - previous < interval and read < _BYTES_BETWEEN_KEYFRAMES:
+        # The head holds that message anyway, so a keyframe spares every later seek its record.
+        is_due, self.head.has_long_message = self.head.has_long_message, False
+        if not is_due and step - previous < interval and read < _BYTES_BETWEEN_KEYFRAMES:
             return
         if self.head.retained_bytes <= max(step - previous, 100) * _RETAINED_BYTES_PER_STEP + read:
             self._keyframes.append(self._new_keyframe(read))

@@ -76,7 +76,7 @@ class LineFramer(Framer):
         if not line_feed:
             self._pending += rest
             return self._refuse_line() if len(self._pending) > limits.RECORD_BYTES else None
-        batch = self._take(bytes(self._pending) + whole)
+        batch = self._take(b"".join((self._pending, whole)))
         self._pending = bytearray(rest)
         self._offset += 1
         self._line += whole.count(b"\n") + 1
