@@ -5,7 +5,13 @@ import pytest
 
 import unspool
 from support import FIXTURES, header, put, write_lines
+from unspool.adapter import CERTAIN
 from unspool.formats import FORMAT_NAMES
+from unspool.formats.unspool_log import UnspoolLog
+from unspool.sources.folder import files_in
+from unspool.sources.open_file import OpenFile
+from unspool.sources.sample import growing_samples
+from unspool.workspace.registry import all_formats
 
 
 def test_a_folder_may_mix_every_format():
@@ -71,3 +77,22 @@ def test_a_thousand_transcripts_are_listed_and_read_only_when_needed(tmp_path):
     assert (sorted(log.timelines), read()) == (ids, 0)
     assert log.timeline(ids[-1]).at("end").messages[0].content == f"task of {ids[-1]}"
     assert read() == 1
+
+
+def test_in_a_folder_of_one_format_the_others_are_seldom_asked(tmp_path, monkeypatch):
+    [session] = (FIXTURES / "claude-code").glob("*.jsonl")
+    for number in range(40):
+        id = str(uuid.UUID(int=number))
+        (tmp_path / f"{id}.jsonl").write_text(session.read_text().replace(session.stem, id))
+    write_lines(tmp_path / "z.jsonl", [header("last")])
+    asked, detect = [], UnspoolLog.detect
+    monkeypatch.setattr(UnspoolLog, "detect", lambda *given: asked.append(1) or detect(*given))
+    assert unspool.open(tmp_path).timeline("last").format == "unspool"
+    assert len(asked) < 30
+
+
+def test_no_two_built_in_formats_are_certain_of_one_file():
+    for path in files_in(FIXTURES):
+        with OpenFile(path) as file:
+            for sample in growing_samples(file, named=False):
+                assert sum(each.detect(sample) >= CERTAIN for each in all_formats()) <= 1, path

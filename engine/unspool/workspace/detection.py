@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -69,12 +70,21 @@ def detect(sample: Sample, forced: Format | None, *, settle: bool = False) -> De
     return Detected(forced, forced.access(sample), sample)
 
 
-def detect_file(file: OpenFile, forced: Format | None, *, named: bool) -> Detected:
-    """Raises `NotALog` with the cause."""
+def _if_certain(format: Format, sample: Sample) -> Detected | None:
+    with suppress(Exception):  # It is asked again in its turn, and its fault is reported then.
+        if sample.records and format.detect(sample) >= CERTAIN:
+            return Detected(format, format.access(sample), sample)
+    return None
+
+
+def detect_file(
+    file: OpenFile, forced: Format | None, *, named: bool, likely: Format | None = None
+) -> Detected:
+    """`likely` is asked before the others. Raises `NotALog` with the cause."""
     sample = Sample(file.path, named)
     check_expansion(file.read)
     for sample in growing_samples(file, named=named):
-        if found := detect(sample, forced):
+        if found := (likely and _if_certain(likely, sample)) or detect(sample, forced):
             return found
         if not sample.records and (_is_binary(sample) or not (named or _may_be_log(sample))):
             if _is_binary(sample) and (found := detect(sample, forced, settle=True)):

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from unspool.adapter.format import Access, Format
 from unspool.errors import OverLimit, SourceError
+from unspool.formats import BUILT_IN
 from unspool.model.origin import Origin
 from unspool.replay.faults import explain_fault
 from unspool.slices import Work, advance
@@ -20,6 +21,7 @@ from unspool.workspace.scheduler import Scheduler
 
 # Forks count as lying this deep, so that one with its origin's id never takes that id from it.
 _FORK_DEPTH = 1000
+_FILES_FOR_A_USUAL_FORMAT = 20
 
 
 class Root:
@@ -31,9 +33,28 @@ class Root:
         self.depth = depth
         self.origin = origin
         self._real = real(path)
+        # The format of its latest files, and how many in a row have had it.
+        self._streak: tuple[Format | None, int] = (None, 0)
+
+    @property
+    def usual_format(self) -> Format | None:
+        """Asking every format about every file is a fifth of listing a large folder."""
+        return self._streak[0] if self._streak[1] >= _FILES_FOR_A_USUAL_FORMAT else None
+
+    def note_format(self, detected: Detected) -> None:
+        format, count = self._streak
+        # No two built-in formats are certain of one file, but a plug-in may be, and comes later.
+        is_same = detected.format is format and format.name in BUILT_IN
+        self._streak = (detected.format, count + 1 if is_same else 1)
 
     def files(self) -> Iterator[Path]:
         return files_in(self.path) if self.path.is_dir() else iter([self.path])
+
+    def resolved(self, file: Path) -> Path:
+        """A search follows no link to a folder, so only the file itself may be one."""
+        if file == self.path or file.is_symlink():
+            return real(file)
+        return self._real.joinpath(*file.parts[len(self.path.parts) :])
 
     def place_of(self, file: Path) -> Place:
         if file == self.path:
@@ -138,20 +159,23 @@ class Discovery:
                 self.look_at(root, path)
 
     def _open_file(self, root: Root, path: Path) -> None:
-        named, resolved = root.named and path == root.path, real(path)
+        named, resolved = root.named and path == root.path, root.resolved(path)
         if resolved in self.ignored or self._names.get(resolved) in self._scheduler.feeds:
             return
         try:
             with OpenFile(path) as file:
                 if any(held.identity == file.identity for held in self._scheduler.held_files()):
                     return  # A followed file under the name it was rotated to.
-                detected = detect_file(file, None if root.origin else self._forced, named=named)
+                forced = None if root.origin else self._forced
+                likely = None if forced or named else root.usual_format
+                detected = detect_file(file, forced, named=named, likely=likely)
         except SourceError as error:
             # Another fault, such as a file that cannot be opened, does not show that it is a log.
             says_why = named or isinstance(error, NotALog | OverLimit)
             self.refusals[path] = error if says_why else NotALog(str(error))
             return
         self.refusals.pop(path, None)
+        root.note_format(detected)
         self._names[resolved] = str(path)
         try:
             self._attach(root, detected)

@@ -113,7 +113,9 @@ def print_table(rows: Sequence[Sequence[str]]) -> None:
 
 
 def _width(text: str) -> int:
-    others = "" if text.isascii() else [each for each in text if not each.isascii()]
+    if text.isascii():
+        return len(text)
+    others = [each for each in text if each > "\x7f"]
     wide = sum(unicodedata.east_asian_width(character) in "WF" for character in others)
     return len(text) + wide - sum(map(bool, map(unicodedata.combining, others)))
 
