@@ -8,6 +8,12 @@ from scripted_provider import Provider
 from support import Following
 
 
+def pytest_runtest_setup(item):
+    is_wanted = os.environ.get("UNSPOOL_THOROUGH_TESTS") or "UNSPOOL_FUZZ_ROUNDS" in os.environ
+    if item.get_closest_marker("thorough") and not is_wanted:
+        pytest.skip("UNSPOOL_THOROUGH_TESTS is not set")
+
+
 @pytest.fixture(autouse=True)
 def private_home(tmp_path_factory, monkeypatch):
     """No test, and no process that one starts, sees the real home folder."""

@@ -98,6 +98,7 @@ def use_everything(path, chance):
 
 
 @pytest.mark.parametrize("name", FORMAT_NAMES)
+@pytest.mark.thorough
 def test_mutated_logs(name, tmp_path):
     files = sorted(path for path in (FIXTURES / name).rglob("*") if path.is_file())
     opened = 0

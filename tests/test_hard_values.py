@@ -31,6 +31,7 @@ def snapshots(path, *states):
     ],
     ids=lambda value: value[:12],
 )
+@pytest.mark.thorough
 def test_a_value_survives_exactly_in_state_diff_and_every_fork_that_can_hold_it(tmp_path, value):
     path = snapshots(tmp_path / "t.jsonl", f'{{"x":{value}}}', f'{{"x":{value}}}')
     assert run_cli("state", path, "/x", "--json").stdout == value + "\n"
@@ -105,6 +106,7 @@ async def test_a_lone_surrogate_is_drawn_and_copied_as_an_escape(tmp_path):
         assert r'"a\udcb2b"' in user.pane("state") and user.app.clipboard == r"a\udcb2b"
 
 
+@pytest.mark.thorough
 async def test_a_huge_line_is_clipped_and_opens_in_full(tmp_path):
     text = "word " * 400_000 + "THE END"
     async with debugger(

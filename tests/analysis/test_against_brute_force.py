@@ -55,6 +55,7 @@ def test_blame(case):
         assert blamed == expected, path
 
 
+@pytest.mark.thorough
 def test_changed_terms(case):
     history, states, paths = case
     for pattern in (each for path in paths[:10] for each in with_wildcard(path)):
@@ -72,6 +73,7 @@ def test_changed_terms(case):
 
 
 @pytest.mark.parametrize("sign", ["=", "!=", ">", "<="])
+@pytest.mark.thorough
 def test_comparisons_match_where_they_become_true(case, sign):
     history, states, paths = case
 

@@ -170,6 +170,7 @@ def outcome(path, before):
     return {2: "old", 1: "new"}[value]
 
 
+@pytest.mark.thorough
 def test_a_kill_at_any_moment_leaves_the_old_content_or_the_new(restorable):
     before, outcomes = restorable.read_bytes(), []
     for call in range(1, 200, 2):

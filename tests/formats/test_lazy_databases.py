@@ -122,6 +122,7 @@ def test_all_threads_are_there_for_whoever_asks(path, kind, eagerly):
     assert not log.problems
 
 
+@pytest.mark.thorough
 def test_commands_without_a_thread_take_them_all(path, tmp_path, eagerly):
     whole = eagerly(unspool.open, path).workspace.catalog.tree()
     rows = json_rows(run_cli("threads", path, "--json"))
@@ -186,6 +187,7 @@ def add_to_langgraph(path, thread):
     [("adk", add_to_adk), ("openai-agents", add_to_openai_agents), ("langgraph", add_to_langgraph)],
 )
 @pytest.mark.parametrize("starts_small", [False, True])
+@pytest.mark.thorough
 def test_new_rows_reach_open_and_listed_threads(tmp_path, follow, eagerly, name, add, starts_small):
     kind, path = KINDS[name], tmp_path / "many.sqlite"
     following = follow(kind.make(path, 3 if starts_small else COPIES))

@@ -83,6 +83,7 @@ def in_another_process(path, start, *states):
 
 @quietly
 @pytest.mark.parametrize("seed", range(int(os.environ.get("UNSPOOL_FUZZ_ROUNDS", "40"))))
+@pytest.mark.thorough
 def test_an_exact_frame_is_a_state_that_an_agent_had(path, seed):
     chance, had, agents = random.Random(seed), set(), []
 

@@ -208,6 +208,7 @@ def test_a_side_chat_gets_its_answer(bench, unset):
 
 
 @pytest.mark.parametrize("folder", sorted(FIXTURES.iterdir()), ids=lambda path: path.name)
+@pytest.mark.thorough
 def test_a_side_chat_can_be_asked_of_every_format(bench, folder):
     threads = unspool.open(folder).timelines.values()
     can_chat = (each for each in threads if folder.name != "ahp" or "garden" in each.file)

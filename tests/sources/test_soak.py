@@ -12,6 +12,7 @@ WRITER = Path(__file__).with_name("soak_writer.py")
 
 
 @pytest.mark.parametrize(("records", "polling"), [(200_000, ""), (20_000, "1")])
+@pytest.mark.thorough
 def test_every_record_is_shown_exactly_once(tmp_path, follow, monkeypatch, records, polling):
     monkeypatch.setenv("UNSPOOL_POLL", polling)
     path = tmp_path / "soak.jsonl"

@@ -20,6 +20,7 @@ GROWTH = [
 
 
 @pytest.mark.parametrize("name", FORMAT_NAMES)
+@pytest.mark.thorough
 async def test_random_keys_at_random_sizes_while_a_log_grows(name, tmp_path, monkeypatch):
     chance = random.Random(name)
     monkeypatch.setenv("VISUAL", "true")
