@@ -261,3 +261,15 @@ def test_commands_and_diffs_read_alike_after_a_trip_through_a_log(tmp_path, expo
 def test_a_bad_block_is_passed_over(tmp_path, export, block):
     line = said("assistant", "still here") | {"copied": {"blocks": [block]}}
     assert "still here" in export(write_log(tmp_path / "a.jsonl", line))
+
+
+@pytest.mark.parametrize("form", ["markdown", "html", "unspool"])
+def test_a_chosen_key_is_masked_in_the_diff_that_shows_it(tmp_path, export, form):
+    session = Session()
+    session.edit("a.txt", "nobody", "Ann Example\n12 Elm Street")
+    assert "Elm" not in export(session.save(tmp_path), "--to", form, "--mask", "new_string")
+
+
+def test_a_duration_that_is_out_of_range_is_passed_over(tmp_path, export):
+    line = said("assistant", "still here") | {"copied": {"seconds": 10**400}}
+    assert "still here" in export(write_log(tmp_path / "a.jsonl", line))

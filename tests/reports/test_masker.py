@@ -25,6 +25,7 @@ PEM = "-----BEGIN RSA PRIVATE" + " KEY-----\nMIIEabc\n-----END RSA PRIVATE KEY--
         ("redis://:pw@db", "redis://:[masked]@db"),
         ("host=a password=hunter port=1", "host=a password=[masked] port=1"),
         ("a\nADMIN_PASSWORD=ab1&x;y(z\nb", "a\nADMIN_PASSWORD=[masked]\nb"),
+        ("DB_PASSWORD=john.doe1984\nA_TOKEN=s.iyNU", "DB_PASSWORD=[masked]\nA_TOKEN=[masked]"),
         ("+SMTP_PASSWORD=$Qx7zz", "+SMTP_PASSWORD=[masked]"),
         (
             "SECRET_KEY_BASE=f00d GITHUB_TOKEN_2=a1",
@@ -64,6 +65,7 @@ def test_likely_secrets_are_masked(text, masked):
         "the task-1234567890123456 needs a bearer of news",
         "https://example.com/home/page http://localhost:8080/a@b",
         "API_KEY=$KEY\nAUTH_TOKEN=${A}\nSECRET=os.environ['A']\nTOKEN_URL=x\n  password: str = ''",
+        "docker run --name mysql -p3306:3306",
         "password=$PASSWORD; if password == other: pass",
     ],
 )

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from unspool.adapter import ThreadView
+from unspool.analysis.readable import call_of
 from unspool.formats.unspool_log.copies import copied_line
 from unspool.formats.unspool_log.lines import COPIED_RUN_FIELDS, VERSION
 from unspool.model.content import Block, block_to_json
@@ -87,7 +88,8 @@ def _line(excerpt: Excerpt, thread: ThreadView, step: MaskedStep, base: int) -> 
     if facts_at(excerpt.history.index.bookkeeping, step.step.number):
         facts["bookkeeping"] = True
     about = description_of(step.step)
-    if about.blocks and step.step.kind in ("call", "result"):
+    # A block shows arguments without their keys, so those that the user chose are not found in it.
+    if about.blocks and step.step.kind in ("call", "result") and not _has_chosen(excerpt, step):
         facts["blocks"] = [_masked_block(excerpt, each) for each in about.blocks]
     if about.seconds is not None:
         facts["seconds"] = about.seconds
@@ -99,6 +101,12 @@ def _line(excerpt: Excerpt, thread: ThreadView, step: MaskedStep, base: int) -> 
         facts["rewind"] = max(0, target - base)
     named = {key: masker.text(line[key]) for key in ("source", "tool_call_id") if key in line}
     return line | named | {"copied": facts}
+
+
+def _has_chosen(excerpt: Excerpt, step: MaskedStep) -> bool:
+    answered = call_of(excerpt.history, step.step)
+    calls = [answered] if answered else facts_at(excerpt.history.index.calls, step.step.number)
+    return excerpt.masker.has_chosen([call.arguments for call in calls])
 
 
 def _masked_block(excerpt: Excerpt, block: Block) -> JsonObject:

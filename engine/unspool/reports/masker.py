@@ -114,6 +114,10 @@ class Masker:
     def path(self, path: KeyPath) -> KeyPath:
         return tuple(self._key(key) if isinstance(key, str) else key for key in path)
 
+    def has_chosen(self, value: Json) -> bool:
+        """Whether it holds a value of one of the chosen keys."""
+        return bool(self._chosen.keys) and not equal(self._chosen.value(value), value)
+
     def drops(self, path: KeyPath) -> bool:
         """Whether the path leads into a value that is hidden as a whole."""
         return any(map(self._chosen.hides, path[:-1]))
@@ -178,7 +182,10 @@ class Masker:
         self._hidden[_NAMED + name].add("")
         for _, leaf in walk(value):
             if type(leaf) in (str, int):
-                self._learn(leaf if type(leaf) is str else dumps(leaf), _NAMED + name, is_sure=True)
+                text = leaf if type(leaf) is str else dumps(leaf)
+                # A diff shows it a line at a time.
+                for each in {text, *map(str.strip, text.split("\n"))}:
+                    self._learn(each, _NAMED + name, is_sure=True)
         return MASKED
 
     def _scanned(self, text: str) -> str:

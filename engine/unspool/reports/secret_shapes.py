@@ -31,7 +31,8 @@ _SHAPES = {
     "URL password": re.compile(r"://[^\s:/@\"']{0,200}+:(?!\d+(?:/|\b[^@\w]))([^\s\"']{1,200})@"),
     "password": re.compile(
         r"(?:\bcurl\b[^\n|;]{0,200}?\s(?:-u|--user)[ =]?[\"']?[^\s:]{1,100}+:"
-        r"|\bmysql\w{0,5}\b[^\n|;]{0,200}?\s-p[\"']?|(?i:<(?:password|secret|api-?key|token)>))"
+        r"|\bmysql\w{0,5}\b[^\n|;]{0,200}?\s-p(?!\d+:\d)[\"']?"
+        r"|(?i:<(?:password|secret|api-?key|token)>))"
         r"(?![$<\[])([^\s\"'<]{1,200})"
     ),
 }
@@ -57,7 +58,8 @@ _START_OF_A_SETTING = re.compile(r"(?:^|\n)(?: *\d+[\t→])?[ \t+-]*(?:export )?
 _REST_OF_A_WORD = re.compile(r"[^\s\"'`\\]*")
 _REST_OF_A_PHRASE = re.compile(r"(?: ?[^\s\"'`\\#])*")
 _LOOKED_UP = re.compile(
-    r"\$(?:[{(]|[A-Z\d_]+$|[a-z_]+$)|[<{\[(*]|[a-z_.]+[(\[]|[a-z_]+\.[a-z_]\w*$"
+    r"\$(?:[{(]|[A-Z\d_]+$|[a-z_]+$)|[<{\[(*]|[a-z_.]+[(\[]"
+    r"|(?:self|os|args|config|settings|process)\.[A-Za-z_]"
 )
 _ORDINARY_NAME = re.compile(
     r"^key$|(?:^|[-_.])(?:sig|signature)$|\.key$"

@@ -34,6 +34,7 @@ LINE_KEYS = frozenset(
     {"type", "thread", "time", "source", "copied", "turn", "usage", "cost", "provider", "model"}
 )
 _KEYS_WITH_WIRE = LINE_KEYS | {"wire"}
+_LONGEST_SECONDS = 1e12
 _SERVED = {
     "replayed": "served from the recording; no model was called",
     "edited": "an edit of the recorded answer; no model was called",
@@ -324,8 +325,7 @@ def describe_line(line: JsonObject) -> Description:
         description.only_counts |= facts.get("only_counts") is True
         named = [tool for tool in lenient(facts, "tools", list) or [] if type(tool) is str]
         description.tools = named or description.tools
-        if "seconds" in facts:
-            description.seconds = lenient(facts, "seconds", float)
+        description.seconds = _seconds_in(facts) if "seconds" in facts else description.seconds
         if blocks := lenient(facts, "blocks", list):
             from unspool.model.content import block_from_json
 
@@ -333,8 +333,13 @@ def describe_line(line: JsonObject) -> Description:
     return description
 
 
+def _seconds_in(holder: JsonObject) -> float | None:
+    seconds = lenient(holder, "seconds", float)
+    return seconds if seconds is not None and 0 <= seconds < _LONGEST_SECONDS else None
+
+
 def _describe_wire(description: Description, wire: JsonObject) -> None:
-    description.seconds = lenient(wire, "seconds", float)
+    description.seconds = _seconds_in(wire)
     if served := _SERVED.get(lenient(wire, "served", str) or ""):
         description.details["answer"] = served
     if wire.get("edited"):
