@@ -457,6 +457,7 @@ def test_a_program_that_is_given_a_copy_of_the_environment_is_recorded(bench):
         import subprocess, plain_agent
         child = [sys.executable, "-I", plain_agent.__file__]  # No hook, as in other languages.
         subprocess.run(child, env={**os.environ, "MORE": "1"}, check=True)
+        subprocess.run(["true"], env=os.environb, check=True)
     """)
     assert bench.run().counts == (0, 0, 3)
     assert bench.replay().counts == (3, 0, 0)
@@ -475,3 +476,12 @@ def test_a_history_that_is_replaced_by_a_summary_stays_in_its_thread(bench):
     assert list(unspool.open(bench.log).timelines) == ["run"]
     (row,) = json_rows(bench.cli("request", bench.log, "--json"))
     assert sum(each["kind"] in ("dropped", "rewritten") for each in row["changes"]) == 4
+
+
+def test_tasks_that_each_open_like_a_summary_are_threads_of_their_own(bench):
+    bench.write_agent("""
+        for ticket in ("login fails", "card declined"):
+            loop([system("Help."), user(f"Summary: {ticket}")])
+    """)
+    bench.run()
+    assert len(unspool.open(bench.log).timelines) == 2

@@ -47,6 +47,8 @@ class Thread:
     one_shot_prompt: int | None = None
     # The marks of its first request.
     opening: Sequence[int] = ()
+    # Then the agent's tasks simply begin that way, as tickets may.
+    opened_like_a_summary: bool = False
 
 
 @dataclass
@@ -163,13 +165,12 @@ class Threads:
 
     def _summarised(self, body: JsonObject) -> Thread | None:
         """A history that opens with a summary continues the one conversation with its prompt."""
-        first = _first_message(body)
-        if first is None or not _SUMMARY.search(first.content[:_OPENING_LENGTH]):
+        if not _opens_with_a_summary(body):
             return None
         prompt = system_prompt_of(body)
         alike = (it for it in self.all.values() if it.system_prompt == prompt and len(it.sent) > 1)
         found = [it for it in alike if it.reply and it.one_shot_prompt is None and not it.in_flight]
-        return found[0] if len(found) == 1 else None
+        return found[0] if len(found) == 1 and not found[0].opened_like_a_summary else None
 
     def _begun(self, request: Digested, marks: Sequence[int]) -> Thread:
         body = request.body
@@ -185,6 +186,7 @@ class Threads:
         if thread is None:
             thread = self.main if self._is_first else self._new(task, caller)
             thread.one_shot_prompt = prompt if is_one_shot else None
+            thread.opened_like_a_summary = _opens_with_a_summary(body)
             peers.append(thread)
         self._is_first = False
         if marks and not is_one_shot:
@@ -219,6 +221,11 @@ def _retelling(body: JsonObject) -> str:
     """A handoff may retell the conversation so far in an assistant's message, which comes first."""
     first = _first_message(body)
     return first.content if first and first.role == "assistant" else ""
+
+
+def _opens_with_a_summary(body: JsonObject) -> bool:
+    first = _first_message(body)
+    return first is not None and _SUMMARY.search(first.content[:_OPENING_LENGTH]) is not None
 
 
 def _first_message(body: JsonObject) -> Message | None:

@@ -32,6 +32,7 @@ _FIELDS = (
     r"|\d{4}-\d\d-\d\d[T_]\d\d-\d\d-\d\d|20\d{6}[T_-]\d{6}"
 )
 _YEAR_LAST = rf"\d\d?[./]\d\d?[./]\d{{4}}(?:,? {_CLOCK})?"
+# A rerun's log stores hashes of what this leaves, so a change to it needs a new `RUN_VERSION`.
 # It runs over JSON text, where a line feed before a token is the letter n.
 _VOLATILE = re.compile(
     rf"(?<![0-9a-fA-F])(?:{_UUID}|{_FIELDS}|{_ISO}|{_WRITTEN}|{_YEAR_LAST}|{_UNIX}|{_CLOCK})"

@@ -134,8 +134,9 @@ def _patch_subprocess(own: dict[str, str | None], ours: dict[str, str], module: 
     @functools.wraps(start)
     def starting(process: Any, *arguments: Any, **options: Any) -> None:
         given = options.get("env")
+        given = given and {os.fsdecode(name): os.fsdecode(given[name]) for name in given}
         # Where the agent has chosen other base URLs for it, its calls must go there.
-        if given is not None and all((given.get(name) or None) == own[name] for name in own):
+        if given and all((given.get(name) or None) == own[name] for name in own):
             options["env"] = {**given, **ours}
         start(process, *arguments, **options)
 
