@@ -187,6 +187,8 @@ def test_sub_agents_with_the_same_task_are_compared_in_any_order(log):
 
     first = run("first", "Lisbon", "Porto")
     assert run_cli("compare", first, run("turned", "Porto", "Lisbon")).returncode == 0
+    many = [f"Town {number}" for number in range(20)]
+    assert run_cli("compare", run("many", *many), run("back", *many[::-1])).returncode == 0
     assert run_cli("compare", first, run("cut")).returncode == 0
     other = run("other", "Porto", "Bergen")
     done = run_cli("compare", first, other, "--only", "calls")

@@ -194,7 +194,7 @@ def test_a_command_casts_doubt_until_the_file_is_seen_again(tmp_path):
 def test_an_mcp_tool_that_changes_a_file_casts_doubt(tmp_path):
     session = Session()
     session.write("a.py", TEN)
-    read = session.result(session.call("mcp__disk__read_file", path=f"{PROJECT}/a.py"))
+    read = session.result(session.call("mcp__text_editor__read_file", path=f"{PROJECT}/a.py"))
     other = session.result(session.call("mcp__disk__write_file", path="b.py", content="a.py"))
     wrote = session.result(session.call("mcp__disk__write_file", path=f"{PROJECT}/a.py"))
     file = tracked(session, tmp_path, "a.py")

@@ -11,7 +11,16 @@ def test_the_repr_of_data_is_read(value):
 @pytest.mark.parametrize(
     "text",
     [
-        *("{'a': (1, 2)}", "{1: 'a'}", "{'a', 'b'}", "[b'a']", "[1j]", "{'a': print('run')}"),
+        *(
+            "{'a': (1, 2)}",
+            "{1: 'a'}",
+            "{'a', 'b'}",
+            "[b'a']",
+            "[1j]",
+            "[f'{a}']",
+            "['a'], ['b']",
+            "{'a': print('run')}",
+        ),
         *("['a' 'b", "['\0']", "[" * 5000 + "'a'" + "]" * 5000, "[" + "-" * 50_000 + "1]"),
     ],
     ids=lambda text: ascii(text[:20]),

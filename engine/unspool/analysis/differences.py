@@ -1,7 +1,9 @@
 """What two whole runs differ in: their calls, final answers, settings and final states."""
 
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, partial
+from heapq import nlargest
+from operator import eq
 
 from unspool.analysis.compare import Comparison, matching_pairs
 from unspool.analysis.signatures import call_signature, is_volatile, text_signature
@@ -11,15 +13,16 @@ from unspool.values.diff import Change
 from unspool.values.types import JsonObject
 
 _SUB_AGENTS_TRIED = 8
+_DEEPEST_SUB_AGENTS = 50
 
 
-def comparison_row(comparison: Comparison) -> JsonObject:
+def comparison_row(comparison: Comparison, depth: int = 0) -> JsonObject:
     sides, diverged = (comparison.left, comparison.right), comparison.diverged_at()
     changes, parts = comparison.differences(), comparison.scope.parts
     runs = [each.history.head.run for each in sides]
     answers = list(map(_final_answer, sides))
     answers_differ = len({text_signature(each or "") for each in answers}) > 1
-    children = list(_differing_sub_agents(comparison))
+    children = list(_differing_sub_agents(comparison, depth)) if depth < _DEEPEST_SUB_AGENTS else []
     return {
         "diverged_at": diverged[0] if diverged else None,
         "differences": [
@@ -41,12 +44,21 @@ def comparison_row(comparison: Comparison) -> JsonObject:
     }
 
 
-def _differing_sub_agents(comparison: Comparison) -> Iterator[JsonObject]:
+def _differing_sub_agents(comparison: Comparison, depth: int) -> Iterator[JsonObject]:
     """Those that had the same task on both sides. Another task shows in its parent's steps."""
 
     @cache
     def row_of(first: Timeline, second: Timeline) -> JsonObject:
-        return comparison_row(Comparison(first, second, comparison.scope).run())
+        return comparison_row(Comparison(first, second, comparison.scope).run(), depth + 1)
+
+    @cache
+    def outline(child: Timeline) -> tuple[int, int]:
+        messages = child.history.head.messages
+        calls = tuple(call_signature(call) for each in messages for call in each.tool_calls)
+        return hash(calls), hash(tuple(text_signature(each.content) for each in messages))
+
+    def likeness(first: Timeline, second: Timeline) -> list[bool]:
+        return list(map(eq, outline(first), outline(second)))
 
     left, right = (_by_task(each.children()) for each in (comparison.left, comparison.right))
     # A fork has none of its origin's earlier ones, so unequal numbers of them cannot be paired.
@@ -54,7 +66,8 @@ def _differing_sub_agents(comparison: Comparison) -> Iterator[JsonObject]:
         unmatched, others = [], right[task]
         for child in left[task]:
             # Those that ran side by side may have started in any order.
-            twins = (each for each in others[:_SUB_AGENTS_TRIED] if row_of(child, each)["same"])
+            likeliest = nlargest(_SUB_AGENTS_TRIED, others, partial(likeness, child))
+            twins = (each for each in likeliest if row_of(child, each)["same"])
             if (twin := next(twins, None)) is None:
                 unmatched.append(child)
             else:

@@ -18,7 +18,9 @@ _STEPS_IN_A_SLICE = 40
 _STEPS_SEARCHED_FOR_A_TIME = 20
 # The tool of an MCP server, as in `mcp__filesystem__write_file`, whose name speaks of a change.
 _CHANGING_TOOL = re.compile(
-    r"(?:__|\.).*(?:write|edit|creat|replac|insert|append|updat|patch|mov|renam|delet)", re.I
+    r"(?:__|\.)(?!.*(?:__|\.))(?:\w*?[_-])?"
+    r"(?:write|edit|create|replace|insert|append|update|patch|move|rename|delete|remove)(?!or)",
+    re.I,
 )
 _NAMES_A_FILE = re.compile("path|file|source|destination", re.I)
 

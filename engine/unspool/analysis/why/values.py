@@ -39,7 +39,10 @@ _TOUCHING = re.compile(
     ),
     re.ASCII,
 )
-_GROUPED_BY_SPACES = re.compile(r"(?<![\w.,])\d{1,3}(?:[ \u00a0\u202f]\d{3})+(?:,\d\d?)?(?![\d.])")
+_GROUPED_BY_SPACES = re.compile(
+    r"(?<![\w.,])\d{1,3}(?:(?:[\u00a0\u202f]\d{3})+(?:,\d\d?)?"
+    r"|(?: \d{3})+(?:,\d\d?|(?= ?€)))(?![\d.])"
+)
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _ID = re.compile(
     r"(?<![\w@./-])(?=[\w@./-]*[\d@_])(?=[\w@./-]*[A-Za-z-])\w[\w@./-]{2,80}(?<![./-])"
