@@ -14,7 +14,9 @@ else:
 
 _BIG_INTEGER, _TUPLE, _NAMED = range(3)
 _OPTIONS: dict[int, int] = {
-    zstd.CompressionParameter.compression_level: 1,
+    # Together, these take half the time of level 1 for a keyframe, and a quarter more room.
+    zstd.CompressionParameter.compression_level: -3,
+    zstd.CompressionParameter.min_match: 7,
     zstd.CompressionParameter.checksum_flag: 1,
 }
 
