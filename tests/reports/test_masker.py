@@ -24,7 +24,7 @@ PEM = "-----BEGIN RSA PRIVATE" + " KEY-----\nMIIEabc\n-----END RSA PRIVATE KEY--
         ("postgres://me:p@ss/w@db/x", "postgres://me:[masked]@db/x"),
         ("redis://:pw@db", "redis://:[masked]@db"),
         ("host=a password=hunter port=1", "host=a password=[masked] port=1"),
-        ("a\nADMIN_PASSWORD=ab1&x;y(z\nb", "a\nADMIN_PASSWORD=[masked]\nb"),
+        ("a\nADMIN_PASSWORD=ab1&x;y(\\z\nb", "a\nADMIN_PASSWORD=[masked]\nb"),
         ("DB_PASSWORD=john.doe1984\nA_TOKEN=s.iyNU", "DB_PASSWORD=[masked]\nA_TOKEN=[masked]"),
         ("+SMTP_PASSWORD=$Qx7zz", "+SMTP_PASSWORD=[masked]"),
         (

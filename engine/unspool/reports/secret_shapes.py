@@ -55,7 +55,7 @@ _WHICH_ONE = re.compile(
 )
 # What stands before a name that starts its line, as in a .env or YAML file, or a diff of one.
 _START_OF_A_SETTING = re.compile(r"(?:^|\n)(?: *\d+[\t→])?[ \t+-]*(?:export )?$")
-_REST_OF_A_WORD = re.compile(r"[^\s\"'`\\]*")
+_REST_OF_A_WORD = re.compile(r"(?:[^\s\"'`\\]|\\(?=[^\snrt\\\"']))*+")
 _REST_OF_A_PHRASE = re.compile(r"(?: ?[^\s\"'`\\#])*")
 _LOOKED_UP = re.compile(
     r"\$(?:[{(]|[A-Z\d_]+$|[a-z_]+$)|[<{\[(*]|[a-z_.]+[(\[]"
