@@ -39,13 +39,18 @@ def files_in(folder: Path, depth: int | None = None, *, hidden: bool = True) -> 
         for current in level:
             for entry in _entries(current):
                 if not entry.is_dir(follow_symlinks=False):
-                    if might_be_log(entry.name) and os.path.isfile(entry):
+                    if might_be_log(entry.name) and _is_file(entry):
                         yield current / entry.name
                 elif not hidden and entry.name == _ADK_FOLDER:
                     yield from files_in(current / entry.name, 0)
                 elif not _is_skipped(current.name, entry.name) and (hidden or entry.name[0] != "."):
                     below.append(current / entry.name)
         level, depth = below, None if depth is None else depth - 1
+
+
+def _is_file(entry: os.DirEntry[str]) -> bool:
+    """Only a link takes a system call."""
+    return entry.is_file(follow_symlinks=False) or os.path.isfile(entry)
 
 
 def _entries(folder: Path) -> list[os.DirEntry[str]]:

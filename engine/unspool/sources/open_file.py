@@ -22,6 +22,10 @@ def is_database(path: Path) -> bool:
         size = path.stat().st_size
     except (OSError, ValueError):
         return False
+    return _is_database(path, size)
+
+
+def _is_database(path: Path, size: int) -> bool:
     if not size or size % _SMALLEST_PAGE_BYTES:
         return False
     from unspool.sources import sqlite
@@ -77,8 +81,9 @@ class OpenFile:
 
     def _opened(self) -> BinaryIO | None:
         if self._file is None:
-            self._stand_in = SQLITE_HEADER if is_database(self.path) else b""
-            if self._stand_in or not (self._is_log or self.path.stat().st_size):
+            size = self.path.stat().st_size
+            self._stand_in = SQLITE_HEADER if _is_database(self.path, size) else b""
+            if self._stand_in or not (self._is_log or size):
                 return None
             self._file = self.path.open("rb", buffering=0)
             _HELD.add(self)
