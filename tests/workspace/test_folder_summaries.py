@@ -3,9 +3,11 @@
 import os
 import shutil
 import weakref
+from operator import attrgetter
 
 import pytest
 
+from file_sessions import Session
 from indexing import index_small_logs
 from support import FIXTURES, append_lines
 from unspool.slices import collector_paused
@@ -14,6 +16,8 @@ from unspool.storage.prices import Prices, prices_file
 from unspool.workspace import feed, scheduler, workspace
 from unspool.workspace.log import open_log
 from unspool.workspace.summaries import summary_of
+
+INFO = attrgetter("title", "parent", "parent_call", "origin", "project")
 
 
 @pytest.fixture
@@ -40,10 +44,7 @@ def summaries(path, *, by_reading=False):
             log.read_all()
         else:
             list(log.workspace.visit(prices, only_to_summarise=True))
-        return {
-            id: (each.title, each.parent, each.origin, each.project, summary_of(each, prices))
-            for id, each in log.timelines.items()
-        }
+        return {id: (*INFO(each), summary_of(each, prices)) for id, each in log.timelines.items()}
 
 
 def test_summaries_equal_those_of_a_full_read_and_are_not_worked_out_twice(folder, folded):
@@ -93,6 +94,18 @@ def test_a_file_that_has_grown_is_summarised_again(folder, folded):
     before = summaries(folder)
     append_lines(min(folder.glob("*.jsonl")), [{"type": "custom-title", "customTitle": "New"}])
     assert before != summaries(folder) == summaries(folder, by_reading=True)
+
+
+@pytest.mark.parametrize("facts", ['{"description": "Prices"}', '{"toolUseId": "another"}'])
+def test_a_sub_agents_facts_that_come_later_are_not_hidden_by_the_cache(tmp_path, folded, facts):
+    session = Session()
+    session.sub_agent("mender")[0].run("ls")
+    session.save(tmp_path)
+    [beside] = tmp_path.rglob("*.meta.json")
+    beside.unlink()
+    before = summaries(tmp_path)
+    beside.write_text(facts)
+    assert before != summaries(tmp_path) == summaries(tmp_path, by_reading=True)
 
 
 def test_new_prices_are_not_hidden_by_the_cache(folder, folded):

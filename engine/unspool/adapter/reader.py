@@ -27,6 +27,8 @@ class Listing(NamedTuple):
     origin: Origin | None = None
     # The time of its last activity, in RFC 3339.
     updated_at: str | None = None
+    # For a sub-agent: the id of its parent's tool call that started it.
+    parent_call: str | None = None
 
 
 class Context(Protocol):

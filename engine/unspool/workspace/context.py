@@ -64,6 +64,7 @@ class ReadingContext:
         timeline = self.listed[listing.id]
         timeline.title, timeline.parent = listing.title, listing.parent
         timeline.origin, timeline.listed_time = listing.origin, listing.updated_at
+        timeline.parent_call = listing.parent_call
 
     def unlist_thread(self, id: str) -> None:
         if id in self.listed:

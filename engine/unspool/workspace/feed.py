@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from unspool.adapter.format import Format, SpansFiles
+from unspool.adapter.reader import Listing
 from unspool.errors import DatabaseLocked, SourceError, UnreadableLine
 from unspool.model.origin import Origin
 from unspool.model.problem import Problem
@@ -63,7 +64,9 @@ class Group:
         self.context = context
         self.feeds: list[Feed] = []
         # Only listed so far: nobody has needed its steps.
-        self.is_unread = self.was_listed = False
+        self.is_unread = False
+        # What it was listed as, if it ever was.
+        self.listing: Listing | None = None
         # For a fork whose format has no place for its origin.
         self.origin: Origin | None = None
         self._dispatcher = Dispatcher(format, context)

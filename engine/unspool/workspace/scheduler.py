@@ -117,7 +117,7 @@ class Scheduler:
 
     def put_away(self, group: Group, problems: list[Problem]) -> None:
         """Leave the threads of a large folder's file only listed again, unless one is in use."""
-        if group.is_wanted or not group.was_listed or group in self._reads:
+        if group.is_wanted or group.listing is None or group in self._reads:
             return
         if not all(isinstance(feed.source, FileSource) for feed in group.feeds):
             return
@@ -268,7 +268,7 @@ class Scheduler:
             warn_of_bug(error, f"the {format.name} format's listing")
             return
         if listing is not None:
-            group.is_unread = group.was_listed = True
+            group.is_unread, group.listing = True, listing
             self._reads.pop(group, None)
             group.enter(feed)
             group.context.list_thread(listing)

@@ -98,7 +98,7 @@ class SummaryCache:
             return None
         try:
             stored = self._packing.unpack(file.part(-1))
-            is_ours = stored["made_by"] == [made_by(group.format), self._prices, key]
+            is_ours = stored["made_by"] == self._made_by(group, key)
         except (ValueError, TypeError, LookupError):
             return None
         finally:
@@ -113,7 +113,7 @@ class SummaryCache:
         if not (self._limit and is_plain) or group.context.has_read_other_files:
             return
         stored = {
-            "made_by": [made_by(group.format), self._prices, key := self._key(group)],
+            "made_by": self._made_by(group, key := self._key(group)),
             "sources": read,
             "problems": list(map(vars, problems)),
             "threads": [
@@ -132,6 +132,10 @@ class SummaryCache:
     def close(self) -> None:
         if self._has_written:
             cache.trim(self._limit)
+
+    def _made_by(self, group: Group, key: str) -> list[str]:
+        """The listing is there since it may draw on other files, such as a sub-agent's facts."""
+        return [made_by(group.format), self._prices, key, repr(group.listing)]
 
     def _key(self, group: Group) -> str:
         return cache_key("summary", group.format, sorted(it.source.name for it in group.feeds))

@@ -101,12 +101,14 @@ def listing_of(sample: Sample) -> Listing | None:
     first, stem = in_tree[0], stem_of(sample.path)
     if lines.is_sidechain(first):
         thread_id, parent = agent_id(stem, first) or first["uuid"], session_id(stem, first)
-        titles = Titles(lenient(agent_metadata(sample.path), "description", str))
+        facts = agent_metadata(sample.path)
     else:
-        thread_id, parent, titles = session_id(stem, first), None, Titles()
+        thread_id, parent, facts = session_id(stem, first), None, {}
+    titles = Titles(lenient(facts, "description", str))
     for line in sample.objects:
         titles.take(line)
-    return Listing(thread_id, titles.best({line["uuid"] for line in in_tree}), parent)
+    title = titles.best({line["uuid"] for line in in_tree})
+    return Listing(thread_id, title, parent, parent_call=lenient(facts, "toolUseId", str))
 
 
 def sub_agent_paths(path: Path) -> Iterator[Path]:
