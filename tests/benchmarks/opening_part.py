@@ -6,6 +6,7 @@ import io
 import json
 import random
 import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -28,6 +29,8 @@ import unspool
 from unspool.workspace.registry import all_formats
 
 SESSIONS = 2000
+# Together these take about as long as the first run, so that both span as much of the drift.
+REPEATS = 9
 # Of the main workload, this many steps make 89 MB.
 STEPS_BEFORE_THE_RECORDER = 442_000
 
@@ -120,16 +123,19 @@ def _sessions(folder):
 def _folder_rows(root, scratch):
     # Installing compiles the table of prices, which takes over 100 MB. Here it is not yet.
     subprocess.run([sys.executable, "-c", "import genai_prices.data"], check=True)
-    first, again = (
+    first, *repeats = (
         in_own_process("measuring", "command_cost", "threads", str(root), cache=scratch)
-        for _ in range(2)
+        for _ in range(1 + REPEATS)
     )
+    seconds, peaks = zip(*repeats, strict=True)
+    again = statistics.mean(seconds), max(peaks)
     size = sum(each.stat().st_size for each in root.rglob("*.jsonl")) / 1e6
     name = f"`threads` on {SESSIONS:,} Claude Code sessions, {size:.0f} MB: peak memory"
     peak = max(first[1], again[1])
     against_target(name, f"{first[1]:.0f} MB, then {again[1]:.0f} MB", peak, 150, " MB")
     times = f"{ms(again[0])} against {ms(first[0])}"
-    against_target("The same command repeated, with start-up", times, again[0] / first[0], 0.1, "×")
+    name = f"The same command repeated, with start-up; mean of {REPEATS}"
+    against_target(name, times, again[0] / first[0], 0.1, "×")
 
 
 def blame_times(scratch):
