@@ -217,9 +217,7 @@ def _variant_of(record: Json) -> str | None:
 
 
 def _is_event(record: Json) -> bool:
-    # Every file of a folder is asked, and most records plainly are neither bare nor wrapped events.
-    has_the_shape = type(record) is dict and (len(record) == 1 or "event" in record)
-    if not has_the_shape or _variant_of(record) not in VARIANTS:
+    if _variant_of(record) not in VARIANTS:
         return False
     return lenient(unwrap(record)[1], "run_id", str) is not None
 
