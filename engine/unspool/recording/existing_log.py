@@ -47,7 +47,7 @@ def require_log_or_nothing(path: Path) -> None:
         return
     try:
         first = SQLITE_HEADER
-        if not is_database(path):
+        if not is_database(path, path.stat().st_size):
             with path.open("rb") as file:
                 first = next((line.strip() for line in file if line.strip()), b"")
     except OSError:

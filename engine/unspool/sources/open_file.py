@@ -16,16 +16,8 @@ def identity_of(status: os.stat_result) -> Identity:
     return status.st_dev, status.st_ino
 
 
-def is_database(path: Path) -> bool:
+def is_database(path: Path, size: int) -> bool:
     """Whether this is an SQLite file, which must never get a plain descriptor; see `sqlite.py`."""
-    try:
-        size = path.stat().st_size
-    except (OSError, ValueError):
-        return False
-    return _is_database(path, size)
-
-
-def _is_database(path: Path, size: int) -> bool:
     if not size or size % _SMALLEST_PAGE_BYTES:
         return False
     from unspool.sources import sqlite
@@ -82,7 +74,7 @@ class OpenFile:
     def _opened(self) -> BinaryIO | None:
         if self._file is None:
             size = self.path.stat().st_size
-            self._stand_in = SQLITE_HEADER if _is_database(self.path, size) else b""
+            self._stand_in = SQLITE_HEADER if is_database(self.path, size) else b""
             if self._stand_in or not (self._is_log or size):
                 return None
             self._file = self.path.open("rb", buffering=0)
