@@ -2,7 +2,7 @@
 
 import re
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from unspool.dialects.requests import history_of, item_messages, system_prompt_of, tools_of
@@ -174,8 +174,7 @@ class Threads:
 
     def _begun(self, request: Digested, marks: Sequence[int]) -> Thread:
         body = request.body
-        messages = (message for item in history_of(body) for message in item_messages(item))
-        task = next((each.content for each in messages if each.role == "user"), "")
+        task = next((each.content for each in _messages_of(body) if each.role == "user"), "")
         prompt = shape_of(system_prompt_of(body))[0]
         forced = body.get("tool_choice") not in (None, "auto", {"type": "auto"})
         is_one_shot = forced or not tools_of(body)
@@ -229,8 +228,11 @@ def _opens_with_a_summary(body: JsonObject) -> bool:
 
 
 def _first_message(body: JsonObject) -> Message | None:
-    messages = (message for item in history_of(body) for message in item_messages(item))
-    return next((each for each in messages if each.role != "system"), None)
+    return next((each for each in _messages_of(body) if each.role != "system"), None)
+
+
+def _messages_of(body: JsonObject) -> Iterator[Message]:
+    return (message for item in history_of(body) for message in item_messages(item))
 
 
 def _hands_over(call: ToolCall, task: str) -> bool:
