@@ -14,7 +14,7 @@ from unspool.values.codec import dumps, loads, parse_embedded, pieces
 from unspool.values.equality import clone
 from unspool.values.pointer import format_pointer, lookup, parse_pointer
 from unspool.values.preview import clip
-from unspool.values.printed import parse_printed
+from unspool.values.printed import opened
 from unspool.values.rfc6902 import patch_in_place
 from unspool.values.types import MISSING, Json, JsonObject
 
@@ -97,7 +97,7 @@ def set_value(document: Json, pointer: str, value: Json) -> Json:
 def _set(document: Json, path: Sequence[str], value: Json, pointer: str) -> Json:
     for depth in range(len(path)):
         text = lookup(document, path[:depth])
-        if type(text) is str and (inner := parse_printed(text)) is not text:
+        if (inner := opened(text)) is not text:
             path, value = (
                 path[:depth],
                 _spelled_like(text, _set(inner, path[depth:], value, pointer)),
